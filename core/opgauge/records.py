@@ -1,0 +1,141 @@
+"""The report and its parts: what `--json` prints and the service stores.
+
+Stored reports must open in every later release, so fields are only ever added, with a default.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+REPORT_FORMAT = 1
+# Raised whenever inputs, references or scoring change, which breaks every history at that point.
+METHOD_VERSION = 1
+
+Check = Literal["accuracy", "latency"]
+Verdict = Literal["passed", "regressed", "failed", "error"]
+AccuracyVerdict = Literal["same", "improved", "regressed", "new", "removed", "unsupported", "passed", "failed"]
+LatencyVerdict = Literal["same", "faster", "slower", "unsure", "measured"]
+Fault = Literal["tolerance", "nonfinite", "shape", "dtype", "mutation", "exception", "crash", "timeout"]
+Rank = Literal["ordinary", "extreme", "negligible"]
+RANKS: tuple[Rank, ...] = ("ordinary", "extreme", "negligible")
+
+# Bulky detail by case id (timing samples, worst elements), as plain JSON. No verdict depends on it.
+Evidence = dict[str, dict[str, Any]]
+
+_OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Score(Record):
+    """How one revision did on one case. Errors are in ULP, and null where no values came back."""
+
+    within_tolerance: bool
+    max_error: float | None = None
+    rms_error: float | None = None
+    max_absolute_error: float | None = None
+    outputs: int = 0  # how many values were scored
+    wrong_kind: int = 0  # of those, how many were NaN, infinite or finite where the reference was not
+    wrong_zero_sign: int = 0
+    deterministic: bool = True
+    fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
+    detail: Annotated[str | None, _OMITTED_IF_NONE] = None
+
+
+class Accuracy(Record):
+    verdict: AccuracyVerdict
+    reason: str = ""
+    base: Score | None = None
+    head: Score | None = None
+    rank: Annotated[Rank | None, _OMITTED_IF_NONE] = None
+    known: Annotated[str | None, _OMITTED_IF_NONE] = None  # why this failure fails no run
+
+
+class Timing(Record):
+    seconds: float
+    bytes_per_second: float | None = None
+    flops: float | None = None
+    share_of_peak: float | None = None
+    details: dict[str, str] = {}  # how it was timed: clock, cache policy, an autotuner's choice
+
+
+class Metric(Record):
+    """A cost beside the steady time: seconds of the first call, or bytes of peak memory."""
+
+    verdict: Literal["same", "improved", "regressed", "measured"]
+    base: float | None = None
+    head: float
+
+
+class Latency(Record):
+    verdict: LatencyVerdict
+    reason: str = ""
+    ratio: float | None = None  # head over base
+    low: float | None = None
+    high: float | None = None
+    processes: int = 0  # fresh processes on each side
+    base: Timing | None = None
+    head: Timing | None = None
+    first_call: Metric | None = None
+    peak_memory: Metric | None = None
+
+
+class CaseResult(Record):
+    id: str
+    op: str
+    dtype: str
+    accuracy: Accuracy | None = None
+    latency: Latency | None = None
+
+
+class Finding(Record):
+    """The regressed or failed cases of one op, the most telling one first."""
+
+    op: str
+    kind: Check
+    summary: str
+    rank: Rank
+    cases: list[str]
+
+
+class Revision(Record):
+    name: str  # as it was asked for: a ref, "." or "pip:..."
+    commit: str | None = None
+    subject: str | None = None
+    snapshot: str | None = None  # digest of a working tree's files
+    suite: str = ""  # the text of the suite file that it ran with
+    software: dict[str, str] = {}
+
+
+class Hardware(Record):
+    """The machine alone. Drivers and packages are in `Revision.software`."""
+
+    fingerprint: str
+    cpu: str
+    cores: int
+    vector_extensions: list[str] = []
+    accelerator: str | None = None
+
+
+class Report(Record):
+    format: int = REPORT_FORMAT
+    verdict: Verdict
+    reason: str = ""  # why nothing could be judged, where the verdict is "error"
+    notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
+    findings: list[Finding] = []
+    method: int = METHOD_VERSION
+    repository: str | None = None
+    base: Revision | None = None
+    head: Revision | None = None
+    hardware: Hardware | None = None
+    device: str = "cpu"
+    threads: int = 1
+    seed: int = 0
+    seconds: float = 0.0
+    cases: list[CaseResult] = []
+
+    @property
+    def exit_status(self) -> int:
+        return {"passed": 0, "regressed": 1, "failed": 1, "error": 2}[self.verdict]
