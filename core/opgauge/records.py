@@ -41,6 +41,7 @@ class Score(Record):
     wrong_zero_sign: int = 0
     deterministic: bool = True
     fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
+    symptom: Annotated[str | None, _OMITTED_IF_NONE] = None  # the fault in a few words
     detail: Annotated[str | None, _OMITTED_IF_NONE] = None
 
 
@@ -106,6 +107,7 @@ class Revision(Record):
     subject: str | None = None
     snapshot: str | None = None  # digest of a working tree's files
     suite: str = ""  # the text of the suite file that it ran with
+    suite_path: str | None = None
     software: dict[str, str] = {}
 
 

@@ -1,0 +1,1 @@
+"""Example kernel libraries."""

@@ -1,0 +1,3 @@
+from opgauge_cli.main import main
+
+main()

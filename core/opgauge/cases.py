@@ -1,0 +1,99 @@
+"""A case: one call of one op, named by all that makes it."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import xxhash
+
+from opgauge import dtypes
+from opgauge.catalogue.definition import Keywords, Op, Shapes
+from opgauge.dtypes import Shape
+
+Form = Literal["plain", "out", "inplace", "operator", "augmented"]
+CONTIGUOUS = "contiguous"
+TIMED = "timed"
+LITERAL = "literal"
+
+
+class Operand(NamedTuple):
+    dtype: str
+    shape: Shape
+    layout: str = CONTIGUOUS  # or "transposed", "offset", or "step" and a number
+    scalar: bool = False  # passed as a Python number
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    op: Op
+    dtype: str
+    operands: tuple[Operand, ...]
+    values: str  # the input class
+    keywords: Keywords = field(default_factory=dict)  # those that the case sets; the rest have their defaults
+    draws: int = 1  # calls on fresh inputs, whose outputs are pooled
+    form: Form = "plain"
+    out_layout: str = CONTIGUOUS  # or "resized": handed over empty
+    gradient: tuple[int, ...] = ()  # the inputs to differentiate by
+    mode: str = "eager"
+    must_raise: bool = False
+    timed: bool = False
+    literal: tuple[Any, ...] | None = None  # the inputs, as nested lists
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(operand.shape for operand in self.operands)
+
+    @cached_property
+    def all_keywords(self) -> Keywords:
+        return {**self.op.keywords, **self.keywords}
+
+    @cached_property
+    def terms(self) -> int:
+        return 1 if self.must_raise else self.op.family.terms(self.shapes, self.all_keywords)
+
+    @cached_property
+    def id(self) -> str:
+        return self.id_in_any_mode if self.mode == "eager" else f"{self.id_in_any_mode}/{self.mode}"
+
+    @cached_property
+    def id_in_any_mode(self) -> str:
+        """Seeds the inputs, so that every mode gets the same ones."""
+        own = [operand for operand, role in zip(self.operands, self.op.inputs, strict=True) if role.follows_case]
+        own = [operand for operand in own if dtypes.is_inexact(operand.dtype) == dtypes.is_inexact(self.dtype)]
+        parts = [
+            self.op.name,
+            _listed([operand.dtype for operand in own]) or self.dtype,
+            _listed([_shape_name(operand) for operand in self.operands]),
+            self._values_name(),
+        ]
+        if self.keywords:
+            parts.append(",".join(f"{key}={_keyword_name(self.keywords[key])}" for key in sorted(self.keywords)))
+        if any(operand.layout != CONTIGUOUS for operand in self.operands):
+            parts.append(_listed([operand.layout for operand in self.operands]))
+        if self.form != "plain":
+            parts.append(self.form if self.out_layout == CONTIGUOUS else f"{self.form}-{self.out_layout}")
+        if self.gradient:
+            parts.append("grad" + "+".join(map(str, self.gradient)))
+        if self.must_raise:
+            parts.append("raises")
+        return "/".join(parts)
+
+    def _values_name(self) -> str:
+        if self.literal is not None:
+            return f"{LITERAL}-{xxhash.xxh32_hexdigest(json.dumps(self.literal, default=str).encode())}"
+        if self.timed:
+            return TIMED if self.values == "normal" else f"{TIMED}-{self.values}"
+        return self.values
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(set(names)) == 1 else ",".join(names)
+
+
+def _shape_name(operand: Operand) -> str:
+    return "scalar" if operand.scalar else "x".join(map(str, operand.shape)) or "0d"
+
+
+def _keyword_name(value: Any) -> str:
+    return f"({','.join(map(_keyword_name, value))})" if isinstance(value, tuple | list) else str(value)

@@ -1,0 +1,1 @@
+"""The ops that opgauge knows: their references, domains, keywords and default tolerances."""

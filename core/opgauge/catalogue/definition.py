@@ -1,0 +1,132 @@
+"""What the catalogue knows of an op."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.dtypes import Array, Precision, Shape
+
+Keywords = Mapping[str, Any]
+Shapes = tuple[Shape, ...]
+Reference = Callable[..., Any]
+# "total" is the widened integer of a sum; "keyword" is the op's `dtype` keyword; "inferred" follows the reference.
+Result = Literal["same", "bool", "index", "real", "complex", "total", "keyword", "inferred"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One positional input. By default it has the case's dtype and takes the case's input class."""
+
+    dtype: str | None = None
+    values: str | None = None  # an input class of its own, as for weights
+    fold: Callable[[Array], Array] | None = None  # brings normal draws into the op's domain
+    repair: Callable[[Array], Array] | None = None  # removes, from every class, what the op must never get
+    draw: Callable[[np.random.Generator, Shape, Shapes], Array] | None = None  # replaces the classes
+    dtype_from_draw: bool = False  # integers and bools that `draw` returns keep their dtype
+
+    @property
+    def follows_case(self) -> bool:
+        return self.dtype is None
+
+    def dtype_in(self, case_dtype: str, shape: Shape) -> str:
+        if self.draw and self.dtype_from_draw:
+            drawn = self.draw(np.random.default_rng(0), shape, (shape,)).dtype
+            return drawn.name if drawn.kind in "biu" else case_dtype
+        return self.dtype or case_dtype
+
+
+class Setting(NamedTuple):
+    """Shapes and keywords, from which a case is made for each dtype and input class."""
+
+    shapes: Shapes
+    keywords: Keywords = {}
+    values: tuple[str, ...] | None = ("normal",)  # None: every class
+    draws: int = 1
+    dtypes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Family:
+    """The settings of ops that share a signature. The first setting also carries layouts and call forms."""
+
+    settings: Sequence[Setting]
+    gradients: Sequence[Setting]
+    timed: Sequence[Setting]
+    expand: Callable[[Shape], Shapes]  # all inputs' shapes from the first one's
+    refused: Sequence[Setting] = ()  # calls that must raise
+    terms: Callable[[Shapes, Keywords], int] = lambda shapes, keywords: 1  # inputs that meet in one output
+    flops: Callable[[Shapes, Keywords], float] | None = None
+    elementwise: bool = False
+    fits: Callable[[Shape], bool] = lambda shape: True  # whether a first input may have this shape
+
+
+class Bound(NamedTuple):
+    """A default tolerance in ULP, and where it comes from."""
+
+    ulp: float
+    basis: str
+    narrow_ulp: float = 4.0  # cap for 16 bits and fewer, where only the last rounding should show
+    grows: bool = False
+
+    def limit(self, dtype: str, terms: int) -> float:
+        if dtypes.is_narrow(dtype):
+            return min(self.ulp, self.narrow_ulp)
+        return self.ulp + (2 * math.sqrt(terms) if self.grows else 0)
+
+
+EXACT = Bound(0, "the result is representable")
+ROUNDED = Bound(0.5, "IEEE 754: correctly rounded")
+COMPOSED = Bound(8, "an exponential or logarithm (3 ULP each in OpenCL) and the roundings that join them")
+CONDITIONED = Bound(16, "OpenCL's limit for erf, pow and gamma, in units that allow for rounded inputs", 8)
+ACCUMULATED = Bound(16, "rounding errors of n terms add up like a random walk", 8, grows=True)
+
+
+def opencl(ulp: float) -> Bound:
+    return Bound(ulp, "OpenCL full profile")
+
+
+class Evaluation(NamedTuple):
+    """What a rule about outputs with no right value gets to see."""
+
+    call: Reference  # the reference, keywords bound
+    inputs: Sequence[Array]
+    dtype: str
+    terms: int
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    reference: Reference  # computes in the precision of its inputs; integers come as Python's own
+    family: Family
+    bound: Bound
+    dtypes: tuple[str, ...] = dtypes.FLOATS
+    inputs: tuple[Input, ...] = (Input(),)
+    keywords: Keywords = field(default_factory=dict)  # the defaults
+    variants: Sequence[Keywords] = ()  # tried on the family's first setting
+    result: tuple[Result, ...] = ("same",)
+    classes: tuple[str, ...] | None = None  # the input classes that have a meaning; None for all
+    hard: Callable[[Precision], Sequence[float]] | None = None  # roots, domain edges, tails, overflow
+    undefined: Callable[[Evaluation], Array] | None = None  # outputs that have no right value
+    canonical: Callable[..., tuple[Array, ...]] | None = None  # picks one of several right answers
+    signed_zero: bool = False
+    differentiable: bool = True
+    needs_dtype: bool = False  # the reference takes the dtype's name as `within`
+    depends_on_order: bool = False  # sorted data is timed too
+    operator: str | None = None
+    wrong: Mapping[str, Reference] = field(default_factory=dict)  # plausible faults of this op, for audits
+    reference_key: str = ""  # identifies a user's reference, for the cache; empty in the catalogue
+    alias_of: str = ""  # the catalogue op that a kernel of another name computes
+
+    @property
+    def conditioned(self) -> bool:
+        """Whether errors are measured against how far rounding the inputs moves the reference."""
+        return self.bound.grows or self.bound == CONDITIONED
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.differentiable and self.result[0] in ("same", "real", "total", "inferred")

@@ -1,0 +1,82 @@
+"""The dtypes that a case can have, by name, and their precision."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+COMPLEX = ("complex64", "complex128")
+INTEGERS = ("int32", "int64", "int16", "int8", "uint8")
+BOOL = ("bool",)
+REALS = FLOATS + INTEGERS
+INEXACT = FLOATS + COMPLEX
+NUMBERS = REALS + COMPLEX
+ALL = NUMBERS + BOOL + FLOAT8
+
+ALIASES = {
+    **dict.fromkeys(("fp64", "f64", "double"), "float64"),
+    **dict.fromkeys(("fp32", "f32", "single"), "float32"),
+    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
+    "bf16": "bfloat16",
+    "c64": "complex64",
+    "c128": "complex128",
+}
+
+
+class Precision(NamedTuple):
+    fraction_bits: int
+    eps: float
+    smallest_subnormal: float
+    smallest_normal: float
+    largest: float
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def is_inexact(name: str) -> bool:
+    return "float" in name or "complex" in name
+
+
+def is_narrow(name: str) -> bool:
+    """Whether kernels are expected to compute in float32 and round once."""
+    return is_inexact(name) and numpy_dtype(name).itemsize <= 2
+
+
+def real_part(name: str) -> str:
+    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
+
+
+@cache
+def precision(name: str) -> Precision:
+    info = ml_dtypes.finfo(numpy_dtype(real_part(name)))
+    return Precision(
+        int(info.nmant), float(info.eps), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
+    )
+
+
+def spacing(magnitude: Array, name: str) -> Array:
+    """The gap between neighbouring values of the dtype at each magnitude, which may be held in a wider type."""
+    limits = precision(name)
+    _, exponent = np.frexp(np.clip(magnitude, limits.smallest_normal, limits.largest))
+    return np.asarray(np.ldexp(magnitude.dtype.type(limits.eps / 2), exponent))
+
+
+def rounded(values: Array, name: str) -> Array:
+    """`values` in the named dtype. Integers wrap, as they do in kernels."""
+    values = np.asarray(values)
+    if values.dtype == object and name != "bool":
+        values = np.asarray(values % 2**64).astype(np.uint64)
+    with np.errstate(all="ignore"):
+        if values.dtype == np.longdouble and name != "float64":
+            values = values.astype(np.float64)
+        return values.astype(numpy_dtype(name), copy=False)

@@ -1,0 +1,96 @@
+"""A report for the terminal: what regressed and why, then the rest in brief."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opgauge.records import CaseResult, Finding, Latency, Report, Revision
+from opgauge.units import counted, format_quantity, format_seconds
+
+_CASES_SHOWN = 3
+_TIMINGS_SHOWN = 30
+_RANKS = {"ordinary": "", "extreme": "  [extreme inputs]", "negligible": "  [negligible absolute error]"}
+_STYLES = {"passed": "bold green", "regressed": "bold red", "failed": "bold red", "error": "bold yellow"}
+
+
+class Line(NamedTuple):
+    text: str = ""
+    style: str = ""
+
+
+def revision_label(revision: Revision) -> str:
+    if revision.snapshot:
+        return "the working tree"
+    if revision.commit is None:
+        return revision.name
+    short = revision.commit[:8]
+    return short if revision.commit.startswith(revision.name) else f"{revision.name} ({short})"
+
+
+def report_lines(report: Report) -> Iterator[Line]:
+    sides = " → ".join(revision_label(side) for side in (report.base, report.head) if side)
+    yield Line(f"{report.verdict.upper()}  {sides}".rstrip(), _STYLES[report.verdict])
+    if report.reason:
+        yield Line(report.reason)
+    for note in report.notes:
+        yield Line(f"Note: {note}", "yellow")
+    results = {result.id: result for result in report.cases}
+    for finding in report.findings:
+        yield Line()
+        yield from _finding_lines(finding, results)
+    yield from _timing_lines(report)
+    if report.cases:
+        yield Line()
+        yield from _totals(report)
+
+
+def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator[Line]:
+    yield Line(finding.summary + _RANKS[finding.rank], "bold")
+    for result in (results[case_id] for case_id in finding.cases[:_CASES_SHOWN]):
+        part = result.accuracy if finding.kind == "accuracy" else result.latency
+        yield Line(f"  {result.id}")
+        yield Line(f"    {part.reason if part else ''}", "dim")
+    rest = finding.cases[_CASES_SHOWN:]
+    if rest:
+        kinds = ", ".join(dict.fromkeys(results[case_id].dtype for case_id in rest))
+        yield Line(f"  and {counted(len(rest), 'more case')} in {kinds}", "dim")
+
+
+def _timing_lines(report: Report) -> Iterator[Line]:
+    rows = [
+        (result.id, _timing_text(result.latency))
+        for result in report.cases
+        if result.latency and result.latency.head and result.latency.verdict in ("measured", "faster", "unsure")
+    ]
+    if rows:
+        yield Line()
+    width = max((len(case_id) for case_id, _ in rows[:_TIMINGS_SHOWN]), default=0)
+    for case_id, text in rows[:_TIMINGS_SHOWN]:
+        yield Line(f"{case_id:<{width}}  {text}")
+    if len(rows) > _TIMINGS_SHOWN:
+        yield Line(f"and {len(rows) - _TIMINGS_SHOWN:,} more; --json has them all", "dim")
+
+
+def _timing_text(latency: Latency) -> str:
+    assert latency.head is not None
+    head = latency.head
+    text = f"{format_seconds(head.seconds):>9}"
+    if latency.verdict != "measured":
+        return f"{text}  {latency.verdict}: {latency.reason}"
+    rate = format_quantity(head.flops, "FLOP/s") if head.flops else format_quantity(head.bytes_per_second or 0, "B/s")
+    return f"{text}  {rate:>12}" + (f"  {head.share_of_peak:4.0%} of peak" if head.share_of_peak else "")
+
+
+def _totals(report: Report) -> Iterator[Line]:
+    accuracy = Counter(
+        "known" if result.accuracy.known else result.accuracy.verdict for result in report.cases if result.accuracy
+    )
+    if "known" in accuracy:
+        accuracy["with a known fault"] = accuracy.pop("known")
+    latency = Counter(result.latency.verdict for result in report.cases if result.latency)
+    for name, counts in (("Accuracy", accuracy), ("Latency", latency)):
+        if counts:
+            yield Line(f"{name}: " + ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()))
+    if report.hardware:
+        machine = report.hardware.accelerator or report.hardware.cpu
+        yield Line(f"On {machine}, {counted(report.threads, 'thread')}, in {format_seconds(report.seconds)}", "dim")

@@ -1,0 +1,150 @@
+"""The cases of one op in one dtype."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opgauge import dtypes
+from opgauge.cases import CONTIGUOUS, Case, Operand
+from opgauge.catalogue.definition import Op, Setting
+from opgauge.dtypes import Shape
+from opgauge.input_classes import classes_for
+from opgauge.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX
+
+SWEEP_LENGTHS = {"float64": 8192, **dict.fromkeys(dtypes.FLOAT8, 256)}
+# Pairs whose promotion the array API standard defines.
+MIXED_PARTNERS = {"float32": "float16", "float64": "float32", "int32": "int8", "int16": "uint8"}
+# Layouts of the inputs and of `out`. Vector loops special-case strides of 4 and 8 elements.
+OUT_LAYOUTS = (
+    (CONTIGUOUS, CONTIGUOUS),
+    (CONTIGUOUS, "transposed"),
+    (CONTIGUOUS, "resized"),
+    ("step4", "step2"),
+    ("step8", "step3"),
+)
+
+
+def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) -> Case:
+    operands = tuple(
+        Operand(role.dtype_in(dtype, shape), shape) for role, shape in zip(op.inputs, setting.shapes, strict=True)
+    )
+    return Case(op, dtype, operands, values, setting.keywords, setting.draws, **rest)
+
+
+def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:
+    yield from _from_settings(op, dtype, op.family.settings)
+    first = op.family.settings[0]
+    for keywords in op.variants:
+        # An eps shows only where the variance is small.
+        values = ("normal", "tiny" if "eps" in keywords else "special")
+        yield from _from_settings(op, dtype, [first._replace(keywords={**first.keywords, **keywords}, values=values)])
+        if "dtype" in keywords:
+            yield from (replace(case, keywords=keywords) for case in _sweeps(op, dtype, False))
+    yield from _sweeps(op, dtype, exhaustive)
+
+    plain = make_case(op, dtype, first, "normal")
+    yield from _layouts(plain)
+    yield from _forms(plain, forms)
+    if "raises" in forms and dtype == op.dtypes[0]:
+        yield from (make_case(op, dtype, setting, "normal", must_raise=True) for setting in op.family.refused)
+    if gradients and op.has_gradient and dtype in dtypes.FLOATS:
+        yield from _gradients(op, dtype)
+
+
+def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool) -> list[Case]:
+    """At `shapes`, or at the catalogue's own with a strided and, where it matters, a sorted operand."""
+    usual = op.family.timed
+    settings = [Setting(op.family.expand(shape), usual[0].keywords) for shape in shapes if op.family.fits(shape)]
+    cases = [make_case(op, dtype, setting, "normal", timed=True) for setting in settings or usual]
+    if gradients and op.has_gradient and dtype in dtypes.FLOATS:
+        cases += [replace(case, gradient=_differentiable(case)) for case in cases]
+    if not settings:
+        middle = cases[min(1, len(usual) - 1)]
+        cases.append(_laid_out(middle, "step2", first_only=True))
+        if op.depends_on_order:
+            cases.append(replace(middle, values="sorted"))
+    return cases
+
+
+def _from_settings(op: Op, dtype: str, settings: Sequence[Setting]) -> Iterator[Case]:
+    for setting in settings:
+        if setting.dtypes is None or dtype in setting.dtypes:
+            yield from (make_case(op, dtype, setting, values) for values in classes_for(op, dtype, setting.values))
+
+
+def _sweeps(op: Op, dtype: str, exhaustive: bool) -> Iterator[Case]:
+    if not op.family.elementwise or len(op.inputs) > 1 or dtype not in dtypes.FLOATS + dtypes.FLOAT8:
+        return
+    yield make_case(op, dtype, Setting(((SWEEP_LENGTHS.get(dtype, 65536),),)), "sweep")
+    if exhaustive and dtype == "float32":
+        for chunk in range(2**32 // EXHAUSTIVE_CHUNK):
+            yield make_case(op, dtype, Setting(((EXHAUSTIVE_CHUNK,),)), f"{EXHAUSTIVE_PREFIX}{chunk:04}")
+
+
+def _laid_out(case: Case, layout: str, *, first_only: bool = False) -> Case:
+    least_rank = 2 if layout == "transposed" else 1
+    operands = tuple(
+        operand._replace(layout=layout) if len(operand.shape) >= least_rank and not (first_only and index) else operand
+        for index, operand in enumerate(case.operands)
+    )
+    return replace(case, operands=operands)
+
+
+def _layouts(plain: Case) -> Iterator[Case]:
+    yield _laid_out(plain, "transposed", first_only=True)
+    yield _laid_out(plain, "step2")
+    if plain.dtype == plain.op.dtypes[0]:
+        yield _laid_out(plain, "transposed")
+        yield _laid_out(plain, "step3", first_only=True)
+        yield _laid_out(plain, "offset")
+
+
+def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
+    op = plain.op
+    leading = plain.dtype in (op.dtypes[0], "float64")
+    if "out" in forms and len(op.result) == 1:
+        for inputs, out in OUT_LAYOUTS if leading else OUT_LAYOUTS[:1]:
+            yield replace(_laid_out(plain, inputs), form="out", out_layout=out)
+    keeps_dtype = op.result[0] in ("same", "inferred") or (op.result[0] == "real" and plain.dtype in dtypes.REALS)
+    # For a kernel that lists the form, the user knows that the shape is kept.
+    in_place = keeps_dtype and op.inputs[0].follows_case and (op.family.elementwise or "operator" not in forms)
+    if "inplace" in forms and in_place:
+        yield replace(plain, form="inplace")
+        if leading:
+            yield replace(_laid_out(plain, "step2", first_only=True), form="inplace")
+    has_operator = "operator" in forms and op.operator is not None
+    if has_operator:
+        yield replace(plain, form="operator")
+    if not op.family.elementwise or len(op.inputs) != 2:
+        return
+    x, y = plain.operands
+    if has_operator and in_place:
+        yield replace(plain, form="augmented")
+    if "raises" in forms and "inplace" in forms and in_place and leading:
+        yield replace(plain, operands=(x._replace(shape=x.shape[1:]), y), form="inplace", must_raise=True)
+    if "scalar" in forms and plain.dtype in dtypes.REALS:
+        scalar = Operand(plain.dtype, (), scalar=True)
+        yield replace(plain, operands=(x, scalar), draws=3)
+        if has_operator:
+            yield replace(plain, operands=(scalar, y), draws=3, form="operator")
+    partner = MIXED_PARTNERS.get(plain.dtype)
+    if "mixed" in forms and partner in op.dtypes and not op.needs_dtype:
+        yield replace(plain, operands=(x, y._replace(dtype=str(partner))))
+
+
+def _differentiable(case: Case) -> tuple[int, ...]:
+    return tuple(index for index, operand in enumerate(case.operands) if dtypes.is_inexact(operand.dtype))
+
+
+def _gradients(op: Op, dtype: str) -> Iterator[Case]:
+    if not op.family.gradients:
+        return
+    first = op.family.gradients[0]
+    variants = [first._replace(keywords={**first.keywords, **each}, values=("normal",)) for each in op.variants]
+    leading = dtype == op.dtypes[0]
+    for case in _from_settings(op, dtype, [*op.family.gradients, *(variants if leading else ())]):
+        if "dtype" not in case.keywords:
+            yield replace(case, gradient=_differentiable(case))
+    plain = make_case(op, dtype, first, "normal")
+    if leading and len(_differentiable(plain)) > 1:
+        yield from (replace(plain, gradient=(index,)) for index in _differentiable(plain))

@@ -1,0 +1,219 @@
+"""The keys of a suite file."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from opgauge import dtypes
+from opgauge.catalogue.ops import CATALOGUE
+from opgauge.names import unknown_name
+from opgauge.records import RANKS, Check, Rank
+from opgauge.suite.fields import (
+    BuiltinName,
+    Dtype,
+    FormName,
+    Framework,
+    ImportPath,
+    InputClass,
+    KeywordValues,
+    Many,
+    Mode,
+    OpName,
+    Requirement,
+    ShapeField,
+    nested,
+    one_of,
+)
+from opgauge.tolerances import PROFILE_NAMES, Allclose, Tolerance, Ulp
+
+
+class Mistake(ValueError):
+    """A mistake at `path`, below the section that found it."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    shorthand: ClassVar[str | None] = None  # the key that a bare text stands for
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, given: Any) -> Any:
+        if cls.shorthand and isinstance(given, str):
+            return {cls.shorthand: given}
+        if not isinstance(given, dict):
+            raise ValueError(f"expected keys such as {next(iter(cls.model_fields))!r}, found {str(given)[:60]!r}")
+        for key in given:
+            if key not in cls.model_fields:
+                raise Mistake(unknown_name("key", key, cls.model_fields), key)
+        # A key whose entries are all commented out is as good as absent.
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class ToleranceEntry(Section):
+    shorthand = "profile"
+    profile: Annotated[str, one_of("tolerance profile", lambda: PROFILE_NAMES)] | None = None
+    rtol: float | None = Field(None, ge=0)
+    atol: float | None = Field(None, ge=0)
+    ulp: float | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        # Harnesses disagree on what the missing half of rtol and atol would be.
+        if self.model_fields_set not in ({"profile"}, {"ulp"}, {"rtol", "atol"}):
+            raise ValueError("give a profile's name, or ulp, or both rtol and atol")
+        return self
+
+    @property
+    def value(self) -> Tolerance:
+        if self.rtol is not None and self.atol is not None:
+            return Allclose(self.rtol, self.atol, rounds_reference=False)
+        return Ulp(self.ulp) if self.ulp is not None else str(self.profile)
+
+
+class InputEntry(Section):
+    shorthand = "dtype"
+    dtype: Dtype | None = None
+    generator: ImportPath | None = None
+    values: InputClass | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_forms(cls, given: Any) -> Any:
+        return {"generator": given} if isinstance(given, str) and ":" in given else {} if given is None else given
+
+
+class Kernel(Section):
+    shorthand = "call"
+    call: ImportPath
+    op: OpName | None = None  # the catalogue op that it computes, where its own name is another
+    reference: ImportPath | None = None
+    shapes: Annotated[list[list[ShapeField]], nested(3)] = []
+    inputs: Many[InputEntry] = []
+    keywords: Many[KeywordValues] = []
+    dtypes: Many[Dtype] | None = None
+    forms: Many[FormName] = []
+    gradients: bool | None = None
+    tolerance: ToleranceEntry | None = None
+
+
+class LiteralCase(Section):
+    op: str
+    dtype: Dtype = "float32"
+    inputs: list[Any]
+    keywords: KeywordValues = {}
+    tolerance: ToleranceEntry | None = None
+
+
+class KnownFailure(Section):
+    case: str  # an id, or a pattern with *
+    reason: str = Field(min_length=1)
+
+
+class LatencySettings(Section):
+    shapes: Annotated[list[ShapeField], nested(2)] = []
+    threshold: float = Field(0.03, gt=0, lt=10)
+    threads: int = Field(1, ge=1, le=1024)
+    gradients: bool = False
+    cache: Annotated[Literal["warm", "cold"], one_of("cache policy", lambda: ("warm", "cold"))] = "warm"
+    exclusive: bool = False  # only one process can hold the device
+
+
+class Selection(Section):
+    """What to check. A built-in suite is just this."""
+
+    ops: Many[OpName] | None = None
+    dtypes: Many[Dtype] | None = None
+    input_classes: Many[InputClass] | None = None
+    cases: Many[LiteralCase] = []
+    tolerance: ToleranceEntry | None = None
+
+
+class Suite(Selection):
+    framework: Framework
+    device: str = Field("cpu", pattern=r"^\w+(:\d+)?$")
+    modes: Many[Mode] = Field(["eager"], min_length=1)
+    requirements: Many[Requirement] = []
+    build: str | None = None
+    checks: Many[Annotated[Check, one_of("check", lambda: ("accuracy", "latency"))]] = Field(
+        ["accuracy", "latency"], min_length=1
+    )
+    include: Many[BuiltinName] = []
+    kernels: dict[str, Kernel] = {}
+    gradients: bool = True
+    exhaustive: bool = False
+    flushes_subnormals: bool = False
+    known_failures: Many[KnownFailure] = []
+    fail_on: Annotated[Rank, one_of("rank", lambda: RANKS)] = "negligible"
+    timeout: float = Field(30, gt=0)
+    memory_limit_gb: float | None = Field(None, gt=0)
+    latency: LatencySettings = LatencySettings()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, kernel in self.kernels.items():
+            _check_kernel(name, kernel, self.ops or [])
+        for index, case in enumerate(self.cases):
+            _check_literal(case, self.kernels, "cases", index)
+        return self
+
+
+def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
+    path = ("kernels", name)
+    if not name.replace("-", "_").replace(".", "_").isidentifier():
+        raise Mistake("a kernel's name is made of letters, digits, '_', '-' and '.'", *path)
+    if name in own_ops:
+        raise Mistake(f"{name!r} is under ops too; name this one otherwise and add 'op: {name}'", *path)
+    if kernel.reference:
+        if not kernel.shapes:
+            raise Mistake("an op of your own needs 'shapes': one list of input shapes for each case", *path)
+        arity = len(kernel.inputs) or len(kernel.shapes[0])
+    else:
+        if (kernel.op or name) not in CATALOGUE:
+            raise Mistake(f"{unknown_name('op', name, CATALOGUE)} An op of your own needs a 'reference'", *path)
+        if kernel.inputs:
+            raise Mistake("'inputs' goes with a 'reference'; the catalogue knows this op's", *path, "inputs")
+        op = CATALOGUE[kernel.op or name]
+        arity = len(op.inputs)
+        for index, keywords in enumerate(kernel.keywords):
+            _check_keywords(keywords, op.name, *path, "keywords", index)
+    for index, shapes in enumerate(kernel.shapes):
+        if len(shapes) != arity or not arity:
+            raise Mistake(f"{len(shapes)} shapes for {arity} inputs", *path, "shapes", index)
+
+
+def _check_keywords(keywords: dict[str, Any], op: str, *path: str | int) -> None:
+    valid = CATALOGUE[op].keywords
+    for key in keywords:
+        if key not in valid:
+            raise Mistake(unknown_name("keyword", key, valid) if valid else f"{op} takes no keywords", *path, key)
+
+
+def _check_literal(case: LiteralCase, kernels: dict[str, Kernel], *path: str | int) -> None:
+    kernel = kernels.get(case.op)
+    if kernel is None and case.op not in CATALOGUE:
+        raise Mistake(unknown_name("op", case.op, [*CATALOGUE, *kernels]), *path, "op")
+    if kernel and kernel.reference:
+        arity = len(kernel.shapes[0])
+    else:
+        op = CATALOGUE[(kernel and kernel.op) or case.op]
+        arity = len(op.inputs)
+        _check_keywords(case.keywords, op.name, *path, "keywords")
+        if case.dtype not in op.dtypes:
+            raise Mistake(f"{op.name} is defined for {', '.join(op.dtypes)}", *path, "dtype")
+    if len(case.inputs) != arity:
+        example = "[" + ", ".join(["[1.0, 2.0]"] * arity) + "]"
+        raise Mistake(f"{case.op} takes {arity}, as in {example}; found {len(case.inputs)}", *path, "inputs")
+    for index, values in enumerate(case.inputs):
+        try:
+            numbers = np.array(values, complex if case.dtype in dtypes.COMPLEX else float)
+        except (ValueError, TypeError, OverflowError):
+            raise Mistake("an input is a number, or nested lists of equal length", *path, "inputs", index) from None
+        if case.dtype in dtypes.INTEGERS:
+            limits = np.iinfo(case.dtype)
+            if not np.all((numbers == np.rint(numbers)) & (numbers >= limits.min) & (numbers <= limits.max)):
+                raise Mistake(f"these values do not fit {case.dtype}", *path, "inputs", index)

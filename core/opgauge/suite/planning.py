@@ -1,0 +1,131 @@
+"""From a suite to its cases."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import translate
+from functools import cached_property
+
+import numpy as np
+
+from opgauge.cases import LITERAL, Case
+from opgauge.catalogue.definition import Op, Setting
+from opgauge.catalogue.ops import CATALOGUE
+from opgauge.errors import OpgaugeError
+from opgauge.records import Check
+from opgauge.suite.fields import FORMS
+from opgauge.suite.generation import accuracy_cases, make_case, timed_cases
+from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
+from opgauge.suite.model import Kernel, Selection, Suite, ToleranceEntry
+from opgauge.suite.reading import read_builtin
+from opgauge.tolerances import Tolerance
+
+MAX_CASES = 200_000
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the framework and the code under test can do, as a probe reports it."""
+
+    dtypes: Collection[str]  # those that are tried unless the suite names others
+    gradients: bool
+    without_axis: Collection[str] = ()  # kernels that take no `axis`
+
+
+@dataclass
+class Plan:
+    suite: Suite
+    cases: dict[str, Case] = field(default_factory=dict)
+    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+
+    def known_reason(self, case_id: str) -> str | None:
+        exact, patterns = self._known
+        return exact.get(case_id) or next((reason for match, reason in patterns if match.match(case_id)), None)
+
+    @cached_property
+    def _known(self) -> tuple[Mapping[str, str], list[tuple[re.Pattern[str], str]]]:
+        entries = self.suite.known_failures
+        patterns = [(re.compile(translate(entry.case)), entry.reason) for entry in entries if "*" in entry.case]
+        return {entry.case: entry.reason for entry in entries}, patterns
+
+
+def matches(pattern: str | None, case_id: str) -> bool:
+    """Whether the pattern, in which * and ? are wildcards, occurs anywhere in the id."""
+    return pattern is None or re.match(translate(f"*{pattern}*"), case_id) is not None
+
+
+def plan_suite(
+    suite: Suite, abilities: Abilities, code: RepositoryCode, checks: Collection[Check], pattern: str | None = None
+) -> Plan:
+    plan = Plan(suite)
+    kernels = {name: op_for(name, kernel, code) for name, kernel in suite.kernels.items()}
+    everything = suite.ops is None and not suite.kernels and not suite.include
+    selections: list[tuple[Selection, list[str]]] = [
+        (suite, [*kernels, *(CATALOGUE if everything else suite.ops or ())])
+    ]
+    selections += [(builtin, builtin.ops or []) for builtin in map(read_builtin, suite.include)]
+    planner = _Planner(suite, abilities, kernels, checks)
+    for selection, names in selections:
+        for case, entry in planner.cases(selection, names):
+            for mode in suite.modes:
+                in_mode = case if mode == "eager" else replace(case, mode=mode)
+                if in_mode.id not in plan.cases and matches(pattern, in_mode.id):
+                    plan.cases[in_mode.id] = in_mode
+                    plan.tolerances[in_mode.id] = entry.value if entry else "default"
+            if len(plan.cases) > MAX_CASES:
+                raise OpgaugeError(f"a suite may have at most {MAX_CASES:,} cases; name fewer ops or dtypes")
+    return plan
+
+
+@dataclass
+class _Planner:
+    suite: Suite
+    abilities: Abilities
+    kernels: Mapping[str, Op]
+    checks: Collection[Check]
+
+    def cases(self, selection: Selection, names: list[str]) -> Iterator[tuple[Case, ToleranceEntry | None]]:
+        for name in names:
+            kernel = self.suite.kernels.get(name)
+            tolerance = self._tolerance(name, selection)
+            yield from ((case, tolerance) for case in self._generated(self._op(name), kernel, selection))
+        for literal in selection.cases if "accuracy" in self.checks else ():
+            setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
+            case = make_case(self._op(literal.op), literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
+            yield case, literal.tolerance or self._tolerance(literal.op, selection)
+
+    def _op(self, name: str) -> Op:
+        return self.kernels.get(name) or CATALOGUE[name]
+
+    def _tolerance(self, name: str, selection: Selection) -> ToleranceEntry | None:
+        kernel = self.suite.kernels.get(name)
+        return (kernel and kernel.tolerance) or selection.tolerance or self.suite.tolerance
+
+    def _generated(self, op: Op, kernel: Kernel | None, selection: Selection) -> Iterator[Case]:
+        suite = self.suite
+        named = (kernel and kernel.dtypes) or selection.dtypes or suite.dtypes
+        chosen = [dtype for dtype in op.dtypes if dtype in (named or self.abilities.dtypes)]
+        gradients = self.abilities.gradients and (
+            suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
+        )
+        if op.name in self.abilities.without_axis and op.keywords.get("axis", 0) is None:
+            op = _rows_as_draws(op)
+        if "accuracy" in self.checks:
+            forms = kernel.forms if kernel else (*FORMS, "operator")
+            for dtype in chosen:
+                for case in accuracy_cases(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
+                    if selection.input_classes is None or case.values in selection.input_classes:
+                        yield case
+        if "latency" in self.checks:
+            for dtype in chosen if named else chosen[:1]:
+                yield from timed_cases(op, dtype, suite.latency.shapes, gradients=gradients and suite.latency.gradients)
+
+
+def _rows_as_draws(op: Op) -> Op:
+    """A kernel that only reduces whole arrays still meets every input class, one row to a call."""
+    whole = [
+        setting._replace(shapes=(setting.shapes[0][1:],), keywords={}, draws=POOLED_OUTPUTS)
+        for setting in op.family.settings
+        if setting.keywords == {"axis": -1} and setting.shapes[0][0] == POOLED_OUTPUTS
+    ]
+    return replace(op, family=replace(op.family, settings=[*whole, *op.family.settings]))

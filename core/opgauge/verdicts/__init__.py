@@ -1,0 +1,1 @@
+"""Verdict rules: pure functions of records."""

@@ -1,0 +1,102 @@
+"""Whether a case's speed changed. One observation is the log of head over base in one pair of fresh processes."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from scipy.special import stdtrit
+
+from opgauge.records import LatencyVerdict, Metric
+
+RUN_ERROR_RATE = 0.05  # of any false `slower` in a run, were every case exactly at the threshold
+STATED_COVERAGE = 0.95
+FEWEST_PAIRS = 4
+CONFIRMING_PAIRS = 3
+MOST_PAIRS = 48
+# Stopping once an interval looks decisive favours narrow ones, so each is computed wider than it is stated.
+_LOOK_COVERAGE = 0.99
+# A few pairs can agree by luck; no timer here resolves less than this.
+_LEAST_DEVIATION = 0.003
+# After this many pairs, whether a case is a little faster is not worth more time.
+_PAIRS_FOR_FASTER = 12
+_TRIMMED_SHARE = 0.2
+
+FIRST_CALL_FACTOR, FIRST_CALL_SECONDS = 1.5, 0.05
+MEMORY_FACTOR, MEMORY_BYTES = 1.25, 1 << 20
+
+
+class Interval(NamedTuple):
+    ratio: float
+    low: float
+    high: float
+
+
+def interval(observations: Sequence[float], tail: float = (1 - _LOOK_COVERAGE) / 2) -> Interval:
+    """Around the trimmed mean (Tukey and McLaughlin), since now and then one process is slow throughout."""
+    count, ordered = len(observations), sorted(observations)
+    cut = int(_TRIMMED_SHARE * count) if count > 6 else 0
+    kept = ordered[cut : count - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    spread = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
+    margin = -float(stdtrit(len(kept) - 1, tail)) * math.sqrt(spread + _LEAST_DEVIATION**2 / count)
+    centre = statistics.fmean(kept)
+    return Interval(*(math.exp(min(value, 50)) for value in (centre, centre - margin, centre + margin)))
+
+
+def _direction(bounds: Interval, threshold: float) -> Literal["slower", "faster"] | None:
+    return "slower" if bounds.low > 1 + threshold else "faster" if bounds.high < 1 / (1 + threshold) else None
+
+
+def is_suspect(observations: Sequence[float], threshold: float) -> bool:
+    return len(observations) >= FEWEST_PAIRS and _direction(interval(observations), threshold) is not None
+
+
+def decisive_tail(pairs: int, cases: int) -> float:
+    """The run's error rate is shared among its cases, and each case's among its looks; those shares sum to 1."""
+    share = (FEWEST_PAIRS + CONFIRMING_PAIRS - 1) / (pairs * (pairs - 1))
+    return min(RUN_ERROR_RATE * share / cases, (1 - _LOOK_COVERAGE) / 2)
+
+
+def decide(observations: Sequence[float], confirming: Sequence[float], threshold: float, cases: int) -> LatencyVerdict:
+    """`confirming` are those of the observations that were made after the case had become a suspect."""
+    count = len(observations)
+    if count < FEWEST_PAIRS:
+        return "unsure"
+    bounds = interval(observations)
+    if bounds.high < 1 + threshold and bounds.low > 1 / (1 + threshold):
+        return "same"
+    if len(confirming) >= CONFIRMING_PAIRS:
+        direction = _direction(interval(observations, decisive_tail(count, cases)), threshold)
+        fresh = math.exp(statistics.median(confirming))
+        if direction and direction == _direction(Interval(fresh, fresh, fresh), threshold):
+            return direction
+    return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold else "unsure"
+
+
+def _exceeds(after: float, before: float, factor: float, least: float) -> bool:
+    return after > before * factor and after - before > least
+
+
+def is_metric_open(base: Sequence[float], head: Sequence[float], factor: float, least: float) -> bool:
+    """Whether the cost seems to have changed, but has not been seen often enough to say so."""
+    if not base or not head or len(head) >= FEWEST_PAIRS + CONFIRMING_PAIRS:
+        return False
+    before, after = statistics.median(base), statistics.median(head)
+    return _exceeds(after, before, factor, least) or _exceeds(before, after, factor, least)
+
+
+def metric(base: Sequence[float], head: Sequence[float], factor: float, least: float) -> Metric | None:
+    """A cost has changed when it did by both `factor` and `least` in every pair of processes but one."""
+    if not head:
+        return None
+    if not base:
+        return Metric(verdict="measured", head=statistics.median(head))
+    verdict: Literal["same", "improved", "regressed"] = "same"
+    pairs = list(zip(base, head, strict=False))
+    if len(pairs) >= FEWEST_PAIRS + CONFIRMING_PAIRS:
+        if sum(not _exceeds(after, before, factor, least) for before, after in pairs) <= 1:
+            verdict = "regressed"
+        elif sum(not _exceeds(before, after, factor, least) for before, after in pairs) <= 1:
+            verdict = "improved"
+    return Metric(verdict=verdict, base=statistics.median(base), head=statistics.median(head))

@@ -1,0 +1,1 @@
+"""A few torch kernels."""

@@ -1,0 +1,1 @@
+"""Whether a suite can fail: wrong kernels, run through its cases."""

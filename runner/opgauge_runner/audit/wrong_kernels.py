@@ -1,0 +1,126 @@
+"""Plausible faults, as kernels made from an op's reference."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases import CONTIGUOUS, Case
+from opgauge.catalogue.definition import Op, Reference
+from opgauge.dtypes import Array
+from opgauge.errors import OpgaugeError
+from opgauge.reference_values import evaluate
+from opgauge_runner.probe import layouts
+from opgauge_runner.probe.wire import Tensor
+from opgauge_runner.probing.outcomes import Trial
+
+Right = Callable[[], Sequence[Array]]
+# Gets a trial and a way to its right outputs. Returns its own outputs, or None where it is right.
+WrongKernel = Callable[[Trial, Right], Sequence[Array] | None]
+_VECTOR_LENGTH = 8
+_NARROWER_FRACTION_BITS = {"float64": 23, "float32": 10, "float16": 2, "bfloat16": 1}
+
+
+def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
+    kernels: dict[str, WrongKernel] = {
+        "identity": _identity,
+        "zeros": lambda trial, right: [np.zeros_like(output) for output in right()],
+        "a dropped tail": _dropped_tail,
+        "a dropped term": _dropped_term,
+        "lower precision": _lower_precision,
+        "NaN read as 0": partial(_with_floats, lambda array, dtype: np.where(np.isnan(array), 0, array)),
+        "subnormals flushed": partial(_with_floats, _flushed),
+        "strides ignored": _strides_ignored,
+        "a gradient twice too large": lambda trial, right: (
+            [2 * each for each in right()] if trial.case.gradient else None
+        ),
+    }
+    kernels |= {f"{keyword}= ignored": partial(_keyword_ignored, keyword) for keyword in op.keywords}
+    return kernels | {name: partial(_another_reference, reference) for name, reference in op.wrong.items()}
+
+
+def _computed(case: Case, inputs: Sequence[Array]) -> list[Array] | None:
+    if case.gradient:
+        return None
+    try:
+        return evaluate(case, inputs)
+    except OpgaugeError:
+        return []  # the wrong kernel would raise, which no case lets through
+
+
+def _identity(trial: Trial, right: Right) -> list[Array] | None:
+    first = trial.inputs[0]
+    if trial.case.gradient or not trial.case.op.family.elementwise or first.shape != right()[0].shape:
+        return None
+    return [first if right()[0].dtype.kind == "c" else first.real]
+
+
+def _dropped_tail(trial: Trial, right: Right) -> list[Array]:
+    """The outputs after the last whole vector are never written."""
+    outputs = [output.copy() for output in right()]
+    for output in outputs:
+        size = math.prod(output.shape[1:])
+        output.reshape(len(output), size)[:, size - size % _VECTOR_LENGTH :] = 0
+    return outputs
+
+
+def _dropped_term(trial: Trial, right: Right) -> list[Array] | None:
+    first = trial.inputs[0].copy()
+    if trial.case.terms < 2 or not first.size:
+        return None
+    first[..., -1] = 0
+    return _computed(trial.case, [first, *trial.inputs[1:]])
+
+
+def _lower_precision(trial: Trial, right: Right) -> list[Array] | None:
+    bits = _NARROWER_FRACTION_BITS.get(dtypes.real_part(trial.case.dtype))
+    if bits is None:
+        return None
+
+    def shortened(values: Array) -> Array:
+        if values.dtype.kind == "c":
+            return np.asarray(shortened(values.real) + 1j * shortened(values.imag))
+        fraction, exponent = np.frexp(values)
+        return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, bits + 1)), exponent - bits - 1))
+
+    return [shortened(output) if output.dtype.kind in "fc" else output for output in right()]
+
+
+def _flushed(array: Array, dtype: str) -> Array:
+    return np.where(np.abs(array) < dtypes.precision(dtype).smallest_normal, array * 0, array)
+
+
+def _with_floats(change: Callable[[Array, str], Array], trial: Trial, right: Right) -> list[Array] | None:
+    inputs = [
+        change(array, operand.dtype).astype(array.dtype) if dtypes.is_inexact(operand.dtype) else array
+        for operand, array in zip(trial.case.operands, trial.inputs, strict=False)
+    ]
+    untouched = all(new.tobytes() == old.tobytes() for new, old in zip(inputs, trial.inputs, strict=False))
+    return None if untouched else _computed(trial.case, inputs)
+
+
+def _strides_ignored(trial: Trial, right: Right) -> list[Array] | None:
+    operand, first = trial.case.operands[0], trial.inputs[0]
+    if operand.layout == CONTIGUOUS:
+        return None
+    # Poison travels as bits for the narrow dtypes, so it is laid out in a dtype that has a NaN of its own.
+    wide = first.astype(np.float32) if first.dtype.kind == "V" or first.dtype.name in dtypes.FLOAT8 else first
+    read = [layouts.buffer_for(Tensor("", draw), operand.layout).reshape(-1)[: draw.size] for draw in wide]
+    return _computed(trial.case, [np.reshape(read, first.shape).astype(first.dtype), *trial.inputs[1:]])
+
+
+def _keyword_ignored(keyword: str, trial: Trial, right: Right) -> list[Array] | None:
+    case = trial.case
+    if case.all_keywords[keyword] == case.op.keywords[keyword]:
+        return None
+    others = {name: value for name, value in case.keywords.items() if name != keyword}
+    if keyword == "dtype":
+        return []  # the result would have the wrong dtype
+    return _computed(replace(case, keywords=others), trial.inputs)
+
+
+def _another_reference(reference: Reference, trial: Trial, right: Right) -> list[Array] | None:
+    return _computed(replace(trial.case, op=replace(trial.case.op, reference=reference)), trial.inputs)

@@ -1,0 +1,115 @@
+"""One job, from two names to a report. `opgauge compare` and a worker both make this call."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from opgauge.errors import OpgaugeError
+from opgauge.records import Accuracy, CaseResult, Evidence, Latency, Report
+from opgauge.verdicts.findings import group_findings
+from opgauge.verdicts.overall import overall, result_notes, software_notes, suite_notes
+from opgauge_runner.accuracy import AccuracyCheck
+from opgauge_runner.hardware import describe_hardware
+from opgauge_runner.job_setup import Job, Setup, set_up
+from opgauge_runner.progress import Progress, Repeating, silent
+from opgauge_runner.scoring.scorer import Scorer
+from opgauge_runner.timing.latency import LatencyCheck
+
+__all__ = ["Job", "Measurement", "measure"]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    report: Report
+    evidence: Evidence
+
+
+def measure(job: Job, progress: Progress = silent) -> Measurement:
+    """Raises OpgaugeError where nothing can be run. Call it on the main thread: probes die with their thread."""
+    started = time.monotonic()
+    progress = Repeating(progress)
+    with set_up(job, progress) as setup:
+        if not setup.plan.cases:
+            raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")
+        evidence: Evidence = {}
+        results = _results(job, setup, evidence, progress)
+        base, head, plan = setup.base, setup.head, setup.plan
+        findings = group_findings(results, plan.cases)
+        verdict, reason = overall(results, findings, setup.yardstick.fail_on, compared=base is not None)
+        report = Report(
+            verdict=verdict,
+            reason=reason,
+            notes=[*_comparison_notes(setup), *result_notes(results, plan)],
+            findings=findings,
+            repository=str(setup.repository),
+            base=base.revision if base else None,
+            head=head.revision,
+            hardware=describe_hardware(head.description["accelerator"]),
+            device=plan.suite.device,
+            threads=plan.suite.latency.threads,
+            seed=job.seed,
+            seconds=round(time.monotonic() - started, 2),
+            cases=results,
+        )
+    return Measurement(report, evidence)
+
+
+def _comparison_notes(setup: Setup) -> Iterator[str]:
+    if setup.base and setup.base_plan:
+        yield from suite_notes(setup.base_plan, setup.plan)
+        yield from software_notes(setup.base.revision, setup.head.revision)
+        for name, error in setup.base.import_errors.items():
+            yield f"{name} has nothing to be compared with: the base {error}"
+
+
+def _results(job: Job, setup: Setup, evidence: Evidence, progress: Progress) -> list[CaseResult]:
+    cases = list(setup.plan.cases.values())
+    timed = [case for case in cases if case.timed]
+    budget = job.budget or math.inf
+    now = time.monotonic()
+    with closing(Scorer(flushes=setup.yardstick.flushes_subnormals)) as scorer:
+        check = AccuracyCheck(
+            setup.head, setup.base, setup.plan, setup.tolerances, scorer, job.seed, progress, evidence
+        )
+        accuracy = check.run([case for case in cases if not case.timed], "Accuracy", now + budget / (2 if timed else 1))
+        accuracy |= check.run(timed, "Checking timed outputs", now + budget)
+
+    latency: dict[str, Latency] = {}
+    for sides in ([setup.head], *([[setup.base, setup.head]] if setup.base else [])):
+        chosen = [case for case in timed if _sides_to_time(accuracy[case.id], setup) == len(sides)]
+        timing = LatencyCheck(sides, setup.thresholds, job.seed, progress, now + budget)
+        latency |= timing.run(chosen)
+        evidence |= {case_id: evidence.get(case_id, {}) | samples for case_id, samples in timing.evidence.items()}
+
+    results = [
+        CaseResult(
+            id=case.id,
+            op=case.op.name,
+            dtype=case.dtype,
+            accuracy=accuracy[case.id],
+            latency=_unless_wrong(latency.get(case.id), accuracy[case.id]),
+        )
+        for case in cases
+    ]
+    removed = Accuracy(verdict="removed", reason="the head's suite no longer has this case")
+    earlier = setup.base_plan.cases.values() if setup.base_plan else ()
+    gone = [case for case in earlier if case.id not in setup.plan.cases]
+    return results + [CaseResult(id=case.id, op=case.op.name, dtype=case.dtype, accuracy=removed) for case in gone]
+
+
+def _sides_to_time(remark: Accuracy | None, setup: Setup) -> int:
+    if remark is None:
+        return 2 if setup.base else 1
+    runs = [
+        score is not None and score.fault not in ("exception", "crash", "timeout")
+        for score in (remark.base, remark.head)
+    ]
+    return sum(runs) if runs[1] else 0
+
+
+def _unless_wrong(latency: Latency | None, remark: Accuracy | None) -> Latency | None:
+    if latency and latency.verdict == "faster" and remark and remark.verdict == "regressed":
+        return latency.model_copy(update={"verdict": "unsure", "reason": f"its output is wrong; {latency.reason}"})
+    return latency

@@ -1,0 +1,123 @@
+"""What comes before any measuring: the sources, their suites, the builds, the probes' parents and the cases."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from opgauge.errors import OpgaugeError
+from opgauge.records import Check
+from opgauge.suite.model import Suite
+from opgauge.suite.planning import Plan, plan_suite
+from opgauge.suite.reading import SUITE_NAME, SuiteFile, parse_suite, read_suite
+from opgauge.tolerances import Tolerance
+from opgauge_runner.probing.repository_code import ProbedCode
+from opgauge_runner.probing.side import Parents, Side
+from opgauge_runner.progress import Repeating
+from opgauge_runner.revisions.preparation import prepare
+from opgauge_runner.revisions.sources import Source, locate, obtain
+
+
+@dataclass(frozen=True)
+class Job:
+    head: str
+    base: str | None = None
+    repository: str = "."  # a path or a git URL
+    suite_file: Path | None = None  # on this machine; it then serves both sides
+    suite_in_repository: str = SUITE_NAME
+    suite_text: str | None = None
+    checks: tuple[Check, ...] | None = None  # by default the suite's
+    pattern: str | None = None
+    seed: int = 0
+    budget: float | None = None  # seconds of measuring
+
+
+@dataclass(frozen=True)
+class Setup:
+    repository: Path
+    head: Side
+    base: Side | None
+    plan: Plan
+    base_plan: Plan | None
+
+    @property
+    def yardstick(self) -> Suite:
+        """A commit must not pass by loosening what it is held to."""
+        return (self.base_plan or self.plan).suite
+
+    @property
+    def tolerances(self) -> dict[str, Tolerance]:
+        return self.plan.tolerances | (self.base_plan.tolerances if self.base_plan else {})
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        plans = [plan for plan in (self.plan, self.base_plan) if plan]
+        return {case_id: plan.suite.latency.threshold for plan in plans for case_id in plan.cases}
+
+
+@contextmanager
+def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
+    progress("Checking out", 0, 0)
+    repository = locate(job.repository)
+    given = parse_suite(job.suite_text) if job.suite_text else read_suite(job.suite_file) if job.suite_file else None
+    sources = [obtain(repository, name) for name in (job.head, job.base) if name is not None]
+    head_suite = given or _own_suite(job, sources[0]) or _fallback_suite(job)
+    suites = [head_suite, *(given or _base_suite(job, source) or head_suite for source in sources[1:])]
+    with running(job, repository, list(zip(sources, suites, strict=True)), progress) as setup:
+        yield setup
+
+
+@contextmanager
+def running(
+    job: Job, repository: Path, revisions: list[tuple[Source, SuiteFile]], progress: Repeating
+) -> Iterator[Setup]:
+    """`revisions` is the head, and then the base if there is one."""
+    prepared = [prepare(source, suite_file, repository, progress) for source, suite_file in revisions]
+    suite = prepared[0].suite
+    with Parents(suite, progress.again) as parents:
+        sides = [Side(each, suite, parents) for each in prepared]
+        head, base = sides[0], sides[1] if len(sides) > 1 else None
+        progress(f"Starting {suite.framework}", 0, 0)
+        for side in sides:
+            side.description  # noqa: B018  (it imports the kernels)
+        for name, error in head.import_errors.items():
+            # Where the base has the kernel, losing it is the head's regression.
+            if base is None or name in base.import_errors:
+                raise OpgaugeError(f"{head.prepared.name}: {error}")
+        with closing(ProbedCode(sides[::-1])) as code:
+
+            def plan(own: Suite) -> Plan:
+                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.pattern)
+
+            head_plan = plan(suite)
+            base_plan = base and (head_plan if base.prepared.suite == suite else plan(base.prepared.suite))
+            yield Setup(repository, head, base, head_plan, base_plan)
+
+
+def _own_suite(job: Job, source: Source) -> SuiteFile | None:
+    if source.root is None or not (source.root / job.suite_in_repository).exists():
+        return None
+    where = "" if source.revision.snapshot else f"{source.revision.name}:"
+    return read_suite(source.root / job.suite_in_repository, where + job.suite_in_repository)
+
+
+def _base_suite(job: Job, source: Source) -> SuiteFile | None:
+    try:
+        return _own_suite(job, source)
+    except OpgaugeError:
+        return None  # otherwise the commit that mends a broken suite file could never pass
+
+
+def working_tree_suite(job: Job) -> Path | None:
+    candidates = (folder / job.suite_in_repository for folder in (Path(job.repository), locate(job.repository)))
+    return next((path for path in candidates if path.exists()), None)
+
+
+def _fallback_suite(job: Job) -> SuiteFile:
+    """For `pip:` revisions, and for commits older than the suite file."""
+    if path := working_tree_suite(job):
+        return read_suite(path)
+    raise OpgaugeError(
+        f"the revision {job.head!r} has no {job.suite_in_repository}. Add one to the repository's root "
+        "(it needs no more than 'framework: torch'), or name a suite file with --suite"
+    )

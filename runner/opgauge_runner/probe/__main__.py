@@ -1,0 +1,59 @@
+"""Imports the framework once, then forks a probe for each request.
+
+This process must never run an op or touch a device: a child forked after that hangs, or cannot use the device.
+"""
+
+import gc
+import os
+import socket
+import sys
+import traceback
+from importlib.metadata import entry_points
+
+from opgauge_runner.probe import system, wire
+from opgauge_runner.probe.backends.base import Backend
+from opgauge_runner.probe.session import serve
+
+
+def main(descriptor: int, framework: str) -> None:
+    control = socket.socket(fileno=descriptor)
+    # Collections during the import only cost time; frozen objects are not copied into each child.
+    gc.disable()
+    backend: type[Backend] = entry_points(group="opgauge.backends")[framework].load()
+    gc.freeze()
+    gc.enable()
+    control.sendall(wire.encode({}))
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
+        if not request:
+            return
+        if descriptors:
+            reply = {"pid": _fork(control, descriptors, backend)}
+        else:
+            reply = {"status": os.waitstatus_to_exitcode(os.waitpid(int(request), 0)[1])}
+        control.sendall(wire.encode(reply))
+
+
+def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend]) -> int:
+    channel, log = descriptors
+    if pid := os.fork():
+        os.setpgid(pid, pid)
+        os.close(channel)
+        os.close(log)
+        return pid
+    try:
+        system.die_with_parent()
+        system.volunteer_for_the_oom_killer()
+        control.close()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.set_inheritable(channel, False)
+        serve(socket.socket(fileno=channel), backend)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

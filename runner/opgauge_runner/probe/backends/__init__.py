@@ -1,0 +1,1 @@
+"""One class for each framework, found through the `opgauge.backends` entry point."""

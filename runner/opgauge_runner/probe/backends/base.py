@@ -1,0 +1,121 @@
+"""What opgauge needs from a framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from opgauge_runner.probe import system
+from opgauge_runner.probe.clocks import Call, Clock, HostClock
+from opgauge_runner.probe.wire import Message, Tensor
+
+_AUGMENTED = {
+    "+": "iadd", "-": "isub", "*": "imul", "/": "itruediv", "//": "ifloordiv", "%": "imod", "**": "ipow",
+    "&": "iand", "|": "ior", "^": "ixor", "<<": "ilshift", ">>": "irshift",
+}  # fmt: skip
+
+
+def input_names(count: int) -> list[str]:
+    return ["x", "y", "z", *(f"x{index}" for index in range(3, count))][:count]
+
+
+class Unsupported(Exception):
+    """The case cannot be run here. That is no failure."""
+
+
+class Entry(NamedTuple):
+    """A catalogue op as an expression of the inputs x, y and z and of the op's keywords."""
+
+    plain: str
+    out: bool = False  # its outermost call takes out=
+    inplace: str | None = None
+    scalars: bool = False  # its second input may be a Python number
+    # What the framework defines otherwise, each with the reason: "nan" (outputs of NaN inputs), or a dtype's name.
+    differs: Mapping[str, str] = {}
+
+
+class Backend(ABC):
+    dtypes: ClassVar[tuple[str, ...]]  # tried unless a suite names others
+    modes: ClassVar[tuple[str, ...]] = ("eager",)
+    has_gradients: ClassVar[bool] = False
+    resizes_out: ClassVar[bool] = False
+    imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use
+    entries: ClassVar[Mapping[str, Entry]]
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.device, self.threads = device, threads
+
+    @abstractmethod
+    def to_native(self, tensor: Tensor) -> Any:
+        """A contiguous copy on the device."""
+
+    @abstractmethod
+    def to_numpy(self, value: Any) -> Tensor: ...
+
+    @abstractmethod
+    def script(self) -> str:
+        """For reproducers: source that defines to_native(array, dtype), to_numpy(value), in_mode(function, mode)
+        and, with gradients, gradients(function, inputs, wanted, upstream)."""
+
+    def software(self) -> dict[str, str]:
+        """Versions and settings that can change a result."""
+        return {}
+
+    def accelerator(self) -> str | None:
+        return None
+
+    def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
+        return function
+
+    def differentiate(
+        self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
+    ) -> tuple[list[Any], Callable[[list[Any]], list[Any]]]:
+        """The outputs, and a function from their upstream gradients to those of the wanted inputs."""
+        raise Unsupported("this framework has no gradients")
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for all work on the device."""
+
+    def finish(self, result: Any) -> None:
+        """Waits until a call's result has been computed."""
+        self.synchronize()
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
+        return HostClock(call, restore, cache, self.finish, serial=self.threads == 1 and self.device == "cpu")
+
+    def peak_memory(self, call: Call) -> int | None:
+        return system.peak_growth(call) if self.device == "cpu" else None
+
+    def means_unsupported(self, error: BaseException) -> bool:
+        return isinstance(error, NotImplementedError)
+
+    def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:  # noqa: B027
+        """Raises Unsupported where the framework's own op only seemed to have the case's dtype."""
+
+    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+        """The imports and the expression for one of the framework's own ops, its form, and what is not scored."""
+        op, form, symbol = call["op"], call["form"], call["operator"]
+        entry = self.entries.get(op)
+        if entry is None:
+            raise Unsupported(f"this framework has no {op}")
+        if call["dtype"] in entry.differs:
+            raise Unsupported(entry.differs[call["dtype"]])
+        if form == "operator":
+            body, form = (f"x {symbol} y" if len(names) == 2 else f"{symbol}x"), "plain"
+        elif form == "augmented":
+            body, form = f"operator.{_AUGMENTED[symbol]}(x, y)", "inplace"
+        elif any(scalar for _, _, scalar in call["operands"]) and not entry.scalars:
+            raise Unsupported(f"{op} takes no Python number here")
+        elif form == "out" and entry.out:
+            body = entry.plain.removesuffix(")") + ", out=out)"
+        elif form == "inplace" and entry.inplace:
+            body = entry.inplace
+        elif form == "plain":
+            body = entry.plain
+        else:
+            raise Unsupported(f"{op} has no {form} form here")
+        statements = {"operator": "import operator", **self.imports}
+        used = [statement for name, statement in statements.items() if f"{name}." in body]
+        return used, body, form, {"nan": entry.differs["nan"]} if "nan" in entry.differs else {}

@@ -1,0 +1,88 @@
+"""NumPy, with SciPy for the special functions."""
+
+import sys
+from importlib import metadata
+from typing import Any, ClassVar
+
+import numpy as np
+
+from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge_runner.probe.backends.numpy_entries import ENTRIES
+from opgauge_runner.probe.wire import BITS, Message, Tensor
+
+_NARROW = ("float16", *BITS)
+_SCRIPT = """
+def to_native(array, dtype):
+    if dtype.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        dtype = getattr(ml_dtypes, dtype)
+    return array.astype(dtype)
+
+
+def to_numpy(value):
+    value = np.asarray(value)
+    return value.astype(np.float32) if "float" in value.dtype.name and value.itemsize < 4 else value, value.dtype.name
+
+
+def in_mode(function, mode):
+    return function
+"""
+
+
+class NumpyBackend(Backend):
+    dtypes = ("float64", "float32", "float16", "complex64", "complex128", "int8", "int16", "int32", "int64", "uint8", "bool")  # fmt: skip
+    imports: ClassVar = {
+        "np": "import numpy as np",
+        "special": "from scipy import special",
+        "ml_dtypes": "import ml_dtypes",
+    }
+    entries = ENTRIES
+
+    def __init__(self, device: str, threads: int) -> None:
+        if device != "cpu":
+            raise ValueError(f"NumPy has no device {device!r}")
+        super().__init__(device, threads)
+
+    def to_native(self, tensor: Tensor) -> Any:
+        if tensor.dtype not in BITS:
+            return tensor.data.copy()
+        import ml_dtypes
+
+        return tensor.data.view(getattr(ml_dtypes, tensor.dtype)).copy()
+
+    def to_numpy(self, value: Any) -> Tensor:
+        array = np.asarray(value)
+        name = array.dtype.name if array.dtype.kind == "V" or array.itemsize == 1 else _NAMES.get(array.dtype)
+        if name is None or (array.dtype.kind == "V" and name not in BITS):
+            raise TypeError(f"the result is {type(value).__name__}, not an array of numbers")
+        return Tensor(name, array.view(BITS[name]) if name in BITS else array)
+
+    def script(self) -> str:
+        return _SCRIPT
+
+    def software(self) -> dict[str, str]:
+        return {
+            package.name: package.version for package in list(metadata.distributions(name="scipy", path=sys.path))[:1]
+        }
+
+    def means_unsupported(self, error: BaseException) -> bool:
+        no_loop = isinstance(error, TypeError) and any(
+            sign in str(error) for sign in ("not supported for the input types", "is unsupported in linalg")
+        )
+        return no_loop or super().means_unsupported(error)
+
+    def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:
+        dtype = call["dtype"]
+        if call["op"] == "astype" or not outputs:
+            return
+        # Where there is no loop for a narrow dtype, NumPy and SciPy widen it without a word.
+        widened = (
+            dtype in _NARROW and outputs[0].dtype in ("float16", "float32", "float64") and outputs[0].dtype != dtype
+        )
+        if widened and all(operand[0] == dtype or "int" in operand[0] for operand in call["operands"]):
+            raise Unsupported(f"{call['op']} has no {dtype} loop, and computes in {outputs[0].dtype}")
+
+
+# A dtype's `name` is computed in Python on every use.
+_NAMES = {dtype: dtype.name for dtype in map(np.dtype, "hHiIlLqQefdgFDG")}

@@ -1,0 +1,143 @@
+"""From a case to the function that it calls.
+
+Every call is put together as source text, so that a reproducer shows exactly what was run.
+"""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+from opgauge_runner.probe.backends.base import Backend, Unsupported, input_names
+from opgauge_runner.probe.wire import Message
+
+
+class Function(NamedTuple):
+    call: Callable[..., Any]
+    imports: list[str]
+    source: str
+    form: str  # how its result is read: "plain", "out" or "inplace"
+    is_kernel: bool
+    unscored: dict[str, str]  # what the framework defines otherwise, and why
+
+
+class _Kernel(NamedTuple):
+    module: str
+    name: str
+    origin: str | None
+    parameters: dict[str, bool] | None  # name: whether it is required; None where Python cannot tell
+    takes_any_keyword: bool
+    has_in_place_twin: bool
+
+    def takes(self, keyword: str) -> bool:
+        return self.parameters is None or self.takes_any_keyword or keyword in self.parameters
+
+    def names(self, keyword: str) -> bool:
+        return keyword in (self.parameters or ())
+
+
+def describe_error(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    text = f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+    return text.encode(errors="replace").decode()
+
+
+def tuples(keywords: dict[str, Any]) -> dict[str, Any]:
+    """JSON turned them into lists."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in keywords.items()}
+
+
+def load(path: str) -> tuple[Any, str | None]:
+    """The object that `module:name` names, and the file of the module."""
+    module_name, _, name = path.partition(":")
+    module = importlib.import_module(module_name)
+    return reduce(getattr, name.split("."), module), getattr(module, "__file__", None)
+
+
+def _examine(path: str) -> _Kernel:
+    function, origin = load(path)
+    if not callable(function):
+        raise TypeError(f"{path} is not a function")
+    module, _, name = path.partition(":")
+    twin = hasattr(sys.modules[module], name + "_")
+    try:
+        listed = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return _Kernel(module, name, origin, None, False, twin)
+    named = [each for each in listed if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    parameters = {each.name: each.default is each.empty for each in named}
+    return _Kernel(module, name, origin, parameters, any(each.kind is each.VAR_KEYWORD for each in listed), twin)
+
+
+class Functions:
+    def __init__(self, backend: Backend, paths: dict[str, str], in_place: list[str]) -> None:
+        self._backend = backend
+        self._in_place = in_place
+        self._kernels: dict[str, _Kernel] = {}
+        self._errors: dict[str, BaseException] = {}
+        self._compiled: dict[tuple[str, ...], Callable[..., Any]] = {}
+        for name, path in paths.items():
+            try:
+                self._kernels[name] = _examine(path)
+            except (Exception, SystemExit) as error:
+                self._errors[name] = error
+
+    def describe(self) -> Message:
+        found = {name: {"origin": each.origin, "axis": each.takes("axis")} for name, each in self._kernels.items()}
+        return found | {name: {"error": describe_error(error)} for name, error in self._errors.items()}
+
+    def resolve(self, call: Message) -> Function:
+        if call["mode"] not in self._backend.modes:
+            raise Unsupported(f"this framework has no {call['mode']} mode")
+        names = input_names(len(call["operands"]))
+        is_kernel = call["op"] in self._kernels or call["op"] in self._errors
+        unscored: dict[str, str] = {}
+        if is_kernel:
+            imports, body, form = self._kernel_call(call, names)
+            keywords = {}
+        else:
+            imports, body, form, unscored = self._backend.framework_call(call, names)
+            keywords = tuples(call["defaults"] | call["keywords"])
+        parameters = [*names, *(["out"] if form == "out" else []), *(_assigned(*item) for item in keywords.items())]
+        source = f"lambda {', '.join(parameters)}: {body}"
+        key = (source, *imports)
+        if key not in self._compiled:
+            namespace: dict[str, Any] = {}
+            exec("\n".join(imports), namespace)
+            self._compiled[key] = eval(source, namespace)
+        return Function(
+            self._backend.in_mode(self._compiled[key], call["mode"]), imports, source, form, is_kernel, unscored
+        )
+
+    def _kernel_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str]:
+        if call["op"] in self._errors:
+            raise self._errors[call["op"]]
+        kernel, form = self._kernels[call["op"]], call["form"]
+        for keyword in call["keywords"]:
+            if not kernel.takes(keyword):
+                raise Unsupported(f"{kernel.name} takes no keyword {keyword!r}")
+        # The function's own defaults may differ from those of the reference.
+        passed = {name: value for name, value in call["defaults"].items() if kernel.names(name) or call["own_op"]}
+        arguments = [*names, *(_assigned(*item) for item in tuples(passed | call["keywords"]).items())]
+        first, dot, rest = kernel.name.partition(".")
+        switchable = kernel.names("inplace") or kernel.names("out") or kernel.has_in_place_twin
+        if form == "out":
+            arguments.append("out=out")
+        elif form == "inplace" and kernel.names("inplace"):
+            arguments.append("inplace=True")
+        elif form == "inplace" and kernel.has_in_place_twin:
+            first += "_"
+        elif form == "inplace" and kernel.names("out"):
+            arguments.append("out=x")
+        elif call["op"] in self._in_place and not switchable:
+            if call["gradient"]:
+                raise Unsupported(f"{kernel.name} works in place")
+            form = "inplace"
+        return [f"from {kernel.module} import {first} as kernel"], f"kernel{dot}{rest}({', '.join(arguments)})", form
+
+
+def _assigned(name: str, value: Any) -> str:
+    unbounded = isinstance(value, float) and repr(value) in ("inf", "-inf", "nan")
+    return f"{name}=float('{value}')" if unbounded else f"{name}={value!r}"

@@ -1,0 +1,44 @@
+"""Arrays as kernels meet them: views into a larger buffer, whose gaps hold poison."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opgauge_runner.probe.wire import Tensor
+
+_NAN_BITS = {"bfloat16": 0x7FC0, "float8_e4m3fn": 0x7F, "float8_e5m2": 0x7F}
+
+
+def poison(dtype: str, like: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.full(shape, _NAN_BITS.get(dtype, np.nan if like.dtype.kind in "fc" else 0x55), like.dtype)
+
+
+def view_source(layout: str) -> str:
+    """What follows a buffer's name to give the view, in any framework."""
+    if layout == "transposed":
+        return ".swapaxes(-1, -2)"
+    if layout == "offset":
+        return "[1:-1]"
+    return f"[..., 1::{layout.removeprefix('step')}]" if layout.startswith("step") else ""
+
+
+def view(buffer: Any, layout: str) -> Any:
+    source = view_source(layout)
+    return eval("buffer" + source) if source else buffer
+
+
+def buffer_for(tensor: Tensor, layout: str) -> NDArray[Any]:
+    """A contiguous array whose `view` holds the tensor's values."""
+    data = tensor.data
+    if layout == "transposed":
+        return np.ascontiguousarray(data.swapaxes(-1, -2))
+    if layout == "offset":
+        shape = (data.shape[0] + 2, *data.shape[1:])
+    elif layout.startswith("step"):
+        shape = (*data.shape[:-1], data.shape[-1] * int(layout.removeprefix("step")))
+    else:
+        return data
+    buffer = poison(tensor.dtype, data, shape)
+    view(buffer, layout)[...] = data
+    return buffer

@@ -1,0 +1,130 @@
+"""One forked probe: answers the runner's requests until the runner hangs up."""
+
+import gc
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opgauge_runner.probe import system, wire
+from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge_runner.probe.calls import run_call
+from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
+from opgauge_runner.probe.peak import measure_peak
+from opgauge_runner.probe.timed import TimedCall
+from opgauge_runner.probe.wire import Message, Tensor
+
+Reply = tuple[Message, list[Tensor]]
+
+
+def serve(channel: socket.socket, backend_class: type[Backend]) -> None:
+    session = _Session(backend_class)
+    while True:
+        try:
+            request, tensors = wire.receive(channel)
+        except EOFError:
+            return
+        for reply in session.answer(request, tensors):
+            channel.sendall(wire.encode(*reply))
+
+
+class _Session:
+    backend: Backend
+    functions: Functions
+    timed: TimedCall | None = None
+
+    def __init__(self, backend_class: type[Backend]) -> None:
+        self._backend_class = backend_class
+
+    def answer(self, request: Message, tensors: list[Tensor]) -> Iterator[Reply]:
+        if request["do"] != "run":
+            yield self._guarded(getattr(self, "_" + request["do"]), request, tensors)
+            return
+        # One reply for each call, so that the runner knows which one a crash belongs to.
+        for call in request["calls"]:
+            yield self._guarded(self._run, call, tensors[slice(*call["tensors"])])
+
+    def _guarded(self, handler: Any, request: Message, tensors: list[Tensor]) -> Reply:
+        try:
+            reply: Reply = handler(request, tensors)
+        except Unsupported as error:
+            return {"unsupported": str(error)}, []
+        except BaseException as error:  # a kernel may even call sys.exit
+            missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
+            return {"unsupported" if missing else "exception": describe_error(error)}, []
+        return reply
+
+    def _start(self, request: Message, tensors: list[Tensor]) -> Reply:
+        sys.dont_write_bytecode = True  # the folder beside a suite file is the user's own
+        # After the revision's own packages, before the inherited ones.
+        position = sys.path.index(request["after"]) + 1 if request["after"] else 0
+        sys.path[position:position] = request["folders"]
+        sys.path += request["last_folders"]
+        os.chdir(request["folder"])
+        os.environ.update(request["variables"])
+        warnings.simplefilter("ignore")
+        np.seterr(all="ignore")
+        system.steady_allocator()
+        if request["core"] is not None:
+            system.pin_to(request["core"])
+        self.backend = self._backend_class(request["device"], request["threads"])
+        self.functions = Functions(self.backend, request["kernels"], request["in_place"])
+        if request["poison"]:
+            system.poison_new_memory()
+        return {"kernels": self.functions.describe()}, []
+
+    def _describe(self, request: Message, tensors: list[Tensor]) -> Reply:
+        backend = self.backend
+        software = {"python": sys.version.split()[0], "numpy": np.__version__, **backend.software()}
+        return {
+            "software": software,
+            "accelerator": backend.accelerator(),
+            "dtypes": backend.dtypes,
+            "gradients": backend.has_gradients,
+            "script": backend.script(),
+        }, []
+
+    def _run(self, call: Message, tensors: list[Tensor]) -> Reply:
+        return run_call(self.backend, self.functions.resolve(call), call, tensors)
+
+    def _source(self, call: Message, tensors: list[Tensor]) -> Reply:
+        function = self.functions.resolve(call)
+        return {"imports": function.imports, "source": function.source, "form": function.form}, []
+
+    def _prepare(self, call: Message, tensors: list[Tensor]) -> Reply:
+        self.timed = None
+        gc.collect(0)
+        self.timed = TimedCall(self.backend, self.functions.resolve(call), call, tensors)
+        return self.timed.describe(), []
+
+    def _time(self, request: Message, tensors: list[Tensor]) -> Reply:
+        assert self.timed is not None
+        return {"seconds": self.timed.block(request["calls"])}, []
+
+    def _inspect(self, request: Message, tensors: list[Tensor]) -> Reply:
+        assert self.timed is not None
+        return {"memory": self.timed.peak_memory(), "details": self.timed.details()}, []
+
+    def _peak(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return measure_peak(self.backend, request["dtypes"]), []
+
+    def _find(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return {"origin": load(request["path"])[1]}, []
+
+    def _reference(self, request: Message, tensors: list[Tensor]) -> Reply:
+        result = load(request["path"])[0](*(tensor.data.copy() for tensor in tensors), **tuples(request["keywords"]))
+        return {}, [_numeric(each) for each in (result if isinstance(result, tuple | list) else [result])]
+
+    def _generate(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return {}, [_numeric(load(request["path"])[0](np.random.default_rng(request["seed"]), tuple(request["shape"])))]
+
+
+def _numeric(value: Any) -> Tensor:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"it returned {type(value).__name__}, not an array of numbers")
+    return Tensor(array.dtype.name, array)

@@ -1,0 +1,68 @@
+"""What the probe asks of Linux and its C library. Elsewhere each of these does nothing."""
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+_LINUX = sys.platform == "linux"
+_libc = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
+
+
+def die_with_parent() -> None:
+    if _LINUX:
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def volunteer_for_the_oom_killer() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def steady_allocator() -> None:
+    """glibc adapts these limits to past allocations, so one kernel's change would alter another's speed."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def poison_new_memory() -> None:
+    """An output that a kernel forgets to write must not hold the right answer from an earlier call."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_PERTURB, 0x80)  # new memory is filled with the complement, 0x7f
+
+
+def pin_to(core: int) -> None:
+    if _LINUX:
+        os.sched_setaffinity(0, {core})
+
+
+def queue_clock() -> Callable[[], int]:
+    """Reads the nanoseconds that this thread was ready to run while another process had its core."""
+    try:
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return lambda: 0
+    return lambda: int(os.pread(descriptor, 128, 0).split()[1])
+
+
+def peak_growth(call: Callable[[], object]) -> int | None:
+    """How far resident memory rises during the call."""
+
+    def kilobytes(field: str) -> int:
+        return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+    try:
+        _libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except (OSError, AttributeError):
+        return None
+    before = kilobytes("VmRSS")
+    call()
+    return max(0, kilobytes("VmHWM") - before) * 1024

@@ -1,0 +1,76 @@
+"""One case, set up to be called in blocks."""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opgauge_runner.probe.backends.base import Backend
+from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for
+from opgauge_runner.probe.functions import Function
+from opgauge_runner.probe.wire import Message, Tensor
+
+_WARM_UP_SECONDS = 0.0003
+
+
+class TimedCall:
+    def __init__(self, backend: Backend, function: Function, call: Message, tensors: list[Tensor]) -> None:
+        self._backend = backend
+        # Where buffers lie changes speed by a few percent. Left alone, that would be the same in every process.
+        shuffle = random.Random(call["layout_seed"])
+        self._padding = [np.empty(16 * shuffle.randrange(1, 512), np.uint8) for _ in range(8)]
+        arguments = arguments_for(backend, call, tensors, 0)
+        self._padding.append(np.empty(16 * shuffle.randrange(64, 8192), np.uint8))
+        values = [argument.value for argument in arguments]
+
+        backend.synchronize()
+        started = time.perf_counter()
+        self._call: Callable[[], Any] = partial(function.call, *values)
+        if call["gradient"]:
+            outputs, backward = backend.differentiate(function.call, values, call["gradient"])
+            self._call = partial(backward, upstream_for(backend, tensors[-1], 0, outputs))
+        results = as_list(self._call())
+        backend.finish(results)
+        self._first_call = time.perf_counter() - started
+
+        self._restore: Callable[[], None] | None = None
+        changed = [index for index, argument in enumerate(arguments) if argument.changed()]
+        if changed:
+            fresh = arguments_for(backend, call, tensors, 0)
+            self._restore = partial(_copy_back, backend, [(values[index], fresh[index].value) for index in changed])
+        moved = [*values, *results]
+        self._bytes = sum(int(getattr(value, "nbytes", 0)) for value in moved)
+        self._is_prepared_each_time = bool(changed) or call["cache"] == "cold"
+        self._clock = backend.clock(self._call, self._restore, call["cache"])
+
+    def describe(self) -> Message:
+        """`cost` is what one more call in a block takes, any preparing of inputs and caches included."""
+        started = time.perf_counter()
+        cost = self.block(1)
+        if self._is_prepared_each_time:
+            cost = time.perf_counter() - started
+        elif cost < _WARM_UP_SECONDS:
+            cost = self.block(math.ceil(_WARM_UP_SECONDS / cost))
+        return {"first_call": self._first_call, "bytes": self._bytes, "cost": cost}
+
+    def block(self, calls: int) -> float:
+        """Seconds for each call."""
+        return self._clock.seconds(calls) / calls
+
+    def peak_memory(self) -> int | None:
+        if self._restore:
+            self._restore()
+        return self._backend.peak_memory(self._call)
+
+    def details(self) -> dict[str, str]:
+        fresh = {"inputs": "restored before each call"} if self._restore else {}
+        return self._clock.details() | fresh
+
+
+def _copy_back(backend: Backend, pairs: list[tuple[Any, Any]]) -> None:
+    for target, original in pairs:
+        backend.assign(target, original)

@@ -1,0 +1,65 @@
+"""Messages between the runner and a probe: JSON and raw array bytes, never pickles."""
+
+import json
+import socket
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Message = dict[str, Any]
+_LENGTHS = struct.Struct("<QQ")
+_ALIGNMENT = 16
+# NumPy itself has no such dtypes, so they travel as their bits.
+BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    data: NDArray[Any]
+
+
+def encode(message: Message, tensors: Sequence[Tensor] = ()) -> bytes:
+    chunks: list[Any] = []
+    layout = []
+    size = 0
+    for dtype, data in tensors:
+        layout.append((dtype, data.shape, size))
+        padding = -data.nbytes % _ALIGNMENT
+        chunks += [np.ascontiguousarray(data).reshape(-1).view(np.uint8), bytes(padding)]
+        size += data.nbytes + padding
+    head = json.dumps([message, layout]).encode()
+    head += b" " * (-len(head) % _ALIGNMENT)
+    return b"".join([_LENGTHS.pack(len(head), size), head, *chunks])
+
+
+def receive(channel: socket.socket, waiting: Callable[[], None] = lambda: None) -> tuple[Message, list[Tensor]]:
+    """Raises EOFError once the other end is gone. `waiting` is called whenever the socket's timeout passes."""
+    head_size, size = _LENGTHS.unpack(_read(channel, _LENGTHS.size, waiting).data)
+    body = _read(channel, head_size + size, waiting)
+    message, layout = json.loads(body[:head_size].tobytes())
+    tensors = [
+        Tensor(dtype, np.ndarray(shape, BITS.get(dtype, dtype), body.data, head_size + offset))
+        for dtype, shape, offset in layout
+        if np.dtype(BITS.get(dtype, dtype)).kind in "biufc"  # never objects, whose bytes are addresses
+    ]
+    return message, tensors
+
+
+def _read(channel: socket.socket, count: int, waiting: Callable[[], None]) -> NDArray[np.uint8]:
+    buffer = np.empty(count, np.uint8)
+    view = buffer.data
+    while view:
+        try:
+            received = channel.recv_into(view)
+        except TimeoutError:
+            waiting()
+            continue
+        except ConnectionError:
+            received = 0
+        if not received:
+            raise EOFError
+        view = view[received:]
+    return buffer

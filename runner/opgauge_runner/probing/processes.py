@@ -1,0 +1,158 @@
+"""Probe processes: the parent that has imported the framework, and the children forked from it."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from opgauge.errors import OpgaugeError
+from opgauge.records import Fault
+from opgauge_runner.probe import wire
+from opgauge_runner.probe.system import die_with_parent
+from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.revisions.commands import end_of, kill_group
+from opgauge_runner.revisions.environments import Environment
+
+_POLL_SECONDS = 0.05
+_IMPORT_SECONDS = 600
+_SOCKET_BYTES = 4 << 20
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+class ProbeLost(Exception):
+    """The process crashed, hung or outgrew its memory, and is gone."""
+
+    def __init__(self, fault: Fault, detail: str) -> None:
+        super().__init__(detail)
+        self.fault, self.detail = fault, detail
+
+
+class Parent:
+    """Starts at once and imports in the background; `fork` waits for it."""
+
+    def __init__(self, environment: Environment, framework: str, threads: int, tick: Callable[[], None]) -> None:
+        self.tick = tick
+        self._framework = framework
+        self._control, theirs = socket.socketpair()
+        self._control.settimeout(_POLL_SECONDS)
+        self.scratch = tempfile.TemporaryDirectory(prefix="opgauge-", ignore_cleanup_errors=True)
+        self._log = Path(self.scratch.name, "parent.log")
+        self._started = time.monotonic()
+        self.import_seconds: float | None = None
+        variables = environment.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        with theirs, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [environment.python, "-P", "-m", "opgauge_runner.probe", str(theirs.fileno()), framework],
+                cwd=self.scratch.name,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                preexec_fn=die_with_parent,
+            )
+
+    def fork(self, channel: socket.socket, log: int) -> int:
+        if self.import_seconds is None:
+            self._reply()
+            self.import_seconds = sum(psutil.Process(self._process.pid).cpu_times()[:2])
+        socket.send_fds(self._control, [b"fork"], [channel.fileno(), log])
+        return int(self._reply()["pid"])
+
+    def reap(self, pid: int) -> int:
+        """The child's exit status, or minus the signal that ended it."""
+        self._control.sendall(str(pid).encode())
+        return int(wire.receive(self._control)[0]["status"])
+
+    def close(self) -> None:
+        kill_group(self._process.pid)
+        self._process.wait()
+        self._control.close()
+        self.scratch.cleanup()
+
+    def _reply(self) -> Message:
+        def waiting() -> None:
+            self.tick()
+            if self.import_seconds is None and time.monotonic() - self._started > _IMPORT_SECONDS:
+                raise EOFError
+
+        try:
+            return wire.receive(self._control, waiting)[0]
+        except EOFError:
+            raise OpgaugeError(f"{self._framework} could not be started:\n{end_of(self._log, 12)}") from None
+
+
+class Probe:
+    def __init__(self, parent: Parent, memory_limit: int) -> None:
+        self._parent, self._memory_limit = parent, memory_limit
+        self._channel, theirs = socket.socketpair()
+        for end in (self._channel, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        log, name = tempfile.mkstemp(dir=parent.scratch.name)
+        self._log = Path(name)
+        try:
+            self._pid = parent.fork(theirs, log)
+        finally:
+            theirs.close()
+            os.close(log)
+        self._channel.settimeout(_POLL_SECONDS)
+        self.alive = True
+
+    def send(self, message: Message, tensors: Sequence[Tensor] = ()) -> None:
+        self.send_encoded(wire.encode(message, tensors))
+
+    def send_encoded(self, data: bytes) -> None:
+        view, deadline = memoryview(data), time.monotonic() + _IMPORT_SECONDS
+        while view and time.monotonic() < deadline:
+            try:
+                view = view[self._channel.send(view) :]
+            except TimeoutError:
+                self._parent.tick()
+            except ConnectionError:
+                return  # `receive` says what became of it
+
+    def receive(self, timeout: float) -> tuple[Message, list[Tensor]]:
+        deadline = time.monotonic() + timeout
+
+        def waiting() -> None:
+            self._parent.tick()
+            process = psutil.Process(self._pid)
+            if process.status() == psutil.STATUS_ZOMBIE:  # a child of the kernel may still hold the socket
+                raise EOFError
+            if process.memory_info().rss > self._memory_limit:
+                self.close()
+                raise ProbeLost("crash", f"used more than {self._memory_limit / 1e9:.3g} GB of memory")
+            if time.monotonic() > deadline:
+                self.close()
+                raise ProbeLost("timeout", f"no answer within {timeout:.3g} s")
+
+        try:
+            return wire.receive(self._channel, waiting)
+        except (EOFError, ValueError, MemoryError):  # the last two: it wrote over its own message
+            last_words = end_of(self._log, 1)[-200:]
+            status = self.close()
+            cause = f"exited with status {status}" if status >= 0 else f"killed by {signal.Signals(-status).name}"
+            raise ProbeLost("crash", f"{cause}: {last_words}" if last_words else cause) from None
+
+    def ask(self, message: Message, tensors: Sequence[Tensor] = (), *, timeout: float) -> tuple[Message, list[Tensor]]:
+        self.send(message, tensors)
+        return self.receive(timeout)
+
+    def close(self) -> int:
+        if not self.alive:
+            return 0
+        self.alive = False
+        kill_group(self._pid)
+        self._channel.close()
+        self._log.unlink(missing_ok=True)
+        try:
+            return self._parent.reap(self._pid)
+        except (EOFError, OSError):
+            return -signal.SIGKILL

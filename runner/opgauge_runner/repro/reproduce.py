@@ -1,0 +1,232 @@
+"""`opgauge repro`: runs a report's case again, shrinks it, and proves the script on both revisions."""
+
+import math
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.dtypes import Array
+from opgauge.errors import OpgaugeError
+from opgauge.names import unknown_name
+from opgauge.records import CaseResult, Report, Revision
+from opgauge.reference_values import evaluate
+from opgauge.report_text import revision_label
+from opgauge.suite.reading import SuiteFile, parse_suite
+from opgauge.tolerances import Tolerance, rule_for
+from opgauge_runner.job_setup import Job, Setup, running
+from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
+from opgauge_runner.probing.side import START_SECONDS, Side
+from opgauge_runner.progress import Progress, Repeating
+from opgauge_runner.repro.script import Check, write_script
+from opgauge_runner.repro.shrinking import shrink, single_draws
+from opgauge_runner.revisions.sources import locate, obtain_again
+from opgauge_runner.scoring.expectation import expect
+from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
+
+_TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
+_IMPORT_SECONDS = 30
+
+
+def reproduce(report: Report, wanted: str, repository: str | None, progress: Progress) -> str:
+    result = _find(report, wanted)
+    assert report.head is not None and result.accuracy is not None
+    if not repository:
+        repository = (
+            report.repository
+            if report.repository and (Path(report.repository).exists() or ":" in report.repository)
+            else "."
+        )
+    folder = locate(repository)
+    job = Job(report.head.name, checks=("accuracy", "latency"), pattern=result.id, seed=report.seed)
+    # A fault that the base has too is held to the tolerance alone.
+    sides = [report.head, *([report.base] if report.base and result.accuracy.verdict == "regressed" else [])]
+    revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
+    with running(job, folder, revisions, Repeating(progress)) as setup:
+        if result.id not in setup.plan.cases:
+            raise OpgaugeError(
+                f"this version of opgauge no longer makes the case {result.id}; run the comparison again"
+            )
+        return _Reproduction(setup, result, progress).script(Trial.of(setup.plan.cases[result.id], report.seed))
+
+
+def _suite_of(revision: Revision) -> SuiteFile:
+    suite = parse_suite(revision.suite)
+    return SuiteFile(suite.suite, suite.text, Path(revision.suite_path) if revision.suite_path else None)
+
+
+def _find(report: Report, wanted: str) -> CaseResult:
+    results = {result.id: result for result in report.cases}
+    leads = {finding.op: finding.cases[0] for finding in report.findings if finding.kind == "accuracy"}
+    result = results.get(leads.get(wanted, wanted))
+    if result is None:
+        raise OpgaugeError(unknown_name("case", wanted, results) if results else "the report has no cases")
+    accuracy = result.accuracy
+    if not accuracy or not (accuracy.verdict == "regressed" or (accuracy.head and accuracy.head.fault)):
+        raise OpgaugeError(f"{result.id} has no accuracy fault to reproduce")
+    return result
+
+
+@dataclass
+class _Reproduction:
+    setup: Setup
+    result: CaseResult
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        assert self.result.accuracy is not None
+        base, head = self.result.accuracy.base, self.result.accuracy.head
+        self._fault = head.fault if head else "exception"
+        self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
+        self._head = Executor(self.setup.head)
+        self._base = self.setup.base and Executor(self.setup.base)
+        # Drift has no tolerance to leave, so the line is drawn between the two sides' errors.
+        self._drift_limit = None
+        if self._base and base and head and (self._fault is None or base.fault == self._fault == "tolerance"):
+            before = max(base.max_error or 0, 0.5)
+            self._drift_limit = max(math.sqrt(before * (head.max_error or 0)), 1.25 * before)
+
+    def script(self, trial: Trial) -> str:
+        try:
+            start = next(filter(self._fails, single_draws(trial)), None)
+            if start is None:
+                raise OpgaugeError(f"{self.result.id} does not fail on this machine, or not every time")
+            slow = self._fault == "timeout" or trial.case.mode != "eager"
+            smallest = shrink(start, self._fails, most_tries=_TRIES_WHEN_SLOW) if slow else shrink(start, self._fails)
+            # A fault may depend on what else its process has run, so the original is the fallback.
+            for candidate in (smallest, start):
+                text = self._written(candidate)
+                if text and self._proven(text):
+                    return text
+        finally:
+            for executor in filter(None, (self._head, self._base)):
+                executor.restart()
+        raise OpgaugeError(f"{self.result.id} fails in opgauge's probe, but not in a script of its own")
+
+    def _fails(self, trial: Trial) -> bool:
+        self.progress(f"Shrinking {self.result.id}", 0, 0)
+        return self._checks(trial) is not None
+
+    def _checks(self, trial: Trial) -> list[Check] | None:
+        """What the head fails and the base meets on this trial, if it shows the fault."""
+        case = trial.case
+        try:
+            expected = (
+                [] if case.must_raise else expect(case, trial.inputs, flushes=self.setup.yardstick.flushes_subnormals)
+            )
+        except (OpgaugeError, ValueError, IndexError):
+            return None  # the smaller shapes do not fit together
+        (head,) = self._head.run([trial])
+        scored = (
+            None
+            if head.unsupported
+            else score_without_values(case, head) or score(trial, head, expected, self._tolerance)
+        )
+        fault = scored.fault if scored else "exception"
+        if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
+            return None
+        base = self._base.run([trial])[0] if self._base else None
+        if case.must_raise:
+            return [] if base is None or base.fault == "exception" else None
+        if base and (base.fault or base.unsupported):
+            return None
+        ideal = Outcome([Tensor(each.dtype, each.stored(each.values)) for each in expected])
+        head_errors, base_errors = (errors_of(trial, each or ideal, expected) for each in (head, base))
+        if isinstance(base_errors, str):
+            return None
+        limits = [self._limit(trial, each) for each in base_errors]
+        if self._fault in (None, "tolerance", "nonfinite"):
+            assert not isinstance(head_errors, str)
+            if not any(
+                (_beyond(each, limit) & np.isfinite(limit)).any()
+                for each, limit in zip(head_errors, limits, strict=True)
+            ):
+                return None
+        checks = [self._check(trial, each, limit) for each, limit in zip(base_errors, limits, strict=True)]
+        return [each._replace(any_sign=True) for each in checks] if case.op.canonical else checks
+
+    def _limit(self, trial: Trial, base: Errors) -> Array:
+        """For each element, the absolute error allowed; infinite where the base fails too."""
+        expected = base.expected
+        with np.errstate(all="ignore"):
+            limit = allowance(rule_for(self._tolerance, trial.case, expected.dtype), base)
+            if self._drift_limit:
+                limit = expected.unit * self._drift_limit
+            limit = np.where(np.isfinite(limit), limit, 0)
+            return np.where(expected.scored & ~_beyond(base, limit), limit, np.inf)
+
+    def _check(self, trial: Trial, errors: Errors, limit: Array) -> Check:
+        expected, case = errors.expected, trial.case
+        stored = expected.stored(expected.values)
+        if dtypes.is_inexact(expected.dtype):
+            # Past the largest value the right answer is infinity; below it, the unrounded reference.
+            stored = np.where(
+                np.isfinite(stored.astype(expected.values.dtype)), expected.values, stored.astype(expected.values.dtype)
+            )
+            if dtypes.real_part(expected.dtype) == "float64":  # the script can only hold it rounded
+                limit = limit + np.nan_to_num(np.abs(stored - dtypes.rounded(stored, expected.dtype)))
+        any_integer = case.op.reference_key and "int" in expected.dtype
+        signs = (
+            case.op.signed_zero and not case.gradient and expected.dtype in dtypes.FLOATS and bool((stored == 0).any())
+        )
+        return Check(stored[0, ...], np.asarray(limit, float)[0, ...], None if any_integer else expected.dtype, signs)
+
+    def _written(self, trial: Trial) -> str | None:
+        checks = self._checks(trial)
+        if checks is None:
+            return None
+        setup = self.setup
+        sides = [side for side in (setup.head, setup.base) if side]
+        described = [_source(side, trial) for side in sides]
+        function = next((each for each in described if "source" in each), None)
+        if function is None:
+            return None
+        if trial.case.gradient:
+            function["output_shapes"] = [output.shape[1:] for output in evaluate(trial.case, trial.inputs)]
+        title = f"{self.result.id}: fails on {revision_label(setup.head.revision)}"
+        title += f", passes on {revision_label(setup.base.revision)}." if setup.base else "."
+        prelude = setup.head.description["script"]
+        return write_script(title, trial, function, prelude, checks, self._fault, self._seconds(trial))
+
+    def _seconds(self, trial: Trial) -> float:
+        return self.setup.head.suite.timeout + (_IMPORT_SECONDS if trial.case.mode == "eager" else COMPILE_SECONDS)
+
+    def _proven(self, script: str) -> bool:
+        self.progress("Trying the script", 0, 0)
+        base = self.setup.base
+        return _exit_status(script, self.setup.head) == 1 and (base is None or _exit_status(script, base) == 0)
+
+
+def _beyond(errors: Errors, limit: Array) -> Array:
+    return np.asarray(errors.wrong_kind | errors.wrong_zero_sign | (errors.ulp * errors.expected.unit > limit))
+
+
+def _source(side: Side, trial: Trial) -> Message:
+    probe = side.open()
+    try:
+        return probe.ask(trial.call | {"do": "source"}, timeout=START_SECONDS)[0]
+    finally:
+        probe.close()
+
+
+def _exit_status(script: str, side: Side) -> int:
+    prepared = side.prepared
+    # A built revision's installed package comes before its sources, as it does in the probe.
+    installed = [prepared.environment.packages] if prepared.suite.build else []
+    folders = [*installed, *prepared.import_folders, *filter(None, [prepared.beside_suite])]
+    variables = prepared.environment.variables() | {
+        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "reproducer.py")
+        path.write_text(script, encoding="utf-8")
+        command = [prepared.environment.python, path]
+        return subprocess.run(
+            command, cwd=prepared.root or folder, env=variables, capture_output=True, stdin=subprocess.DEVNULL
+        ).returncode

@@ -1,0 +1,187 @@
+"""A trial as a script that needs only the framework and the code under test."""
+
+import base64
+import textwrap
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases import CONTIGUOUS
+from opgauge.dtypes import Array
+from opgauge_runner.probe import layouts
+from opgauge_runner.probe.backends.base import input_names
+from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probing.outcomes import Trial
+
+_MOST_WRITTEN_OUT = 128
+
+_CHECK = """
+def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False):
+    actual, actual_dtype = to_numpy(value)
+    if dtype not in (None, actual_dtype) or actual.shape != expected.shape:
+        return f"got {actual_dtype} {actual.shape}, expected {dtype} {expected.shape}"
+    if any_sign:
+        actual, expected = abs(actual), abs(expected)
+    right = (actual == expected) | np.isinf(allowed)
+    if expected.dtype.kind in "fc":
+        right |= (abs(actual - expected) <= allowed) | (np.isnan(actual) & np.isnan(expected))
+    if zero_signs:
+        right &= (actual != 0) | (np.signbit(actual) == np.signbit(expected)) | np.isinf(allowed)
+    if not right.all():
+        at = np.unravel_index(np.argmin(right), right.shape)
+        return f"got {actual[at]}, expected {expected[at]} within {allowed[at]:.3g}"
+"""
+_WATCH = """
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--here"]:
+        np.seterr(all="ignore")
+        sys.exit(main())
+    try:  # in a process of its own, so that a crash or a hang is status 1 too
+        status = subprocess.run([sys.executable, __file__, "--here"], timeout={timeout}).returncode
+    except subprocess.TimeoutExpired:
+        sys.exit("no answer within {timeout} s")
+    sys.exit(f"killed by signal {{-status}}" if status < 0 else min(status, 1))
+"""
+_DIRECT = """
+if __name__ == "__main__":
+    np.seterr(all="ignore")
+    sys.exit(main())
+"""
+
+
+class Check(NamedTuple):
+    """What one output is held to; `allowed` is infinite where an element is not judged."""
+
+    expected: Array
+    allowed: Array
+    dtype: str | None
+    zero_signs: bool
+    any_sign: bool = False  # a factorisation fixes its vectors only up to sign
+
+
+def _literal(array: Array) -> str:
+    """Source for a NumPy array of the same values."""
+    if array.dtype.kind not in "biuc" and array.dtype != np.float64:
+        array = array.astype(np.float64 if array.itemsize > 8 else np.float32)
+    elif array.dtype == np.clongdouble:
+        array = array.astype(np.complex128)
+    name, flat = array.dtype.name, array.reshape(-1)
+    if array.size == 0 or (array.size > 4 and flat[:1].tobytes() * array.size == flat.tobytes()):
+        return f'np.full({array.shape}, {_number(flat[0]) if array.size else 0}, "{name}")'
+    if array.size <= _MOST_WRITTEN_OUT:
+        return f'np.array({_nested(array)}, "{name}")'
+    packed = base64.b64encode(zlib.compress(flat.tobytes(), 9)).decode()
+    return f'np.frombuffer(zlib.decompress(base64.b64decode("{packed}")), "{name}").reshape({array.shape}).copy()'
+
+
+def _nested(array: Any) -> str:
+    return f"[{', '.join(map(_nested, array))}]" if np.ndim(array) else _number(np.asarray(array)[()])
+
+
+def _number(value: Any) -> str:
+    return f"complex({value.real}, {value.imag})" if np.iscomplexobj(value) else str(value)
+
+
+def _buffer(name: str, array: Array, dtype: str, layout: str) -> list[str]:
+    if dtypes.is_narrow(dtype):
+        array = array.astype(np.float32)
+    native = f'to_native({_literal(layouts.buffer_for(Tensor("", array), layout))}, "{dtype}")'
+    return (
+        [f"{name} = {native}"]
+        if layout == CONTIGUOUS
+        else [f"{name}_buffer = {native}", f"{name} = {name}_buffer{layouts.view_source(layout)}"]
+    )
+
+
+def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inputs: bool) -> list[str]:
+    case = trial.case
+    names = input_names(len(case.operands))
+    lines = []
+    for name, operand, array in zip(names, case.operands, trial.inputs, strict=False):
+        lines += (
+            [f"{name} = {_number(array[0].item())}"]
+            if operand.scalar
+            else _buffer(name, array[0, ...], operand.dtype, operand.layout)
+        )
+    arguments = ", ".join(names)
+    if case.must_raise:
+        return [
+            *lines,
+            "try:",
+            f"    call({arguments})",
+            "except Exception:",
+            "    return None",
+            'return "it returned where it must raise"',
+        ]
+    watched = [
+        name if operand.layout == CONTIGUOUS else f"{name}_buffer"
+        for name, operand in zip(names, case.operands, strict=True)
+        if not operand.scalar and not (name == "x" and function["form"] == "inplace")
+    ]
+    snapshot = f"[to_numpy(each)[0].tobytes() for each in [{', '.join(watched)}]]"
+    lines += [f"before = {snapshot}"] if watch_inputs else []
+    if case.gradient:
+        needed = max(int(np.prod(shape)) for shape in function["output_shapes"]) + len(function["output_shapes"])
+        lines += [
+            f"pool = {_literal(trial.inputs[-1][0, :needed])}",
+            f'upstream = lambda index, shape: to_native(np.resize(np.roll(pool, -index), tuple(shape)), "{case.dtype}")',
+            f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)",
+        ]
+    elif function["form"] == "out":
+        dtype, shape = checks[0].dtype or "int64", (0,) if case.out_layout == "resized" else checks[0].expected.shape
+        like = np.zeros((), np.float32 if dtypes.is_narrow(dtype) else dtype)
+        poisoned = ~checks[0].expected if dtype == "bool" and shape != (0,) else layouts.poison("", like, shape)
+        usable = case.out_layout != "resized" and len(shape) >= (2 if case.out_layout == "transposed" else 1)
+        lines += [
+            *_buffer("out", poisoned, dtype, case.out_layout if usable else CONTIGUOUS),
+            f"call({arguments}, out)",
+            "results = [out]",
+        ]
+    elif function["form"] == "inplace" and case.form != "augmented":
+        lines += [f"call({arguments})", "results = [x]"]
+    elif len(checks) > 1:
+        lines.append(f"results = call({arguments})")
+    else:
+        lines += [f"result = call({arguments})", "results = result if isinstance(result, (tuple, list)) else [result]"]
+    lines += [f"if before != {snapshot}:", '    return "an input was changed"'] if watch_inputs else []
+    verdicts = []
+    for index, each in enumerate(checks):
+        lines += [f"expected{index} = {_literal(each.expected)}", f"allowed{index} = {_literal(each.allowed)}"]
+        options = ", zero_signs=True" * each.zero_signs + ", any_sign=True" * each.any_sign
+        verdicts.append(f"check(results[{index}], expected{index}, allowed{index}, {each.dtype!r}{options})")
+    return [*lines, f"return {' or '.join(verdicts)}"]
+
+
+def write_script(
+    title: str,
+    trial: Trial,
+    function: Message,
+    prelude: str,
+    checks: Sequence[Check],
+    fault: str | None,
+    timeout: float,
+) -> str:
+    """`function` is the probe's description of the call, and `prelude` the backend's helpers."""
+    body = "\n".join(_body(trial, function, checks, watch_inputs=fault == "mutation"))
+    ending = _WATCH.format(timeout=round(timeout)) if fault in ("crash", "timeout") else _DIRECT
+    modules = [
+        name
+        for name in ("base64", "os", "subprocess", "sys", "zlib")
+        if name in ("os", "sys") or f"{name}." in body + ending
+    ]
+    header = [*textwrap.wrap(title, 115), "Exits with 1 while the fault is there, and with 0 otherwise."]
+    already = {"import numpy as np", *prelude.splitlines()}
+    imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
+    parts = [
+        "\n".join([*(f"# {line}" for line in header), *(f"import {name}" for name in modules)]),
+        "import numpy as np\nfrom numpy import inf, nan",
+        "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
+        f'\ndef main():\n    call = in_mode({function["source"]}, "{trial.case.mode}")\n{textwrap.indent(body, "    ")}\n',
+        prelude.strip() + "\n",
+        _CHECK.strip() + "\n",
+        ending.lstrip(),
+    ]
+    return "\n\n".join(parts)

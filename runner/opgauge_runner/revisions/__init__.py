@@ -1,0 +1,1 @@
+"""Checking out, building and caching revisions."""

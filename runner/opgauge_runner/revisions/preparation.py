@@ -1,0 +1,64 @@
+"""A revision made ready to run: its files, its suite and its environment."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from opgauge.revision_names import is_wheel_path, pip_requirements
+from opgauge.suite.model import Suite
+from opgauge.suite.reading import SuiteFile
+from opgauge_runner.cache import key_of
+from opgauge_runner.progress import Progress
+from opgauge_runner.revisions.environments import Environment, package_name, with_build, with_requirements
+from opgauge_runner.revisions.sources import Source
+
+
+@dataclass(frozen=True)
+class Prepared:
+    source: Source
+    suite_file: SuiteFile
+    environment: Environment
+    root: Path | None  # the revision's files, with whatever its build left among them
+    beside_suite: Path | None  # references and adapters may lie next to a suite file that is no part of the revision
+
+    @property
+    def suite(self) -> Suite:
+        return self.suite_file.suite
+
+    @property
+    def name(self) -> str:
+        return self.source.revision.name
+
+    @property
+    def key(self) -> str:
+        return key_of(self.source.identity, self.environment.folder)
+
+    @property
+    def import_folders(self) -> list[Path]:
+        return [self.root, self.root / "src"] if self.root else []
+
+
+def prepare(source: Source, suite_file: SuiteFile, repository: Path, progress: Progress) -> Prepared:
+    suite, name = suite_file.suite, source.revision.name
+    suite_folder = suite_file.path.resolve().parent if suite_file.path else None
+    pinned = [_absolute(each, Path.cwd()) for each in pip_requirements(name) or []]
+    # A `pip:` revision overrides what the suite asks of the same package.
+    overridden = set(map(package_name, pinned))
+    wanted = [_absolute(each, suite_folder or source.root or repository) for each in suite.requirements]
+    requirements = pinned + [each for each in wanted if package_name(each) not in overridden]
+    environment = with_requirements(requirements, lambda: progress(f"Installing for {name}", 0, 0))
+    root = source.root
+    if root and suite.build:
+        environment = with_build(
+            environment, root, source.identity, name, suite.build, lambda: progress(f"Building {name}", 0, 0)
+        )
+        root = environment.folder / "tree"
+    # The working tree must never stand in for a commit, so a folder of the repository is taken from the revision.
+    if root and suite_folder:
+        inside = next((top for top in (source.root, repository) if top and suite_folder.is_relative_to(top)), None)
+        if inside:
+            suite_folder = root / suite_folder.relative_to(inside)
+    return Prepared(source, suite_file, environment, root, suite_folder)
+
+
+def _absolute(requirement: str, folder: Path) -> str:
+    return str((folder / Path(requirement).expanduser()).resolve()) if is_wheel_path(requirement) else requirement

@@ -1,0 +1,156 @@
+"""The files of a revision, copied into the cache. The user's checkout is only ever read."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from opgauge.errors import OpgaugeError
+from opgauge.records import Revision
+from opgauge.revision_names import WORKING_TREE, check_repository, check_revision, pip_requirements
+from opgauge_runner.cache import cache_folder, key_of, made_once
+
+# Git sets these for its hooks; they would point every command here at the user's own repository.
+_REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+@dataclass(frozen=True)
+class Source:
+    revision: Revision
+    root: Path | None  # None for a `pip:` revision
+
+    @property
+    def identity(self) -> str:
+        return self.revision.snapshot or self.revision.commit or self.revision.name
+
+
+def git(folder: Path, *arguments: str) -> str:
+    variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+    variables.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0")
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=variables
+        )
+    except FileNotFoundError:
+        raise OpgaugeError("git is not installed, or not on PATH") from None
+    if done.returncode:
+        raise OpgaugeError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _git_or_none(folder: Path, *arguments: str) -> str | None:
+    try:
+        return git(folder, *arguments)
+    except OpgaugeError:
+        return None
+
+
+def locate(address: str) -> Path:
+    """A local repository's top folder, or an up-to-date mirror of a remote one."""
+    check_repository(address)
+    local = Path(address).expanduser()
+    if local.is_dir():
+        return Path(_git_or_none(local, "rev-parse", "--show-toplevel") or local.resolve())
+    if ":" not in address:
+        raise OpgaugeError(f"the repository {address} does not exist")
+    mirror = made_once("mirrors", key_of(address), lambda new: git(new, "clone", "--mirror", "--", address, "git"))
+    with FileLock(mirror / "fetch.lock"):
+        git(mirror / "git", "fetch", "--prune", "origin")
+    return mirror / "git"
+
+
+def obtain(repository: Path, name: str) -> Source:
+    check_revision(name)
+    if pip_requirements(name) is not None:
+        return Source(Revision(name=name), None)
+    if name == WORKING_TREE:
+        return _working_tree(repository)
+    if _git_or_none(repository, "rev-parse", "--git-dir") is None:
+        raise OpgaugeError(f"{repository} is not a git repository, so it has no revision {name!r}; see --repo")
+    # In two steps, since a suffix would change the meaning of some refs.
+    target = _git_or_none(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
+    commit = target and _git_or_none(repository, "rev-parse", "--verify", "--quiet", f"{target}^{{commit}}")
+    if not commit:
+        shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
+        hint = "; the clone is shallow, so try 'git fetch --unshallow'" if shallow else ""
+        raise OpgaugeError(f"{name!r} is not a commit of {repository}{hint}")
+    subject = os.fsencode(git(repository, "log", "-1", "--format=%s", commit)).decode(errors="replace")
+    folder = made_once("sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree"))
+    return Source(Revision(name=name, commit=commit, subject=subject), folder / "tree")
+
+
+def obtain_again(repository: Path, revision: Revision) -> Source:
+    """The very files that a report was made from, even if its refs or its working tree have moved since."""
+    kept = cache_folder("sources") / str(revision.snapshot) / "tree"
+    if revision.snapshot and kept.exists():
+        return Source(revision, kept)
+    return obtain(repository, revision.name if revision.snapshot else revision.commit or revision.name)
+
+
+def _clone(repository: Path, tree: Path) -> None:
+    git(tree.parent, "clone", "--quiet", "--shared", "--no-checkout", "--", str(repository), str(tree))
+
+
+def _check_out(repository: Path, commit: str, tree: Path) -> None:
+    _clone(repository, tree)
+    if (repository / ".git" / "shallow").exists():  # such a clone shares no objects, and gets only the branches
+        git(tree, "fetch", "--quiet", "--update-shallow", "origin", commit)
+    git(tree, "checkout", "--quiet", "--detach", commit)
+    if not (tree / ".gitmodules").exists():
+        return
+    # Relative submodule addresses are relative to where the repository came from.
+    origin = _git_or_none(repository, "remote", "get-url", "origin") or str(repository)
+    git(tree, "remote", "set-url", "origin", origin)
+    # A remote repository must not get to name paths on this machine.
+    local = origin.startswith(("/", "file://"))
+    policy = f"protocol.file.allow={'always' if local else 'user'}"
+    git(tree, "-c", policy, "submodule", "update", "--quiet", "--init", "--recursive")
+
+
+def _working_tree(repository: Path) -> Source:
+    files = _files_of(repository)
+    commit = _git_or_none(repository, "rev-parse", "--verify", "--quiet", "HEAD")
+    snapshot = key_of(commit, [(str(file), _fingerprint(repository / file)) for file in files])
+
+    def copy(folder: Path) -> None:
+        tree = folder / "tree"
+        if commit:  # builds ask git for their version
+            _clone(repository, tree)
+            git(tree, "reset", "--quiet")
+        tree.mkdir(exist_ok=True)
+        for file in files:
+            (tree / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(repository / file, tree / file, follow_symlinks=False)
+
+    revision = Revision(name=WORKING_TREE, commit=commit, snapshot=snapshot)
+    return Source(revision, made_once("sources", snapshot, copy) / "tree")
+
+
+def _fingerprint(file: Path) -> object:
+    if file.is_symlink():
+        return file.readlink()
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha1").hexdigest(), os.access(file, os.X_OK)
+
+
+def _files_of(folder: Path) -> list[Path]:
+    """Tracked files and new ones that git does not ignore, in submodules too, relative to `folder`."""
+    listed = _git_or_none(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if listed is None:
+        names = [entry.name for entry in folder.iterdir() if not entry.name.startswith((".", "__pycache__"))]
+    else:
+        names = [name for name in listed.split("\0") if name and name != "./"]
+    files = []
+    for name in sorted(set(names)):
+        entry = folder / name
+        if entry.is_relative_to(cache_folder()) and not folder.is_relative_to(cache_folder()):
+            continue
+        if entry.is_symlink() or entry.is_file():
+            files.append(Path(name))
+        elif entry.is_dir() and not (entry / "pyvenv.cfg").exists():
+            files += [name / inner for inner in _files_of(entry)]
+    return files

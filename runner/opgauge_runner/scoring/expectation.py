@@ -1,0 +1,139 @@
+"""What each output of a case should be, in which unit its error is measured, and whether it is scored at all."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases import Case
+from opgauge.catalogue.definition import Evaluation
+from opgauge.dtypes import Array
+from opgauge.reference_values import bound_reference, evaluate, output_dtypes, over_draws, widened
+from opgauge_runner.scoring.gradients import numerical_gradients
+
+JITTER_DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
+# float64 can resolve its own rounding only when that is magnified. An elementwise op is linear at that scale.
+_MAGNIFICATION = 64
+# A user's reference is float64, so on float64 cases it errs about as much as the kernel.
+_INEXACT_REFERENCE = 4
+
+
+class Expected(NamedTuple):
+    dtype: str
+    values: Array
+    unit: Array
+    scored: Array
+
+    def stored(self, values: Array) -> Array:
+        """Wide values, as a kernel would return them."""
+        if values.dtype == np.longdouble and not dtypes.is_inexact(self.dtype):
+            values = np.vectorize(int, [object])(values)
+        return dtypes.rounded(values, self.dtype)
+
+
+def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> list[Expected]:
+    with np.errstate(all="ignore"):
+        if case.gradient:
+            return [Expected(*parts) for parts in numerical_gradients(case, inputs)]
+        wide = widened(case, inputs)
+        outputs = canonical(case, evaluate(case, inputs))
+        names = output_dtypes(case, outputs)
+        floating = [dtypes.is_inexact(name) for name in names]
+        needs_jitter = any(floating) and (case.op.conditioned or case.dtype in dtypes.COMPLEX)
+        movements = _movements(case, wide, outputs) if needs_jitter else [np.zeros(())] * len(outputs)
+        undefined = _undefined(case, wide)
+        unflushed = _unaffected_by_flushing(case, wide, outputs) if flushes else [np.True_] * len(outputs)
+        return [
+            _floating(case, name, values, movement, ~undefined & kept, wide)
+            if inexact
+            else _exact(name, values, ~undefined & kept)
+            for name, inexact, values, movement, kept in zip(
+                names, floating, outputs, movements, unflushed, strict=True
+            )
+        ]
+
+
+def canonical(case: Case, outputs: list[Array]) -> list[Array]:
+    return over_draws(case, case.op.canonical, outputs) if case.op.canonical else outputs
+
+
+def _exact(name: str, values: Array, scored: Array) -> Expected:
+    # Extended precision holds every 64-bit integer.
+    exact = dtypes.rounded(values, name).astype(np.longdouble)
+    return Expected(name, exact, np.ones(exact.shape), np.broadcast_to(scored, exact.shape))
+
+
+def _floating(case: Case, name: str, values: Array, movement: Array, scored: Array, wide: Sequence[Array]) -> Expected:
+    if dtypes.real_part(name) == "float64":
+        values = values.astype(np.result_type(values, np.longdouble))
+    size = np.abs(values)
+    unit = np.maximum(dtypes.spacing(size, name), movement)
+    if case.dtype in dtypes.COMPLEX:
+        scored = scored & (size < dtypes.precision(name).largest / 2)
+    if case.op.reference_key:
+        unit = unit * (_INEXACT_REFERENCE if dtypes.real_part(name) == "float64" else 1)
+        if all(np.isfinite(array).all() for array in wide):
+            scored = scored & np.isfinite(values)  # the reference itself may have overflowed
+    return Expected(name, values, unit, np.broadcast_to(scored, values.shape))
+
+
+def _undefined(case: Case, wide: Sequence[Array]) -> Array:
+    rule = case.op.undefined
+    if rule is None or not dtypes.is_inexact(case.dtype):
+        return np.zeros((), bool)
+    call = bound_reference(case)
+    return over_draws(case, lambda *inputs: rule(Evaluation(call, inputs, case.dtype, case.terms)), wide)[0]
+
+
+def _movements(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+    """The RMS distance that each output moves when every input is jittered by one rounding."""
+    scale = 1
+    if dtypes.real_part(case.dtype) == "float64" and (case.op.family.elementwise or case.op.reference_key):
+        scale = _MAGNIFICATION
+        wide = [
+            array.astype(complex if array.dtype.kind == "c" else float) if array.dtype.kind in "fc" else array
+            for array in wide
+        ]
+        outputs = over_draws(case, bound_reference(case), wide)
+    rng = np.random.Generator(np.random.SFC64(0))
+    jitter = (
+        partial(_jittered, rng, scale * dtypes.precision(case.dtype).eps / 2)
+        if dtypes.is_inexact(case.dtype)
+        else np.asarray
+    )
+    totals = [np.zeros(output.shape) for output in outputs]
+    for _ in range(JITTER_DRAWS):
+        moved = canonical(case, over_draws(case, bound_reference(case), [jitter(array) for array in wide]))
+        for index, (output, other) in enumerate(zip(outputs, moved, strict=True)):
+            if output.dtype.kind in "fc" and other.shape == output.shape:
+                distance = np.abs(other - output)
+                totals[index] = np.hypot(totals[index], np.where(np.isfinite(distance), distance, 0))
+    return [total / (scale * JITTER_DRAWS**0.5) for total in totals]
+
+
+def _jittered(rng: np.random.Generator, size: float, array: Array) -> Array:
+    if array.dtype.kind == "c":
+        return np.asarray(_jittered(rng, size, array.real) + 1j * _jittered(rng, size, array.imag))
+    if array.dtype.kind != "f":
+        return array
+    return np.asarray(array * (1 + array.dtype.type(size) * rng.standard_normal(array.shape, np.float32)))
+
+
+def _unaffected_by_flushing(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+    if not dtypes.is_inexact(case.dtype):
+        return [np.ones((), bool)] * len(outputs)
+    least = dtypes.precision(case.dtype).smallest_normal
+    flushed = [
+        np.where(np.abs(array) < least, array * 0, array) if array.dtype.kind == "f" else array for array in wide
+    ]
+    others = canonical(case, over_draws(case, bound_reference(case), flushed))
+    # Each of an output's terms may be lost, and that shows until the output is far above them.
+    lost = least * (case.terms / dtypes.precision(case.dtype).eps if case.op.bound.grows else 1)
+    return [
+        ((output == other) | (output != output)) & ~((output != 0) & (np.abs(output) < lost))
+        if output.shape == other.shape
+        else np.zeros((), bool)
+        for output, other in zip(outputs, others, strict=True)
+    ]

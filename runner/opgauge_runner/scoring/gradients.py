@@ -1,0 +1,86 @@
+"""Gradients by central differences of the reference, which owe nothing to any framework's derivative formulas."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases import Case
+from opgauge.dtypes import Array
+from opgauge.reference_values import as_outputs, bound_reference, widened
+
+_STEP = 2.0**-13
+_OFFSETS = (-2, -1, 1, 2)
+# A fourth difference above this share of the gradient's size marks a kink or a pole, where no value is right.
+_ROUGHNESS = 1e-7
+
+
+def numerical_gradients(case: Case, inputs: Sequence[Array]) -> Iterator[tuple[str, Array, Array, Array]]:
+    """For each wanted input: the dtype, the values, their unit of error, and which of them are scored."""
+    wide = [array[0, ...] for array in widened(case, inputs)]
+    reference = bound_reference(case)
+    outputs = as_outputs(reference(*wide))
+    pool = inputs[-1][0].astype(np.float64)
+    upstream = [np.resize(np.roll(pool, -index), output.shape) for index, output in enumerate(outputs)]
+    for position in case.gradient:
+
+        def changes(moved: Array, position: int = position) -> list[Array]:
+            """How each output moves, weighted by its upstream gradient."""
+            results = as_outputs(reference(*wide[:position], moved, *wide[position + 1 :]))
+            parts = zip(results, outputs, upstream, strict=True)
+            return [(now - before) * weight for now, before, weight in parts if before.dtype.kind == "f"]
+
+        point = wide[position]
+        # A power of two, so that the moved points are exact.
+        step = np.exp2(np.floor(np.log2(np.where(point == 0, 1, np.minimum(np.abs(point), 1))))) * _STEP
+        weighted = [np.abs(output * weight) for output, weight in zip(outputs, upstream, strict=True)]
+        if case.op.family.elementwise:
+            samples = [_sum_to(changes(point + offset * step)[0], point.shape) for offset in _OFFSETS]
+            magnitude = _sum_to(weighted[0], point.shape)
+        else:
+            samples, magnitude = _one_at_a_time(changes, point, step, weighted)
+        far_left, left, right, far_right = samples
+        gradient = (8 * (right - left) - (far_right - far_left)) / (12 * step)
+        roughness = np.abs(far_left + far_right - 4 * (left + right)) / step
+        noise = np.finfo(point.dtype).eps * magnitude / step
+        name = case.operands[position].dtype
+        unit, scored = _unit(case, name, gradient, roughness, noise)
+        yield name, gradient[None], unit[None], scored[None]
+
+
+def _sum_to(values: Array, shape: tuple[int, ...]) -> Array:
+    """Undoes a broadcast."""
+    values = values.sum(axis=tuple(range(values.ndim - len(shape))))
+    return np.asarray(values.sum(axis=tuple(axis for axis, length in enumerate(shape) if length == 1), keepdims=True))
+
+
+def _one_at_a_time(
+    changes: Callable[[Array], list[Array]], point: Array, step: Array, weighted: list[Array]
+) -> tuple[list[Array], Array]:
+    samples = np.zeros((len(_OFFSETS), point.size), point.dtype)
+    magnitude = np.zeros(point.size, point.dtype)
+    for index in range(point.size):
+        for row, offset in enumerate(_OFFSETS):
+            moved = point.copy()
+            moved.flat[index] += offset * step.flat[index]
+            parts = changes(moved)
+            samples[row, index] = sum(part.sum() for part in parts)
+        # Only the outputs that moved add rounding noise.
+        magnitude[index] = sum(
+            np.sqrt(np.sum(size[part != 0] ** 2)) for size, part in zip(weighted, parts, strict=False)
+        )
+    return [row.reshape(point.shape) for row in samples], magnitude.reshape(point.shape)
+
+
+def _unit(case: Case, dtype: str, gradient: Array, roughness: Array, noise: Array) -> tuple[Array, Array]:
+    limits = dtypes.precision(dtype)
+    size = np.abs(gradient)
+    finite = size < limits.largest / 4
+    # Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's usual size, not each element's.
+    usual = float(np.quantile(size[finite], 0.9)) if finite.any() else 1.0
+    if case.values != "normal":
+        usual = max(usual, 1.0)  # a saturated op's gradient is nothing but such cancellation
+    scale = np.maximum(size, usual or 1.0)
+    truncation = scale * (roughness / scale) ** (4 / 3)
+    unit = np.maximum(dtypes.spacing(scale, dtype), 4 * noise + truncation)
+    return unit, finite & (roughness <= _ROUGHNESS * scale + 64 * noise)

@@ -1,0 +1,233 @@
+"""Holding one side's outputs to what was expected."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases import Case
+from opgauge.dtypes import Array
+from opgauge.records import Fault, Score
+from opgauge.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
+from opgauge.units import counted, format_ulp
+from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.scoring.expectation import Expected, canonical
+
+LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite
+# An infinity this near to overflow is an error of that size, not a wrong kind of value.
+_OVERFLOW_MARGIN_ULP = 16
+_SYMPTOMS = {
+    "exception": "raises",
+    "crash": "crashes",
+    "timeout": "hangs",
+    "mutation": "changes memory that is not its output",
+}
+
+
+class Errors(NamedTuple):
+    """Of one output; all of the output's shape."""
+
+    expected: Expected
+    actual: Array
+    ulp: Array  # 0 where it is not scored or of the wrong kind
+    wrong_kind: Array
+    wrong_zero_sign: Array
+
+
+def errors_of(trial: Trial, outcome: Outcome, expected: Sequence[Expected]) -> list[Errors] | str:
+    """Or what is wrong with the outputs' shapes."""
+    arrays = outcome.arrays
+    if len(arrays) != len(expected):
+        return f"{counted(len(arrays), 'output')}, expected {len(expected)}"
+    for array, wanted in zip(arrays, expected, strict=True):
+        if array.shape != wanted.values.shape:
+            return f"shape {list(array.shape[1:])}, expected {list(wanted.values.shape[1:])}"
+    with np.errstate(all="ignore"):
+        wide = [_widened(array, wanted) for array, wanted in zip(arrays, expected, strict=True)]
+        if "nan" in outcome.unscored:
+            expected = [each._replace(scored=each.scored & ~np.isnan(trial.inputs[0])) for each in expected]
+        actuals = wide if trial.case.gradient else canonical(trial.case, wide)
+        return [_errors(trial.case, actual, wanted) for actual, wanted in zip(actuals, expected, strict=True)]
+
+
+def _widened(array: Array, expected: Expected) -> Array:
+    if array.dtype.name in (*dtypes.FLOAT8, "bfloat16"):
+        array = array.astype(np.float32)
+    return array.astype(np.result_type(array, expected.values))
+
+
+def _errors(case: Case, actual: Array, expected: Expected) -> Errors:
+    values, scored = expected.values, expected.scored
+    wrong_kind = wrong_sign = np.zeros(values.shape, bool)
+    ulp = np.abs(actual - values) / expected.unit
+    if dtypes.is_inexact(expected.dtype):
+        limits = dtypes.precision(expected.dtype)
+        ordinary = np.isfinite(ulp) & (np.abs(values) <= limits.largest)
+        if not ordinary.all():
+            ulp, wrong_kind = _beyond_the_range(actual, expected, ulp, ordinary)
+        if case.op.signed_zero and not case.gradient and actual.dtype.kind == "f":
+            wrong_sign = (values == 0) & (actual == 0) & (np.signbit(values) != np.signbit(actual))
+    wrong_kind = wrong_kind & scored
+    ulp = np.where(scored & ~wrong_kind, np.fmin(ulp, LARGEST_ERROR), 0).astype(np.float64)
+    return Errors(expected, actual, ulp, wrong_kind, wrong_sign & scored)
+
+
+def _beyond_the_range(actual: Array, expected: Expected, ulp: Array, ordinary: Array) -> tuple[Array, Array]:
+    values = expected.values
+    if actual.dtype.kind == "c":
+        return ulp, ~np.isfinite(actual)
+    largest = values.dtype.type(dtypes.precision(expected.dtype).largest)
+    overflow = largest + dtypes.spacing(np.asarray(largest), expected.dtype) / 2
+    same_sign = np.signbit(actual) == np.signbit(values)
+    ulp = np.where(np.isinf(actual) & same_sign, np.maximum(overflow - np.abs(values), 0) / expected.unit, ulp)
+    ulp = np.where((np.isnan(actual) & np.isnan(values)) | (actual == values), 0, ulp)
+    both_finite = np.isfinite(actual) & (np.abs(values) < overflow)
+    return ulp, ~(ordinary | both_finite | (ulp <= _OVERFLOW_MARGIN_ULP))
+
+
+def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], tolerance: Tolerance) -> Score:
+    errors = errors_of(trial, outcome, expected)
+    if isinstance(errors, str):
+        return Score(within_tolerance=False, fault="shape", symptom="a wrong shape", detail=errors)
+    case = trial.case
+    rules = [rule_for(tolerance, case, each.expected.dtype) for each in errors]
+    with np.errstate(all="ignore"):
+        missed = [(each, rule) for each, rule in zip(errors, rules, strict=True) if not _within(case, each, rule)]
+        absolute = max((_largest_absolute(each) for each in errors), default=0.0)
+    count = sum(int(each.expected.scored.sum()) for each in errors)
+    wrong_kind = sum(int(each.wrong_kind.sum()) for each in errors)
+    squares = sum(float(np.square(each.ulp).sum()) for each in errors)
+    fault, symptom, detail = _fault(trial, outcome, errors, missed)
+    return Score(
+        within_tolerance=not missed and fault not in ("dtype", "mutation"),
+        max_error=_short(max((each.ulp.max(initial=0) for each in errors), default=0.0)),
+        rms_error=_short((squares / max(count - wrong_kind, 1)) ** 0.5),
+        max_absolute_error=_short(absolute),
+        outputs=count,
+        wrong_kind=wrong_kind,
+        wrong_zero_sign=sum(int(each.wrong_zero_sign.sum()) for each in errors),
+        fault=fault,
+        symptom=symptom,
+        detail=detail,
+    )
+
+
+def score_without_values(case: Case, outcome: Outcome) -> Score | None:
+    """Where no reference is needed to say how it went."""
+    if case.must_raise and outcome.fault == "exception":
+        return Score(within_tolerance=True)
+    if outcome.fault in ("exception", "crash", "timeout"):
+        return Score(
+            within_tolerance=False, fault=outcome.fault, symptom=_SYMPTOMS[outcome.fault], detail=outcome.detail
+        )
+    if case.must_raise:
+        detail = "it returned a result where it must raise"
+        return Score(within_tolerance=False, fault="exception", symptom="no error for an invalid call", detail=detail)
+    return None
+
+
+def _short(value: Any) -> float:
+    return float(f"{min(float(value), 1e300):.4g}")
+
+
+def _largest_absolute(errors: Errors) -> Any:
+    """Among outputs that are not just rounded: a large output's last bit says nothing of a fault's size."""
+    return (errors.ulp * errors.expected.unit)[errors.ulp > 1].max(initial=0)
+
+
+def _within(case: Case, errors: Errors, rule: Rule) -> bool:
+    expected = errors.expected
+    if isinstance(rule, Ulp):
+        compared = Compared(errors.ulp, np.zeros(()), np.ones(()), "float64")
+        return passes(rule, compared) and not (errors.wrong_kind.any() or errors.wrong_zero_sign.any())
+    judged = expected.scored
+    if case.literal is None:
+        # Several harnesses fail a NaN even where it is right. Their own tests feed none; generated cases do.
+        judged = judged & (np.isfinite(errors.actual) | errors.wrong_kind)
+    if not isinstance(rule, Ascend) and errors.wrong_kind.any():
+        return False
+    return passes(rule, Compared(errors.actual[judged], expected.values[judged], expected.unit[judged], expected.dtype))
+
+
+def _fault(
+    trial: Trial, outcome: Outcome, errors: Sequence[Errors], missed: Sequence[tuple[Errors, Rule]]
+) -> tuple[Fault | None, str | None, str | None]:
+    if outcome.fault == "mutation":
+        return "mutation", _SYMPTOMS["mutation"], outcome.detail
+    for tensor, each in zip(outcome.outputs, errors, strict=True):
+        wanted = each.expected.dtype
+        # Nothing says how wide the indices of a user's own op are.
+        any_integer = trial.case.op.reference_key and "int" in wanted and "int" in tensor.dtype
+        if tensor.dtype != wanted and not any_integer:
+            return "dtype", f"a {tensor.dtype} result", f"dtype {tensor.dtype}, expected {wanted}"
+    for each in errors:
+        if each.wrong_kind.any():
+            return _wrong_kind(trial, each)
+    for each, rule in missed:
+        if each.wrong_zero_sign.any():
+            return (
+                "tolerance",
+                "a zero of the wrong sign",
+                describe_element(trial, each, int(each.wrong_zero_sign.argmax())),
+            )
+        where = describe_element(trial, each, _worst_for(rule, each))
+        if not dtypes.is_inexact(each.expected.dtype):
+            return "tolerance", "wrong values", where
+        return "tolerance", format_ulp(each.ulp.max()), f"{where}; allowed {rule}"
+    return None, None, None
+
+
+def _worst_for(rule: Rule, errors: Errors) -> int:
+    with np.errstate(all="ignore"):
+        return int(np.nan_to_num(errors.ulp * errors.expected.unit / allowance(rule, errors)).argmax())
+
+
+def allowance(rule: Rule, errors: Errors) -> Array:
+    expected = errors.expected
+    return rule.allowance(Compared(errors.actual, expected.values, expected.unit, expected.dtype))
+
+
+def _kinds(values: Array, dtype: str) -> Array:
+    return np.where(
+        np.isnan(values), "NaN", np.where(np.abs(values) > dtypes.precision(dtype).largest, "infinite", "finite")
+    )
+
+
+def _wrong_kind(trial: Trial, errors: Errors) -> tuple[Fault, str, str]:
+    wrong, expected = errors.wrong_kind, errors.expected
+    got, wanted = _kinds(errors.actual[wrong], expected.dtype), _kinds(expected.values[wrong], expected.dtype)
+    alike = int(((got == got[0]) & (wanted == wanted[0])).sum())
+    symptom = {"NaN": "NaN", "infinite": "infinity", "finite": f"a lost {'NaN' if wanted[0] == 'NaN' else 'infinity'}"}
+    reference = "has the other sign" if got[0] == wanted[0] else f"is {wanted[0]}"
+    counts = f"{counted(alike, 'output')} {'is' if alike == 1 else 'are'} {got[0]}; the reference {reference}"
+    return "nonfinite", symptom[str(got[0])], f"{counts} ({describe_element(trial, errors, int(wrong.argmax()))})"
+
+
+def inputs_at(trial: Trial, errors: Errors, flat: int) -> list[str]:
+    """The inputs of one output, where it has its own."""
+    case, shape = trial.case, errors.ulp.shape
+    if not case.op.family.elementwise or (case.gradient and len(set(case.shapes)) > 1):
+        return []
+    draw, *index = np.unravel_index(flat, shape)
+    return [
+        number_text(np.broadcast_to(array[draw], shape[1:])[tuple(index)], operand.dtype)
+        for operand, array in zip(case.operands, trial.inputs, strict=False)
+    ]
+
+
+def number_text(value: Any, dtype: str) -> str:
+    if not dtypes.is_inexact(dtype):
+        return str(int(np.real(value)))
+    digits = {"float64": 17, "float32": 9}.get(dtypes.real_part(dtype), 5)
+    return f"{complex(value) if np.iscomplexobj(value) else float(value):.{digits}g}"
+
+
+def describe_element(trial: Trial, errors: Errors, flat: int) -> str:
+    inputs = inputs_at(trial, errors, flat)
+    index = [int(each) for each in np.unravel_index(flat, errors.ulp.shape)[1:]]
+    place = f" for {', '.join(inputs)}" if inputs else f" at {index}" if index else ""
+    dtype = errors.expected.dtype
+    actual = errors.actual.flat[flat]
+    got = number_text(actual, dtype if np.isfinite(actual) else "float32")
+    return f"got {got}{place}, expected {number_text(errors.expected.values.flat[flat], dtype)}"

@@ -1,0 +1,1 @@
+"""From blocks of calls to latency verdicts."""

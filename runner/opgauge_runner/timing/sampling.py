@@ -1,0 +1,153 @@
+"""One round of timing: fresh processes, and blocks of calls in each."""
+
+import math
+import os
+import random
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from opgauge_runner.probe import wire
+from opgauge_runner.probe.wire import Message
+from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Trial
+from opgauge_runner.probing.processes import Probe, ProbeLost
+from opgauge_runner.probing.side import Side
+
+BLOCK_SECONDS = 0.0005
+BLOCKS = 10  # on each side, in each pair of processes
+_FEWEST_BLOCKS = 3
+_SECONDS_FOR_EACH_SIDE = 0.02  # slow calls get fewer blocks
+
+
+@dataclass
+class Samples:
+    """Of one case on one side, with an entry for each process."""
+
+    blocks: list[list[float]] = field(default_factory=list)  # seconds for each call
+    first_calls: list[float] = field(default_factory=list)
+    memory: list[float] = field(default_factory=list)
+    bytes_moved: int = 0
+    details: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(map(statistics.median, self.blocks))
+
+
+@dataclass
+class Series:
+    """All that was measured of one case. `sides` is base and head, or the head alone."""
+
+    trial: Trial
+    sides: list[Samples]
+    observations: list[float] = field(default_factory=list)
+    confirming_from: int | None = None
+    wants_inspection: bool = True
+    failure: str | None = None
+
+
+class _Failed(Exception):
+    pass
+
+
+class Sampler:
+    def __init__(self, sides: Sequence[Side]) -> None:
+        self._sides = sides
+        self._suite = sides[-1].suite
+        self._random = random.Random()
+        pinned = self._suite.latency.threads == 1 and hasattr(os, "sched_getaffinity")
+        self._cores: list[int | None] = [*sorted(os.sched_getaffinity(0))] if pinned else [None]
+
+    def round(self, pending: Sequence[Series]) -> Iterator[Series]:
+        """Adds one observation to each series, and yields it. The caller may stop early."""
+        # Both sides on one core meet the same neighbours and the same clock speed.
+        core = self._random.choice(self._cores)
+        if self._suite.latency.exclusive and len(self._sides) == 2:
+            yield from self._abba(pending, core)
+            return
+        remaining = list(pending)
+        while remaining:
+            with ExitStack() as stack:
+                order = self._random.sample(range(len(self._sides)), len(self._sides))
+                probes = {index: self._open(stack, index, core) for index in order}
+                while remaining and all(probe.alive for probe in probes.values()):
+                    series = remaining.pop(0)
+                    if blocks := self._measure(series, probes):
+                        self._observe(series, blocks)
+                    yield series
+
+    def _open(self, stack: ExitStack, index: int, core: int | None) -> Probe:
+        probe = self._sides[index].open(core=core)
+        stack.callback(probe.close)
+        return probe
+
+    def _abba(self, pending: Sequence[Series], core: int | None) -> Iterator[Series]:
+        """Whole processes in turn. The order cancels a steady drift, though not sudden noise."""
+        first = self._random.randrange(2)
+        gathered: list[dict[int, list[float]]] = [{0: [], 1: []} for _ in pending]
+        for index in (first, 1 - first, 1 - first, first):
+            with ExitStack() as stack:
+                probe = self._open(stack, index, core)
+                for series, blocks in zip(pending, gathered, strict=True):
+                    probe = probe if probe.alive else self._open(stack, index, core)
+                    blocks[index] += self._measure(series, {index: probe}).get(index, [])
+        for series, blocks in zip(pending, gathered, strict=True):
+            if not series.failure:
+                self._observe(series, blocks)
+            yield series
+
+    def _observe(self, series: Series, blocks: dict[int, list[float]]) -> None:
+        for index, seconds in blocks.items():
+            series.sides[index].blocks.append(seconds)
+        if len(blocks) == 2:
+            series.observations.append(
+                statistics.median(math.log(head / base) for base, head in zip(blocks[0], blocks[1], strict=False))
+            )
+
+    def _measure(self, series: Series, probes: dict[int, Probe]) -> dict[int, list[float]]:
+        try:
+            return self._blocks(series, probes)
+        except (_Failed, ProbeLost) as failure:
+            series.failure = str(failure)
+            return {}
+
+    def _blocks(self, series: Series, probes: dict[int, Probe]) -> dict[int, list[float]]:
+        trial = series.trial
+        request = trial.call | {
+            "do": "prepare",
+            "cache": self._suite.latency.cache,
+            "layout_seed": self._random.getrandbits(32),
+        }
+        encoded = wire.encode(request, trial.tensors)
+        estimates = {}
+        for index, probe in probes.items():
+            probe.send_encoded(encoded)
+            reply = self._reply(probe, 0 if trial.case.mode == "eager" else COMPILE_SECONDS)
+            series.sides[index].first_calls.append(reply["first_call"])
+            series.sides[index].bytes_moved = reply["bytes"]
+            estimates[index] = reply["cost"]
+        slowest = max(estimates.values())
+        # A block's first call finds the caches cold. Equal counts share that evenly, unless the sides are far apart.
+        calls = {index: math.ceil(BLOCK_SECONDS / min(slowest, 2 * own)) for index, own in estimates.items()}
+        count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / slowest)))
+        requests = {index: wire.encode({"do": "time", "calls": calls[index]}) for index in probes}
+        blocks: dict[int, list[float]] = {index: [] for index in probes}
+        for _ in range(count):
+            # Strictly in turn, so that every block follows one of the other side's.
+            for index, probe in probes.items():
+                probe.send_encoded(requests[index])
+                blocks[index].append(self._reply(probe)["seconds"])
+        for index, probe in probes.items() if series.wants_inspection else ():
+            probe.send({"do": "inspect"})
+            reply = self._reply(probe)
+            series.sides[index].details |= reply["details"]
+            if reply["memory"] is not None:
+                series.sides[index].memory.append(reply["memory"])
+        return blocks
+
+    def _reply(self, probe: Probe, extra_seconds: float = 0) -> Message:
+        reply, _ = probe.receive(4 * self._suite.timeout + extra_seconds)
+        if "exception" in reply or "unsupported" in reply:
+            raise _Failed(next(iter(reply.values())))
+        return reply

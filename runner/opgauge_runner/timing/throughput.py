@@ -1,0 +1,50 @@
+"""A timing as a rate, and as a share of what the device was seen to do at best."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+from opgauge.cases import Case
+from opgauge.records import Timing
+from opgauge_runner.cache import key_of, made_once
+from opgauge_runner.hardware import describe_hardware
+from opgauge_runner.probe.wire import Message
+from opgauge_runner.probing.processes import ProbeLost
+from opgauge_runner.probing.side import START_SECONDS, Side
+from opgauge_runner.timing.sampling import Samples
+
+
+def device_peak(side: Side, dtypes: Collection[str]) -> Message:
+    """Measured once for each machine, framework and thread count. Empty where the backend cannot."""
+    suite = side.suite
+
+    def measure(folder: Path) -> None:
+        probe = side.open()
+        try:
+            reply, _ = probe.ask({"do": "peak", "dtypes": sorted(dtypes)}, timeout=START_SECONDS)
+        except ProbeLost:
+            reply = {}
+        finally:
+            probe.close()
+        (folder / "peak.json").write_text(json.dumps(reply))
+
+    machine = describe_hardware(side.description["accelerator"]).fingerprint
+    key = key_of(machine, suite.framework, side.description["software"], suite.latency.threads, sorted(dtypes))
+    peak: Message = json.loads((made_once("peaks", key, measure) / "peak.json").read_text())
+    return peak
+
+
+def timing_of(case: Case, samples: Samples, peak: Message) -> Timing | None:
+    if not samples.blocks:
+        return None
+    seconds, count = samples.seconds, case.op.family.flops
+    rate = samples.bytes_moved / seconds
+    flops = count(case.shapes, case.all_keywords) / seconds if count and not case.gradient else None
+    share = None
+    if flops and case.dtype in peak.get("flops", ()):
+        share = flops / peak["flops"][case.dtype]
+    elif "bandwidth" in peak and not flops:
+        # Smaller working sets fit faster caches, so only those of about this size and above are a fair peak.
+        least = min(samples.bytes_moved / 4, peak["bandwidth"][-1][0])
+        share = rate / max(bandwidth for size, bandwidth in peak["bandwidth"] if size >= least)
+    return Timing(seconds=seconds, bytes_per_second=rate, flops=flops, share_of_peak=share, details=samples.details)
