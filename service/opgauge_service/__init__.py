@@ -1,0 +1,1 @@
+"""The service: HTTP API, store and flows. It never imports a framework or runs a repository's code."""

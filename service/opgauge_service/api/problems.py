@@ -1,0 +1,63 @@
+"""Every error as an RFC 9457 problem object."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import sqlalchemy as sa
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from opgauge.errors import OpgaugeError
+from opgauge.protocol import Problem
+from opgauge_service.refusals import Invalid, Refusal
+
+MEDIA_TYPE = "application/problem+json"
+MAX_MISTAKES_NAMED = 5
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "default": {"description": "A problem object", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+}
+
+log = logging.getLogger(__name__)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(OpgaugeError)
+    async def refused(request: Request, error: OpgaugeError) -> Response:
+        status = error.status if isinstance(error, Refusal) else Invalid.status
+        return _problem(status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        return _problem(Invalid.status, "; ".join(map(_mistake, error.errors()[:MAX_MISTAKES_NAMED])))
+
+    @app.exception_handler(HTTPException)
+    async def misdirected(request: Request, error: HTTPException) -> Response:
+        return _problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
+
+    @app.exception_handler(sa.exc.OperationalError)
+    @app.exception_handler(sa.exc.TimeoutError)
+    async def database_away(request: Request, error: Exception) -> Response:
+        log.warning("the database does not answer: %s", error)
+        return _problem(503, "the database does not answer", {"Retry-After": "5"})
+
+    @app.exception_handler(Exception)
+    async def broken(request: Request, error: Exception) -> Response:
+        return _problem(500, "the service failed; its log has the cause")
+
+
+def _mistake(error: Mapping[str, Any]) -> str:
+    """Names the place and the rule, never the value, which may be a secret."""
+    if error["type"] == "json_invalid":
+        return f"the body is not JSON: {error['ctx']['error']}"
+    if tuple(error["loc"]) == ("body",):
+        return "the body must be a JSON object, sent with `Content-Type: application/json`"
+    return f"{'.'.join(str(part)[:100] for part in error['loc'][1:])}: {error['msg']}"
+
+
+def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    detail = detail.encode(errors="replace").decode()
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)

@@ -1,0 +1,30 @@
+"""Registering and reading projects."""
+
+from fastapi import APIRouter
+
+from opgauge.protocol import NewProject, Page, Project
+from opgauge_service.api.access import ADMIN, READ, TheService, TheWindow
+from opgauge_service.store import projects
+from opgauge_service.store.models import ProjectRow
+from opgauge_service.store.paging import page_of
+
+router = APIRouter(prefix="/projects", tags=["projects"])
+
+
+@router.post("", status_code=201, dependencies=[ADMIN])
+def create_project(new: NewProject, service: TheService) -> Project:
+    with service.database.writing() as session:
+        return projects.describe(projects.create(session, new))
+
+
+@router.get("", dependencies=[READ])
+def list_projects(service: TheService, window: TheWindow) -> Page[Project]:
+    with service.database.reading() as session:
+        rows, cursor = page_of(session, ProjectRow, window)
+    return Page(items=[projects.describe(row) for row in rows], next=cursor)
+
+
+@router.get("/{name}", dependencies=[READ])
+def get_project(name: str, service: TheService) -> Project:
+    with service.database.reading() as session:
+        return projects.describe(projects.named(session, name))

@@ -1,0 +1,70 @@
+"""Wakes whoever waits for a change in the database, so that nothing has to poll it fast.
+
+A bell is heard in this process only. What another replica changed is found by looking again after a pause.
+"""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+
+JOB_OFFERED = "job offered"
+
+
+def job_ended(job_id: int) -> str:
+    return f"job {job_id} ended"
+
+
+def run_ended(run_id: int) -> str:
+    return f"run {run_id} ended"
+
+
+class Bell:
+    def __init__(self) -> None:
+        self.closed = False
+        self._lock = threading.Lock()
+        self._listeners: dict[Callable[[], object], str] = {}
+
+    def ring(self, topic: str) -> None:
+        with self._lock:
+            for wake, wanted in self._listeners.items():
+                if wanted == topic:
+                    wake()
+
+    def close(self) -> None:
+        """Ends every wait, now and later."""
+        with self._lock:
+            self.closed = True
+            for wake in self._listeners:
+                wake()
+
+    def moments(self, topic: str, *, pause: float) -> Generator[None, None, None]:
+        """The moments to look at the database: at once, at each ring and after each pause, until the bell closes."""
+        rung = threading.Event()
+        with self._listening(topic, rung.set):
+            while not self.closed:
+                yield
+                rung.wait(pause)
+                rung.clear()
+
+    async def moments_within(self, seconds: float, topic: str, *, pause: float) -> AsyncGenerator[None, None]:
+        """`moments` for a request that is held open; it holds no thread, and yields at least once."""
+        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        deadline = loop.time() + seconds
+        with self._listening(topic, lambda: loop.call_soon_threadsafe(rung.set)):
+            yield
+            while not self.closed and (left := deadline - loop.time()) > 0:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(rung.wait(), min(left, pause))
+                rung.clear()
+                yield
+
+    @contextmanager
+    def _listening(self, topic: str, wake: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            self._listeners[wake] = topic
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._listeners[wake]

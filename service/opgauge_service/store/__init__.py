@@ -1,0 +1,1 @@
+"""What the service keeps. Each function works inside the session that it is given."""

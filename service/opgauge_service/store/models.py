@@ -1,0 +1,237 @@
+"""The tables. A change here needs a migration in `opgauge_migrations`; a test holds the two equal."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from opgauge.protocol import RunStatus, Scope
+from opgauge.records import Check, Verdict
+
+MAX_ID = 2**31 - 1
+
+# `released` was handed back by a worker that was asked to stop; `lost` went silent.
+JobState = Literal["queued", "leased", "done", "released", "lost", "cancelled"]
+OPEN_JOB_STATES: tuple[JobState, ...] = ("queued", "leased")
+
+Json = sa.JSON(none_as_null=True)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """A time in UTC. SQLite would drop the zone."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Base(DeclarativeBase):
+    # SQLite can alter only constraints that have names.
+    metadata = sa.MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {str: sa.Text, datetime: Moment, dict[str, Any]: Json, list[str]: Json}
+
+
+class Numbered(Base):
+    __abstract__ = True
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class TokenRow(Numbered):
+    __tablename__ = "tokens"
+
+    name: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    scopes: Mapped[list[Scope]] = mapped_column(Json)
+    role: Mapped[str | None]  # set on the tokens that the service makes for itself; a role has one live token
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
+
+
+class PassRow(Base):
+    """Stands for a token in a browser, and opens pages only."""
+
+    __tablename__ = "passes"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    token_id: Mapped[int] = mapped_column(sa.ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
+
+
+class ReplicaRow(Base):
+    __tablename__ = "replicas"
+
+    name: Mapped[str] = mapped_column(primary_key=True)  # its DBOS executor id
+    last_seen_at: Mapped[datetime]
+
+
+class ProjectRow(Numbered):
+    __tablename__ = "projects"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    repository: Mapped[str]
+    suite_path: Mapped[str | None]
+    suite_text: Mapped[str | None]
+    packages: Mapped[list[str]]
+    # Not hashed: signatures are checked with the one, and the forge is called with the other's token.
+    webhook_secret: Mapped[str | None]
+    forge: Mapped[dict[str, Any] | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class HardwareRow(Numbered):
+    """A kind of machine. Like workers share one."""
+
+    __tablename__ = "hardware"
+
+    fingerprint: Mapped[str] = mapped_column(unique=True)
+    description: Mapped[dict[str, Any]]
+
+
+class SoftwareRow(Numbered):
+    """One set of driver, framework and package versions."""
+
+    __tablename__ = "software"
+
+    digest: Mapped[str] = mapped_column(unique=True)
+    versions: Mapped[dict[str, Any]]
+
+
+class WorkerRow(Numbered):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    labels: Mapped[list[str]]
+    hardware_id: Mapped[int] = mapped_column(sa.ForeignKey("hardware.id"))
+    last_seen_at: Mapped[datetime]
+
+    hardware: Mapped[HardwareRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class RunRow(Numbered):
+    __tablename__ = "runs"
+    __table_args__ = (sa.UniqueConstraint("project_id", "idempotency_key"), sa.Index(None, "project_id", "id"))
+
+    project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
+    head: Mapped[str]
+    base: Mapped[str | None]
+    hardware: Mapped[list[str]]  # the names or labels asked for; empty for any worker
+    checks: Mapped[list[Check] | None] = mapped_column(Json)
+    idempotency_key: Mapped[str | None]
+    flow: Mapped[str]  # its DBOS workflow id
+    status: Mapped[RunStatus] = mapped_column(sa.Text, index=True)
+    verdict: Mapped[Verdict | None] = mapped_column(sa.Text)
+    message: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+    project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class JobRow(Numbered):
+    """One attempt at one part of a run: the gateway between its flow and a worker. A retry is a new row."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (sa.UniqueConstraint("run_id", "part", "attempt"), sa.Index(None, "state", "run_id"))
+
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
+    part: Mapped[int]
+    attempt: Mapped[int]
+    hardware: Mapped[str | None]  # the name or label that a worker must have
+    state: Mapped[JobState] = mapped_column(sa.Text)
+    worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))
+    token_id: Mapped[int | None] = mapped_column(sa.ForeignKey("tokens.id"))
+    lease_digest: Mapped[str | None]
+    lease_expires_at: Mapped[datetime | None]
+    progress: Mapped[dict[str, Any] | None]
+    offered_at: Mapped[datetime] = mapped_column(default=now)
+    claimed_at: Mapped[datetime | None]
+
+    worker: Mapped[WorkerRow | None] = relationship()
+
+
+class ReportRow(Numbered):
+    """A run on one kind of hardware."""
+
+    __tablename__ = "reports"
+    __table_args__ = (sa.UniqueConstraint("run_id", "hardware_id"),)
+
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
+    hardware_id: Mapped[int | None] = mapped_column(sa.ForeignKey("hardware.id"))  # null where no worker answered
+    worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))
+    method: Mapped[int]
+    verdict: Mapped[Verdict] = mapped_column(sa.Text)
+    base_commit: Mapped[str | None]
+    head_commit: Mapped[str | None] = mapped_column(index=True)
+    base_software_id: Mapped[int | None] = mapped_column(sa.ForeignKey("software.id"))
+    head_software_id: Mapped[int | None] = mapped_column(sa.ForeignKey("software.id"))
+    summary: Mapped[dict[str, Any]]  # what a list of runs shows: the subject, the findings, counts by verdict
+    header: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # the report less its cases and software
+
+    hardware: Mapped[HardwareRow | None] = relationship()
+    worker: Mapped[WorkerRow | None] = relationship()
+
+
+class CaseRow(Numbered):
+    __tablename__ = "cases"
+    __table_args__ = (sa.UniqueConstraint("name", "op", "dtype"),)
+
+    name: Mapped[str]  # the case id of reports
+    op: Mapped[str]
+    dtype: Mapped[str]
+
+
+# By far the largest table. Wide columns come first, since PostgreSQL pads each to its own width.
+results = sa.Table(
+    "results",
+    Base.metadata,
+    sa.Column("report_id", sa.ForeignKey("reports.id"), primary_key=True),
+    sa.Column("case_id", sa.ForeignKey("cases.id"), primary_key=True),
+    sa.Column("base_max_error", sa.Double),
+    sa.Column("base_rms_error", sa.Double),
+    sa.Column("base_max_absolute_error", sa.Double),
+    sa.Column("base_outputs", sa.BigInteger),
+    sa.Column("head_max_error", sa.Double),
+    sa.Column("head_rms_error", sa.Double),
+    sa.Column("head_max_absolute_error", sa.Double),
+    sa.Column("head_outputs", sa.BigInteger),
+    sa.Column("base_seconds", sa.Double),
+    sa.Column("head_seconds", sa.Double),
+    sa.Column("ratio", sa.Double),
+    sa.Column("ratio_low", sa.Double),
+    sa.Column("ratio_high", sa.Double),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("base_within_tolerance", sa.Boolean),
+    sa.Column("head_within_tolerance", sa.Boolean),
+    sa.Column("accuracy_verdict", sa.Text),
+    sa.Column("latency_verdict", sa.Text),
+    sa.Column("rest", Json),  # every other field that is not at its default; null for most accuracy results
+    sa.Index(None, "case_id", "report_id"),
+    sqlite_with_rowid=False,
+)
+
+evidence = sa.Table(
+    "evidence",
+    Base.metadata,
+    sa.Column("report_id", sa.ForeignKey("reports.id"), primary_key=True),
+    sa.Column("case_id", sa.ForeignKey("cases.id"), primary_key=True),
+    sa.Column("compressed", sa.LargeBinary, nullable=False),  # JSON, through zlib
+)

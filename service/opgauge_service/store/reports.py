@@ -1,0 +1,132 @@
+"""Reports, taken apart into a header, software, results and evidence, and put together again."""
+
+import hashlib
+import json
+import zlib
+from collections import Counter
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+from sqlalchemy.orm import Session
+
+from opgauge.protocol import OPEN_STATUSES
+from opgauge.records import CaseResult, Evidence, Report, Revision
+from opgauge_service.refusals import Conflict, Invalid, NotFound
+from opgauge_service.store import cases, workers
+from opgauge_service.store.database import upsert
+from opgauge_service.store.models import CaseRow, ReportRow, RunRow, SoftwareRow, WorkerRow, evidence, results
+from opgauge_service.store.result_rows import from_row, to_row
+
+
+def store(session: Session, run_id: int, report: Report, details: Evidence, *, worker: WorkerRow | None) -> None:
+    case_ids = cases.ids_for(session, report.cases)
+    stored = ReportRow(
+        run_id=run_id,
+        hardware_id=workers.hardware_id(session, report.hardware) if report.hardware else worker and worker.hardware_id,
+        worker=worker,
+        method=report.method,
+        verdict=report.verdict,
+        base_commit=report.base and report.base.commit,
+        head_commit=report.head and report.head.commit,
+        base_software_id=_software_id(session, report.base),
+        head_software_id=_software_id(session, report.head),
+        summary={
+            "subject": report.head and report.head.subject,
+            "findings": [f"{finding.op} {finding.kind}" for finding in report.findings],
+            "cases": len(report.cases),
+            "accuracy": Counter(case.accuracy.verdict for case in report.cases if case.accuracy),
+            "latency": Counter(case.latency.verdict for case in report.cases if case.latency),
+        },
+        header=report.model_dump(mode="json", exclude={"cases": True, "base": {"software"}, "head": {"software"}}),
+    )
+    session.add(stored)
+    session.flush()
+    result_rows = [
+        to_row(case) | {"report_id": stored.id, "case_id": case_ids[case.id], "position": position}
+        for position, case in enumerate(report.cases)
+    ]
+    evidence_rows = [
+        {"report_id": stored.id, "case_id": case_ids[name], "compressed": _compressed(detail)}
+        for name, detail in details.items()
+        if name in case_ids
+    ]
+    for table, rows in ((results, result_rows), (evidence, evidence_rows)):
+        if rows:  # in key order, which fills the index's pages
+            session.connection().execute(sa.insert(table), sorted(rows, key=lambda row: row["case_id"]))
+
+
+def of_run(session: Session, run_id: int) -> list[ReportRow]:
+    return list(session.scalars(sa.select(ReportRow).filter_by(run_id=run_id).order_by(ReportRow.id)))
+
+
+def summaries(session: Session, run_ids: list[int]) -> dict[int, dict[str, Any]]:
+    query = sa.select(ReportRow.run_id, ReportRow.summary).where(ReportRow.run_id.in_(run_ids))
+    return {row.run_id: row.summary for row in session.execute(query)}
+
+
+def choose(session: Session, run: RunRow, hardware: str | None) -> ReportRow:
+    """The run's report from the hardware with that name, label or fingerprint."""
+    if run.status in OPEN_STATUSES or run.status == "cancelled":
+        raise Conflict(f"run {run.id} is {run.status}, so it has no report")
+    matching = [report for report in of_run(session, run.id) if not hardware or hardware in _names(report, run)]
+    if not matching:
+        raise NotFound(f"run {run.id} has no report from the hardware {hardware!r}")
+    if len(matching) > 1:
+        raise Invalid(f"run {run.id} has {len(matching)} reports; choose one with ?hardware=")
+    return matching[0]
+
+
+def header(session: Session, report: ReportRow) -> Report:
+    """The report with no cases."""
+    fields = dict(report.header)
+    for side, software_id in (("base", report.base_software_id), ("head", report.head_software_id)):
+        if software_id is not None:
+            fields[side] = fields[side] | {"software": session.get_one(SoftwareRow, software_id).versions}
+    return Report.model_validate(fields)
+
+
+def load(session: Session, report: ReportRow) -> Report:
+    return header(session, report).model_copy(update={"cases": select_cases(session, report)})
+
+
+def select_cases(
+    session: Session, report: ReportRow, *where: Any, first: Any = None, offset: int = 0, limit: int | None = None
+) -> list[CaseResult]:
+    """The report's cases that meet the conditions, ordered by `first` and then as the worker sent them."""
+    order = [results.c.position] if first is None else [first, results.c.position]
+    query = sa.select(results, CaseRow.name, CaseRow.op, CaseRow.dtype).join(CaseRow)
+    query = query.where(results.c.report_id == report.id, *where).order_by(*order).offset(offset).limit(limit)
+    return [from_row(row) for row in session.execute(query).mappings()]
+
+
+def count_cases(session: Session, report: ReportRow, *where: Any) -> int:
+    return session.scalars(sa.select(sa.func.count()).where(results.c.report_id == report.id, *where)).one()
+
+
+def evidence_json(session: Session, report: ReportRow, case: str) -> bytes:
+    query = sa.select(evidence.c.compressed).join(CaseRow).where(evidence.c.report_id == report.id)
+    compressed = None if "\0" in case else session.scalar(query.where(CaseRow.name == case))
+    if compressed is None:
+        raise NotFound(f"run {report.run_id} kept no evidence for the case {case[:200]!r}")
+    return zlib.decompress(compressed)
+
+
+def _names(report: ReportRow, run: RunRow) -> list[str]:
+    if report.worker is None or report.hardware is None:
+        return run.hardware
+    return [*workers.answers_to(report.worker), report.hardware.fingerprint]
+
+
+def _compressed(detail: dict[str, Any]) -> bytes:
+    return zlib.compress(to_json(detail, inf_nan_mode="strings"))
+
+
+def _software_id(session: Session, revision: Revision | None) -> int | None:
+    if revision is None:
+        return None
+    digest = hashlib.sha256(json.dumps(revision.software, sort_keys=True).encode()).hexdigest()
+    session.execute(
+        upsert(session, SoftwareRow).values(digest=digest, versions=revision.software).on_conflict_do_nothing()
+    )
+    return session.scalars(sa.select(SoftwareRow.id).filter_by(digest=digest)).one()

@@ -1,0 +1,84 @@
+"""Tokens: hashed, scoped and revocable."""
+
+import re
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from opgauge.errors import OpgaugeError
+from opgauge.protocol import Scope
+from opgauge_service.refusals import Forbidden, NotFound, Unauthenticated
+from opgauge_service.store import jobs
+from opgauge_service.store.database import upsert
+from opgauge_service.store.models import TokenRow, now
+from opgauge_service.store.paging import by_id
+from opgauge_service.store.secrets import digest_of, new_secret
+
+PREFIX = "opg_"
+ADMINISTRATOR = "administrator"
+# Whoever submits a run waits for its verdict, so `submit` reads too.
+GRANTED_BY: dict[Scope, set[Scope]] = {
+    "read": {"read", "submit", "admin"},
+    "submit": {"submit", "admin"},
+    "worker": {"worker", "admin"},
+    "admin": {"admin"},
+}
+
+
+def issue(session: Session, name: str, scopes: Sequence[Scope], *, role: str | None = None) -> tuple[TokenRow, str]:
+    secret = new_secret(PREFIX)
+    token = TokenRow(name=name, digest=digest_of(secret), scopes=sorted(set(scopes)), role=role, revoked_at=None)
+    session.add(token)
+    session.flush()
+    return token, secret
+
+
+def authorize(session: Session, secret: str, scope: Scope) -> TokenRow:
+    token = session.scalar(sa.select(TokenRow).where(TokenRow.digest == digest_of(secret)))
+    if token is None or token.revoked_at:
+        raise Unauthenticated("the token is unknown or was revoked")
+    if GRANTED_BY[scope].isdisjoint(token.scopes):
+        raise Forbidden(f"this needs a token with the scope {scope!r}; yours has {', '.join(token.scopes)}")
+    return token
+
+
+def revoke(session: Session, token_id: int) -> None:
+    token = by_id(session, TokenRow, token_id)
+    if token is None:
+        raise NotFound(f"there is no token {token_id}")
+    token.revoked_at = token.revoked_at or now()
+    jobs.lose_leases_of(session, token_id=token.id)
+
+
+def in_role(session: Session, role: str) -> list[TokenRow]:
+    return list(session.scalars(sa.select(TokenRow).where(TokenRow.role == role, TokenRow.revoked_at.is_(None))))
+
+
+def revoke_role(session: Session, role: str, *, sparing: TokenRow | None = None) -> None:
+    for token in in_role(session, role):
+        if token is not sparing:
+            revoke(session, token.id)
+
+
+def settle_administrator(session: Session, secret: str | None) -> tuple[TokenRow, str | None]:
+    """The administrator's token, and its secret where it had to be made. A given secret replaces the one before."""
+    if secret is None:
+        if live := in_role(session, ADMINISTRATOR):
+            return live[0], None
+        return issue(session, ADMINISTRATOR, ["admin"], role=ADMINISTRATOR)
+    if not re.fullmatch(r"[!-~]+", secret):
+        raise OpgaugeError("OPGAUGE_TOKEN must be printable ASCII with no spaces")
+    values = {"name": ADMINISTRATOR, "digest": digest_of(secret), "scopes": ["admin"], "role": ADMINISTRATOR}
+    session.execute(upsert(session, TokenRow).values(values).on_conflict_do_nothing())
+    token = session.scalars(sa.select(TokenRow).where(TokenRow.digest == values["digest"])).one()
+    # A shell that still holds a worker's or a CI job's token must not promote it.
+    if "admin" not in token.scopes:
+        raise OpgaugeError(
+            f"OPGAUGE_TOKEN is the token {token.name!r}, not an administrator's; set another or unset it"
+        )
+    if token.revoked_at:
+        raise OpgaugeError("OPGAUGE_TOKEN was revoked or replaced; set a new one, or unset it")
+    token.role = ADMINISTRATOR
+    revoke_role(session, ADMINISTRATOR, sparing=token)
+    return token, None
