@@ -1,0 +1,119 @@
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from pydantic import create_model
+
+from opgauge.errors import OpgaugeError
+from opgauge.protocol import NewProject, NewRun
+from opgauge.records import Accuracy, CaseResult, Report, Score
+from opgauge_service.store import passes, projects, reports, result_rows, runs, tokens
+from opgauge_service.store.database import Database, database_url
+from opgauge_service.store.models import Base, CaseRow, HardwareRow, SoftwareRow, now
+from service.samples import regressed_report, unchanged_cases
+
+
+@pytest.fixture
+def database(tmp_path):
+    database = Database(database_url(None, file=tmp_path / "opgauge.sqlite3"))
+    database.migrate()
+    with database.writing() as session:
+        projects.create(session, NewProject(name="kernels", repository="/srv/kernels"))
+    yield database
+    database.engine.dispose()
+
+
+def stored_and_loaded(database, report):
+    with database.writing() as session:
+        run = runs.create(session, NewRun(project="kernels", head="topic"), idempotency_key=None)
+        reports.store(session, run.id, report, {}, worker=None)
+    with database.reading() as session:
+        return reports.load(session, reports.of_run(session, run.id)[0])
+
+
+def bytes_on_disk(database):
+    with database.engine.connect() as connection:
+        return connection.scalar(sa.text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
+
+
+def test_migrations_and_models_are_equal(database):
+    database.migrate()  # as at every later start
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_database_from_a_later_release_is_refused(database):
+    with database.writing() as session:
+        session.execute(sa.text("UPDATE alembic_version SET version_num = '999'"))
+    with pytest.raises(OpgaugeError, match="later release"):
+        database.migrate()
+
+
+def test_cases_are_stored_once_and_keep_each_reports_order(database):
+    report = regressed_report(unchanged=20)
+    upgraded = report.head.model_copy(update={"software": {"numpy": "2.4.0"}})
+    backwards = report.model_copy(update={"cases": report.cases[::-1], "head": upgraded})
+    assert stored_and_loaded(database, report) == report
+    assert stored_and_loaded(database, backwards) == backwards
+    with database.reading() as session:
+        rows = [session.scalar(sa.select(sa.func.count(table.id))) for table in (CaseRow, HardwareRow, SoftwareRow)]
+    assert rows == [len(report.cases), 1, 3]
+
+
+def test_an_accuracy_result_takes_at_most_200_bytes(database):
+    report = Report(verdict="passed", cases=list(unchanged_cases(6000)))
+    assert stored_and_loaded(database, report) == report
+    before = bytes_on_disk(database)
+    stored_and_loaded(database, report)
+    assert (bytes_on_disk(database) - before) / len(report.cases) <= 200
+
+
+def test_a_field_added_to_the_records_needs_no_column(database, monkeypatch):
+    later_score = create_model("Score", __base__=Score, bias=(float, 0.0))
+    later_accuracy = create_model("Accuracy", __base__=Accuracy, head=(later_score | None, None))
+    later_case = create_model("Case", __base__=CaseResult, accuracy=(later_accuracy, ...), tags=(list[str], ["a"]))
+    monkeypatch.setattr(result_rows, "CaseResult", later_case)
+    accuracy = later_accuracy(verdict="passed", head=later_score(within_tolerance=True, bias=0.25))
+    case = later_case(id="exp/1", op="exp", dtype="float32", accuracy=accuracy, tags=[])
+    assert stored_and_loaded(database, Report(verdict="passed", cases=[case])).cases == [case]
+
+
+def test_no_token_is_stored_in_the_clear(database, tmp_path):
+    with database.writing() as session:
+        token, secret = tokens.issue(session, "a-name-that-is-stored", ["read"])
+        cookie = passes.issue(session, "cookie", token.id, now=now())
+    on_disk = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"a-name-that-is-stored" in on_disk
+    assert secret.encode() not in on_disk
+    assert cookie.encode() not in on_disk
+
+
+def test_a_sign_in_link_expires_and_is_no_cookie(database):
+    with database.writing() as session:
+        token, _ = tokens.issue(session, "viewer", ["read"])
+        code = passes.issue(session, "link", token.id, now=now())
+        assert passes.token_behind(session, "link", code, now=now()) == token.id
+        assert passes.token_behind(session, "link", code, now=now() + timedelta(minutes=16)) is None
+        assert passes.token_behind(session, "cookie", code, now=now()) is None
+
+
+def test_the_administrators_token_is_made_once_and_can_be_replaced(database):
+    with database.writing() as session:
+        first, made = tokens.settle_administrator(session, None)
+        assert tokens.settle_administrator(session, None) == (first, None)
+        assert tokens.settle_administrator(session, made) == (first, None)
+        tokens.settle_administrator(session, "replacement")
+        assert tokens.authorize(session, "replacement", "admin")
+        with pytest.raises(OpgaugeError, match="revoked"):
+            tokens.authorize(session, made, "read")
+        with pytest.raises(OpgaugeError, match="not an administrator's"):
+            tokens.settle_administrator(session, tokens.issue(session, "ci", ["submit"])[1])
+
+
+@pytest.mark.parametrize("url", ["mysql://u:hush@host/db", "hush"])
+def test_a_wrong_database_url_is_refused_without_being_repeated(url, tmp_path):
+    with pytest.raises(OpgaugeError, match="must read postgresql://") as refusal:
+        database_url(url, file=tmp_path)
+    assert "hush" not in str(refusal.value)
