@@ -37,7 +37,7 @@ def test_a_run_page_leads_with_what_regressed_and_pages_through_the_rest(client,
     report = regressed_report(unchanged=120)
     run = finished_run(client, project, report)
     page = http.get(run.url).text
-    places = [page.index(text) for text in ("head loosens", "412 outputs", "Changed cases", "Other cases")]
+    places = [page.index(text) for text in ("head loosens", "412 outputs", "Changed or unsure", "Other cases")]
     assert places == sorted(places)
     assert case_ids(page)[:2] == ["softmax/float32/256x67/large", "exp/float32/2000x256/timed"]
     seen = set(case_ids(page))
