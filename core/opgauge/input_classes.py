@@ -211,9 +211,10 @@ def classes_for(op: Op, dtype: str, wanted: tuple[str, ...] | None) -> list[str]
     """Those of the wanted classes, or of all usual ones, that mean something for this op and dtype."""
     available: tuple[str, ...] = tuple(generators(dtype))
     if dtype in dtypes.COMPLEX + dtypes.FLOAT8:
-        available = COMPLEX_CLASSES if dtype in dtypes.COMPLEX else FLOAT8_CLASSES
+        available = (COMPLEX_CLASSES + ("spread",) * op.algebraic) if dtype in dtypes.COMPLEX else FLOAT8_CLASSES
+    available = tuple(name for name in available if name != "hard" or op.hard)
     if wanted is None:
-        skipped = _ON_REQUEST + (_OF_ROWS if op.family.elementwise else ()) + (() if op.hard else ("hard",))
+        skipped = _ON_REQUEST + (_OF_ROWS if op.family.elementwise else ())
         wanted = tuple(name for name in available if name not in skipped)
     return [name for name in wanted if name in available and (op.classes is None or name in (*op.classes, "sorted"))]
 

@@ -77,7 +77,12 @@ def _from_class(case: Case, position: int, rng: np.random.Generator, case_seed: 
     request = Request(rng, (case.draws, size // row, row), real, case.op, case.terms, position, case_seed)
 
     values = available[name](request)
-    if operand.dtype in dtypes.COMPLEX:
+    if operand.dtype in dtypes.COMPLEX and name == "spread":
+        # Normal magnitudes, whose squares may leave the range but whose parts can be added.
+        limits = dtypes.precision(real)
+        values = np.clip(np.abs(values), limits.smallest_normal / limits.eps, limits.largest / 4)
+        values = values * np.exp(2j * np.pi * rng.random(values.shape))
+    elif operand.dtype in dtypes.COMPLEX:
         # Off the real axis, where the branch cuts lie.
         values = values + 1j * available["normal" if name == "offset" else name](request)
     elif role.fold and name in ("normal", "sorted") and dtypes.is_inexact(operand.dtype):

@@ -223,10 +223,6 @@ def _published(profile: str, op: str, dtype: str) -> Ulp | None:
 
 def _default_limit(case: Case, dtype: str) -> float:
     bound = case.op.bound
-    if (
-        case.dtype in dtypes.COMPLEX
-        and not bound.grows
-        and (bound.ulp or (case.op.alias_of or case.op.name) in ("abs", "sign"))
-    ):
+    if case.dtype in dtypes.COMPLEX and not bound.grows and (bound.ulp or case.op.algebraic):
         bound = CONDITIONED  # a complex function is a formula of several real ones
     return bound.limit(dtype, case.terms)

@@ -88,6 +88,8 @@ class AccuracyCheck:
         if self.head.suite.latency.exclusive:
             return (self._alone(executor, trials) for executor in self._executors)
         for executor in self._executors:
+            executor.start()
+        for executor in self._executors:
             executor.submit(encoded)
         return (executor.collect(trials) for executor in self._executors)
 

@@ -84,6 +84,10 @@ def running(
             # Where the base has the kernel, losing it is the head's regression.
             if base is None or name in base.import_errors:
                 raise OpgaugeError(f"{head.prepared.name}: {error}")
+        modules = [name for side in sides for name in side.description["imports"]]
+        if suite.latency.gradients or (suite.gradients and "accuracy" in (job.checks or suite.checks)):
+            modules += head.description["gradient_imports"]
+        parents.preload(modules)
         with closing(ProbedCode(sides[::-1])) as code:
 
             def plan(own: Suite) -> Plan:

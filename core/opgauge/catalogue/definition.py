@@ -114,6 +114,8 @@ class Op:
     undefined: Callable[[Evaluation], Array] | None = None  # outputs that have no right value
     canonical: Callable[..., tuple[Array, ...]] | None = None  # picks one of several right answers
     signed_zero: bool = False
+    algebraic: bool = False  # complex inputs of any magnitude have a well-conditioned result
+    normwise: bool = False  # stable algorithms bound the error of a whole matrix, not of each element
     differentiable: bool = True
     needs_dtype: bool = False  # the reference takes the dtype's name as `within`
     depends_on_order: bool = False  # sorted data is timed too

@@ -47,6 +47,11 @@ def _nextafter(x: Array, y: Array, within: str) -> Array:
     return np.where(np.isnan(x) | np.isnan(y), np.nan, np.where(x == y, y, moved))
 
 
+def _clip(x: Array, min: float | None, max: float | None) -> Any:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
 def _astype(x: Array, dtype: str) -> Array:
     return x if dtypes.is_inexact(dtype) else np.trunc(np.where(np.abs(x) < 2.0**31, x, 0)).astype(np.int64)
 
@@ -72,8 +77,8 @@ OPS = [
     binary("add", np.add, ROUNDED, dtypes=NUMBERS, operator="+", signed_zero=True),
     binary("subtract", np.subtract, ROUNDED, dtypes=NUMBERS, operator="-", signed_zero=True,
            wrong={"swapped operands": lambda x, y: y - x}),
-    binary("multiply", np.multiply, ROUNDED, dtypes=NUMBERS, operator="*", signed_zero=True),
-    binary("divide", np.divide, opencl(2.5), dtypes=INEXACT, operator="/", signed_zero=True),
+    binary("multiply", np.multiply, ROUNDED, dtypes=NUMBERS, algebraic=True, operator="*", signed_zero=True),
+    binary("divide", np.divide, opencl(2.5), dtypes=INEXACT, algebraic=True, operator="/", signed_zero=True),
     binary("floor_divide", np.floor_divide, opencl(2.5), y=DIVISOR, dtypes=REALS, operator="//", differentiable=False,
            undefined=undefined.input_is_infinite, wrong={"truncating": lambda x, y: (x - _fmod(x, y)) // y}),
     binary("remainder", np.remainder, ROUNDED, y=DIVISOR, dtypes=REALS, operator="%", wrong={"C's fmod": _fmod}),
@@ -85,12 +90,12 @@ OPS = [
     binary("copysign", np.copysign, EXACT, signed_zero=True),
     binary("nextafter", _nextafter, EXACT, needs_dtype=True, differentiable=False),
     binary("heaviside", np.heaviside, EXACT, differentiable=False),
-    unary("abs", np.abs, EXACT, dtypes=NUMBERS, result=("real",), signed_zero=True),
+    unary("abs", np.abs, EXACT, dtypes=NUMBERS, algebraic=True, result=("real",), signed_zero=True),
     unary("negative", np.negative, EXACT, dtypes=NUMBERS, operator="-", signed_zero=True),
     unary("positive", np.positive, EXACT, dtypes=NUMBERS, operator="+", signed_zero=True),
-    unary("sign", np.sign, EXACT, dtypes=NUMBERS, differentiable=False),
+    unary("sign", np.sign, EXACT, dtypes=NUMBERS, algebraic=True, differentiable=False),
     unary("square", np.square, ROUNDED, dtypes=NUMBERS, hard=places.square_limits),
-    unary("reciprocal", np.reciprocal, opencl(2.5), dtypes=INEXACT, signed_zero=True),
+    unary("reciprocal", np.reciprocal, opencl(2.5), dtypes=INEXACT, algebraic=True, signed_zero=True),
     unary("conj", np.conj, EXACT, dtypes=COMPLEX),
     unary("real", np.real, EXACT, dtypes=COMPLEX, result=("real",)),
     unary("imag", np.imag, EXACT, dtypes=COMPLEX, result=("real",)),
@@ -98,8 +103,7 @@ OPS = [
     _rounding("floor", np.floor, np.trunc),
     _rounding("trunc", np.trunc, np.floor),
     _rounding("round", np.rint, _round_half_away),
-    Op("clip", lambda x, min, max: np.minimum(np.maximum(x, x if min is None else min), x if max is None else max),
-       UNARY, EXACT, REALS, keywords={"min": 0, "max": 1}, hard=places.at(1),
+    Op("clip", _clip, UNARY, EXACT, REALS, keywords={"min": 0, "max": 1}, hard=places.at(1),
        variants=[{"min": 1, "max": 3}, {"min": None}, {"max": None}]),
     Op("where", np.where, TERNARY, EXACT, NUMBERS, (Input(dtype="bool"), ANY, ANY),
        wrong={"blending by multiplication": lambda mask, x, y: mask * x + ~mask * y}),

@@ -30,15 +30,23 @@ def elementwise(arity: int) -> Family:
         Setting(alike(()), draws=8),
         Setting(alike((0, 3))),
         Setting(alike((1,)), draws=8),
-        # Shorter than any vector, so that special values meet the scalar loop.
-        Setting(alike((7,)), values=("special",), draws=40),
+        # Shorter than any vector: the scalar loop is often another implementation.
+        Setting(alike((7,)), values=("special", "hard"), draws=40),
         Setting(alike((2, 3, 5, 11))),
         Setting(alike((131, 1031)), dtypes=("float32",)),
     ]
     gradients = [Setting(alike(SMALL), values=GRADIENT_CLASSES)]
     refused = []
     if arity > 1:
-        broadcasts = [(GRID, (67,)), ((16, 1), (1, 67)), (GRID, ()), ((), GRID), ((2, 0, 5), (1, 5))]
+        broadcasts = [
+            (GRID, (67,)),
+            (GRID, (16, 1)),
+            ((16, 1), (1, 67)),
+            ((5, 1, 11), (5, 7, 11)),
+            (GRID, ()),
+            ((), GRID),
+            ((2, 0, 5), (1, 5)),
+        ]
         settings += [Setting(against(*pair)) for pair in broadcasts]
         gradients.append(Setting(against(SMALL, (67,))))
         refused.append(Setting(against((3, 4), (5,))))

@@ -84,7 +84,7 @@ def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs
     # Frameworks differ in how they share the gradient between the triangles of a symmetric input.
     smooth = outputs == 1 and draw is _well_conditioned
     return Op(name, reference, family, ACCUMULATED, WIDE, inputs, result=("same",) * outputs, classes=("normal",),
-              differentiable=smooth, **rest)  # fmt: skip
+              differentiable=smooth, normwise=True, **rest)  # fmt: skip
 
 
 def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Op:

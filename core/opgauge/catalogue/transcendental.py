@@ -23,14 +23,14 @@ _ODD: dict[str, Any] = {"dtypes": INEXACT, "signed_zero": True}
 _EDGES = at(-1, 1)
 
 OPS = [
-    unary("sqrt", np.sqrt, opencl(3), POSITIVE, **_ODD),
+    unary("sqrt", np.sqrt, opencl(3), POSITIVE, algebraic=True, **_ODD),
     unary("rsqrt", lambda x: 1 / np.sqrt(x), opencl(2), POSITIVE),
     unary("cbrt", np.cbrt, opencl(2)),
     binary("hypot", np.hypot, opencl(4), hard=places.square_limits),
     unary("exp", np.exp, opencl(3), dtypes=INEXACT, hard=exponential_limits()),
     unary("exp2", np.exp2, opencl(3), hard=exponential_limits(base=2)),
     unary("expm1", np.expm1, opencl(3), hard=exponential_limits(), **_ODD),
-    unary("log", np.log, opencl(3), POSITIVE, dtypes=INEXACT, hard=at(1)),
+    unary("log", np.log, opencl(3), POSITIVE, algebraic=True, dtypes=INEXACT, hard=at(1)),
     unary("log2", np.log2, opencl(3), POSITIVE, dtypes=INEXACT, hard=at(1, 2, 0.5)),
     unary("log10", np.log10, opencl(3), POSITIVE, dtypes=INEXACT, hard=at(1, 10)),
     unary("log1p", _log1p, opencl(2), ABOVE_MINUS_ONE, hard=at(-1, -0.5, 1), **_ODD),

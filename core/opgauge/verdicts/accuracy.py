@@ -13,6 +13,7 @@ STATISTICAL_OUTPUTS = 256
 PERFECT_RMS = 12**-0.5  # of rounding to nearest
 DRIFT_FACTOR = 3
 MOST_SEEDS = 5
+WRONG_VALUES = "wrong values"  # the symptom of integers and bools, which no rounding excuses
 # A base whose errors stay below this has no rare large ones, which could make one draw look much worse than another.
 _STEADY_ULP = 8
 _GROSS_FACTOR = 16
@@ -49,6 +50,8 @@ def worsening(base: Score, head: Score, facts: Facts) -> Worsening | None:
     if head.wrong_kind < base.wrong_kind:
         return None  # the head's errors include outputs that the base had no number for
     growth = f"maximum error {format_ulp(head.max_error)}, was {format_ulp(base.max_error)}"
+    if base.max_error == 0 and not head.within_tolerance and head.symptom == WRONG_VALUES:
+        return Worsening(head.detail or "", False)
     if base.within_tolerance and not head.within_tolerance:
         reordering = 3 * max(base.max_error, 1) if facts.accumulates else 1.5 * base.max_error
         if facts.literal or head.max_error > reordering:

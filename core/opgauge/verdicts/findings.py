@@ -85,7 +85,7 @@ def _accuracy_finding(members: list[tuple[Case, Accuracy]]) -> Finding:
         where += f" of shape {list(case.shapes[0])}"
     head, base = accuracy.head, accuracy.base
     symptom = (head and (head.symptom or format_ulp(head.max_error or 0))) or "no longer supported"
-    before = f" (was {base.symptom or format_ulp(base.max_error or 0)})" if base else ""
+    before = f" (was {base.symptom or (format_ulp(base.max_error) if base.max_error else 'exact')})" if base else ""
     return Finding(
         op=case.op.name,
         kind="accuracy",

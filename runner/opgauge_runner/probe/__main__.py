@@ -3,7 +3,9 @@
 This process must never run an op or touch a device: a child forked after that hangs, or cannot use the device.
 """
 
+import contextlib
 import gc
+import importlib
 import os
 import socket
 import sys
@@ -24,14 +26,25 @@ def main(descriptor: int, framework: str) -> None:
     gc.enable()
     control.sendall(wire.encode({}))
     while True:
-        request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
-        if not request:
+        marker, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+        if not marker:
             return
-        if descriptors:
-            reply = {"pid": _fork(control, descriptors, backend)}
+        request, _ = wire.receive(control)
+        reply = {}
+        if request["do"] == "fork":
+            reply["pid"] = _fork(control, descriptors, backend)
+        elif request["do"] == "reap":
+            reply["status"] = os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])
         else:
-            reply = {"status": os.waitstatus_to_exitcode(os.waitpid(int(request), 0)[1])}
+            _preload(request["modules"])
         control.sendall(wire.encode(reply))
+
+
+def _preload(modules: list[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(ImportError):  # the child that needs it will say so
+            importlib.import_module(name)
+    gc.freeze()
 
 
 def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend]) -> int:

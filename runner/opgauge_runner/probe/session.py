@@ -69,10 +69,10 @@ class _Session:
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         system.steady_allocator()
-        if request["core"] is not None:
-            system.pin_to(request["core"])
         self.backend = self._backend_class(request["device"], request["threads"])
         self.functions = Functions(self.backend, request["kernels"], request["in_place"])
+        if request["core"] is not None:
+            system.pin_to(request["core"])
         if request["poison"]:
             system.poison_new_memory()
         return {"kernels": self.functions.describe()}, []
@@ -86,6 +86,8 @@ class _Session:
             "dtypes": backend.dtypes,
             "gradients": backend.has_gradients,
             "script": backend.script(),
+            "imports": [name for name, module in list(sys.modules.items()) if _is_safe_to_preload(name, module)],
+            "gradient_imports": backend.gradient_imports,
         }, []
 
     def _run(self, call: Message, tensors: list[Tensor]) -> Reply:
@@ -121,6 +123,16 @@ class _Session:
 
     def _generate(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {}, [_numeric(load(request["path"])[0](np.random.default_rng(request["seed"]), tuple(request["shape"])))]
+
+
+def _is_safe_to_preload(name: str, module: object) -> bool:
+    """Slow to import, known to start no threads and touch no device, and not the revision's own copy."""
+    public = name.count(".") < 2 and "._" not in name
+    return (
+        public
+        and name.partition(".")[0] in ("scipy", "sympy", "mpmath")
+        and "-packages" in str(getattr(module, "__file__", ""))
+    )
 
 
 def _numeric(value: Any) -> Tensor:

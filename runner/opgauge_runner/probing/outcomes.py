@@ -113,7 +113,7 @@ class Executor:
     def __init__(self, side: Side) -> None:
         self._side = side
         self._probe: Probe | None = None
-        self._used = False
+        self._ready = self._used = False
         # By op: a kernel that always hangs must not cost the full limit for each of its hundreds of cases.
         self._hangs: dict[str, int] = {}
         self._slowest: dict[str, float] = {}
@@ -123,10 +123,18 @@ class Executor:
             self._probe.close()
         self._probe, self._used = None, False
 
-    def submit(self, encoded: bytes) -> None:
+    def start(self) -> Probe:
+        """Does not wait for the kernels to be imported, so that both sides can do that at once."""
         if self._probe is None:
-            self._probe = self._side.open(poison=True)
-        self._probe.send_encoded(encoded)
+            self._probe, self._ready = self._side.starting(poison=True), False
+        return self._probe
+
+    def submit(self, encoded: bytes) -> None:
+        probe = self.start()
+        if not self._ready:
+            self._side.started(probe)
+            self._ready = True
+        probe.send_encoded(encoded)
 
     def run(self, trials: Sequence[Trial]) -> list[Outcome]:
         self.submit(encode_trials(trials))

@@ -43,8 +43,8 @@ class Parent:
         self._control.settimeout(_POLL_SECONDS)
         self.scratch = tempfile.TemporaryDirectory(prefix="opgauge-", ignore_cleanup_errors=True)
         self._log = Path(self.scratch.name, "parent.log")
-        self._started = time.monotonic()
-        self.import_seconds: float | None = None
+        self.import_seconds = 0.0
+        self._replies_owed = 1
         variables = environment.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -60,15 +60,25 @@ class Parent:
             )
 
     def fork(self, channel: socket.socket, log: int) -> int:
-        if self.import_seconds is None:
+        while self._replies_owed:
             self._reply()
+            self._replies_owed -= 1
             self.import_seconds = sum(psutil.Process(self._process.pid).cpu_times()[:2])
-        socket.send_fds(self._control, [b"fork"], [channel.fileno(), log])
+        self._request({"do": "fork"}, [channel.fileno(), log])
         return int(self._reply()["pid"])
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Imports, in the background, what each child would otherwise import for itself. No child may be alive."""
+        self._request({"do": "preload", "modules": modules})
+        self._replies_owed += 1
+
+    def _request(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        socket.send_fds(self._control, [b"."], descriptors)
+        self._control.sendall(wire.encode(message))
 
     def reap(self, pid: int) -> int:
         """The child's exit status, or minus the signal that ended it."""
-        self._control.sendall(str(pid).encode())
+        self._request({"do": "reap", "pid": pid})
         return int(wire.receive(self._control)[0]["status"])
 
     def close(self) -> None:
@@ -78,9 +88,11 @@ class Parent:
         self.scratch.cleanup()
 
     def _reply(self) -> Message:
+        deadline = time.monotonic() + _IMPORT_SECONDS
+
         def waiting() -> None:
             self.tick()
-            if self.import_seconds is None and time.monotonic() - self._started > _IMPORT_SECONDS:
+            if time.monotonic() > deadline:
                 raise EOFError
 
         try:

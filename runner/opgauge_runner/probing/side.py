@@ -1,6 +1,6 @@
 """One side of a comparison, running: where its probes come from and what they found on starting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -27,6 +27,7 @@ class Parents:
     def __init__(self, suite: Suite, tick: Callable[[], None]) -> None:
         self._suite, self._tick = suite, tick
         self._running: dict[Environment, Parent] = {}
+        self._modules: list[str] = []
 
     def of(self, environment: Environment) -> Parent:
         if environment not in self._running:
@@ -36,14 +37,19 @@ class Parents:
 
     @property
     def restart_seconds(self) -> float:
-        return max(parent.import_seconds or 0 for parent in self._running.values())
+        return max(parent.import_seconds for parent in self._running.values())
 
     def restart(self) -> None:
         """Forks inherit their parent's address layout, which can favour one side for as long as it lives."""
         environments = list(self._running)
         self.close()
         for environment in environments:
-            self.of(environment)
+            self.of(environment).preload(self._modules)
+
+    def preload(self, modules: Iterable[str]) -> None:
+        self._modules = sorted(set(modules))
+        for parent in self._running.values():
+            parent.preload(self._modules)
 
     def close(self) -> None:
         while self._running:
@@ -66,6 +72,7 @@ class Side:
         self._memory_limit = int(limit * 1e9 if limit else psutil.virtual_memory().total / 3)
         self.import_errors: dict[str, str] = {}
         self._without_axis: set[str] = set()
+        self._checked: Message = {}
         parents.of(prepared.environment)
 
     def open(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
@@ -103,13 +110,15 @@ class Side:
         if "kernels" not in reply:
             probe.close()
             raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
-        for name, found in reply["kernels"].items():
+        # Every probe of a side imports the same files.
+        for name, found in reply["kernels"].items() if reply != self._checked else ():
             if "error" in found:
                 self.import_errors[name] = f"cannot import {self._kernels[name].call}: {found['error']}"
                 continue
             self.check_origin(self._kernels[name].call, found["origin"])
             if not found["axis"]:
                 self._without_axis.add(name)
+        self._checked = reply
         return probe
 
     def check_origin(self, path: str, origin: str | None) -> None:

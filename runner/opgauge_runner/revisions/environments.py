@@ -15,7 +15,7 @@ import sysconfig
 import venv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Environment:
     def python(self) -> Path:
         return self.folder / "venv" / "bin" / "python"
 
-    @property
+    @cached_property
     def packages(self) -> Path:
         return Path(sysconfig.get_path("purelib", "venv", {"base": self.folder / "venv"}))
 

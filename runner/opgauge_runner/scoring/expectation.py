@@ -1,7 +1,7 @@
 """What each output of a case should be, in which unit its error is measured, and whether it is scored at all."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,15 +35,15 @@ class Expected(NamedTuple):
 
 def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> list[Expected]:
     with np.errstate(all="ignore"):
-        if case.gradient:
-            return [Expected(*parts) for parts in numerical_gradients(case, inputs)]
         wide = widened(case, inputs)
+        undefined = _undefined(case, wide)
+        if case.gradient:
+            return [Expected(*parts) for parts in numerical_gradients(case, inputs, undefined[0, ...])]
         outputs = canonical(case, evaluate(case, inputs))
         names = output_dtypes(case, outputs)
         floating = [dtypes.is_inexact(name) for name in names]
         needs_jitter = any(floating) and (case.op.conditioned or case.dtype in dtypes.COMPLEX)
         movements = _movements(case, wide, outputs) if needs_jitter else [np.zeros(())] * len(outputs)
-        undefined = _undefined(case, wide)
         unflushed = _unaffected_by_flushing(case, wide, outputs) if flushes else [np.True_] * len(outputs)
         return [
             _floating(case, name, values, movement, ~undefined & kept, wide)
@@ -70,6 +70,9 @@ def _floating(case: Case, name: str, values: Array, movement: Array, scored: Arr
         values = values.astype(np.result_type(values, np.longdouble))
     size = np.abs(values)
     unit = np.maximum(dtypes.spacing(size, name), movement)
+    if case.op.normwise:
+        within_matrix = tuple(range(wide[0].ndim - 2, unit.ndim))
+        unit = np.broadcast_to(unit.max(axis=within_matrix, keepdims=True, initial=0), unit.shape)
     if case.dtype in dtypes.COMPLEX:
         scored = scored & (size < dtypes.precision(name).largest / 2)
     if case.op.reference_key:
@@ -82,9 +85,10 @@ def _floating(case: Case, name: str, values: Array, movement: Array, scored: Arr
 def _undefined(case: Case, wide: Sequence[Array]) -> Array:
     rule = case.op.undefined
     if rule is None or not dtypes.is_inexact(case.dtype):
-        return np.zeros((), bool)
+        return np.zeros(1, bool)
     call = bound_reference(case)
-    return over_draws(case, lambda *inputs: rule(Evaluation(call, inputs, case.dtype, case.terms)), wide)[0]
+    evaluations = over_draws(case, lambda *inputs: rule(Evaluation(call, inputs, case.dtype, case.terms)), wide)
+    return np.atleast_1d(evaluations[0])
 
 
 def _movements(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
@@ -118,7 +122,21 @@ def _jittered(rng: np.random.Generator, size: float, array: Array) -> Array:
         return np.asarray(_jittered(rng, size, array.real) + 1j * _jittered(rng, size, array.imag))
     if array.dtype.kind != "f":
         return array
-    return np.asarray(array * (1 + array.dtype.type(size) * rng.standard_normal(array.shape, np.float32)))
+    pool = _gaussians()
+    if array.size < pool.size // 2:
+        start = rng.integers(pool.size - array.size)
+        noise = pool[start : start + array.size].reshape(array.shape)
+    else:
+        noise = rng.standard_normal(array.shape, np.float32)
+    factor = np.multiply(noise, size, dtype=array.dtype)
+    factor += 1
+    return np.asarray(factor * array)
+
+
+@cache
+def _gaussians() -> Array:
+    """Drawing them anew would cost more than most references."""
+    return np.random.Generator(np.random.SFC64(1)).standard_normal(2**20, np.float32)
 
 
 def _unaffected_by_flushing(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:

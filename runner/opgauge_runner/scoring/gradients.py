@@ -13,15 +13,21 @@ _STEP = 2.0**-13
 _OFFSETS = (-2, -1, 1, 2)
 # A fourth difference above this share of the gradient's size marks a kink or a pole, where no value is right.
 _ROUGHNESS = 1e-7
+_ODD_ROUGHNESS = 1e-6
 
 
-def numerical_gradients(case: Case, inputs: Sequence[Array]) -> Iterator[tuple[str, Array, Array, Array]]:
+def numerical_gradients(
+    case: Case, inputs: Sequence[Array], undefined: Array
+) -> Iterator[tuple[str, Array, Array, Array]]:
     """For each wanted input: the dtype, the values, their unit of error, and which of them are scored."""
     wide = [array[0, ...] for array in widened(case, inputs)]
     reference = bound_reference(case)
     outputs = as_outputs(reference(*wide))
     pool = inputs[-1][0].astype(np.float64)
     upstream = [np.resize(np.roll(pool, -index), output.shape) for index, output in enumerate(outputs)]
+    # An output that overflows has no gradient worth the name, and NaN carries that to whatever it depends on.
+    largest = dtypes.precision(case.dtype).largest
+    upstream = [np.where(undefined | (np.abs(y) > largest), np.nan, g) for y, g in zip(outputs, upstream, strict=True)]
     for position in case.gradient:
 
         def changes(moved: Array, position: int = position) -> list[Array]:
@@ -42,6 +48,9 @@ def numerical_gradients(case: Case, inputs: Sequence[Array]) -> Iterator[tuple[s
         far_left, left, right, far_right = samples
         gradient = (8 * (right - left) - (far_right - far_left)) / (12 * step)
         roughness = np.abs(far_left + far_right - 4 * (left + right)) / step
+        # A jump, or a kink in the slope, can be odd about the point and leave no fourth difference.
+        odd = np.abs(far_right - far_left - 2 * (right - left)) / step
+        roughness = np.where(odd > _ODD_ROUGHNESS * (np.abs(gradient) + _usual_size(gradient)), odd, roughness)
         noise = np.finfo(point.dtype).eps * magnitude / step
         name = case.operands[position].dtype
         unit, scored = _unit(case, name, gradient, roughness, noise)
@@ -72,12 +81,17 @@ def _one_at_a_time(
     return [row.reshape(point.shape) for row in samples], magnitude.reshape(point.shape)
 
 
+def _usual_size(gradient: Array) -> float:
+    size = np.abs(gradient[np.isfinite(gradient)])
+    return float(np.quantile(size, 0.9)) if size.size else 1.0
+
+
 def _unit(case: Case, dtype: str, gradient: Array, roughness: Array, noise: Array) -> tuple[Array, Array]:
     limits = dtypes.precision(dtype)
     size = np.abs(gradient)
     finite = size < limits.largest / 4
     # Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's usual size, not each element's.
-    usual = float(np.quantile(size[finite], 0.9)) if finite.any() else 1.0
+    usual = _usual_size(gradient[finite])
     if case.values != "normal":
         usual = max(usual, 1.0)  # a saturated op's gradient is nothing but such cancellation
     scale = np.maximum(size, usual or 1.0)

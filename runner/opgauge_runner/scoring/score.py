@@ -11,6 +11,7 @@ from opgauge.dtypes import Array
 from opgauge.records import Fault, Score
 from opgauge.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
 from opgauge.units import counted, format_ulp
+from opgauge.verdicts.accuracy import WRONG_VALUES
 from opgauge_runner.probing.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import Expected, canonical
 
@@ -173,7 +174,7 @@ def _fault(
             )
         where = describe_element(trial, each, _worst_for(rule, each))
         if not dtypes.is_inexact(each.expected.dtype):
-            return "tolerance", "wrong values", where
+            return "tolerance", WRONG_VALUES, where
         return "tolerance", format_ulp(each.ulp.max()), f"{where}; allowed {rule}"
     return None, None, None
 

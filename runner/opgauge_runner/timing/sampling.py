@@ -70,17 +70,19 @@ class Sampler:
         while remaining:
             with ExitStack() as stack:
                 order = self._random.sample(range(len(self._sides)), len(self._sides))
-                probes = {index: self._open(stack, index, core) for index in order}
+                probes = self._open(stack, order, core)
                 while remaining and all(probe.alive for probe in probes.values()):
                     series = remaining.pop(0)
                     if blocks := self._measure(series, probes):
                         self._observe(series, blocks)
                     yield series
 
-    def _open(self, stack: ExitStack, index: int, core: int | None) -> Probe:
-        probe = self._sides[index].open(core=core)
-        stack.callback(probe.close)
-        return probe
+    def _open(self, stack: ExitStack, indices: Sequence[int], core: int | None) -> dict[int, Probe]:
+        probes = {}
+        for index in indices:
+            probes[index] = self._sides[index].starting(core=core)
+            stack.callback(probes[index].close)
+        return {index: self._sides[index].started(probe) for index, probe in probes.items()}
 
     def _abba(self, pending: Sequence[Series], core: int | None) -> Iterator[Series]:
         """Whole processes in turn. The order cancels a steady drift, though not sudden noise."""
@@ -88,10 +90,10 @@ class Sampler:
         gathered: list[dict[int, list[float]]] = [{0: [], 1: []} for _ in pending]
         for index in (first, 1 - first, 1 - first, first):
             with ExitStack() as stack:
-                probe = self._open(stack, index, core)
+                probes = self._open(stack, [index], core)
                 for series, blocks in zip(pending, gathered, strict=True):
-                    probe = probe if probe.alive else self._open(stack, index, core)
-                    blocks[index] += self._measure(series, {index: probe}).get(index, [])
+                    probes = probes if probes[index].alive else self._open(stack, [index], core)
+                    blocks[index] += self._measure(series, probes).get(index, [])
         for series, blocks in zip(pending, gathered, strict=True):
             if not series.failure:
                 self._observe(series, blocks)

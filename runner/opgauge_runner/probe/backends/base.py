@@ -1,5 +1,6 @@
 """What opgauge needs from a framework."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -37,6 +38,7 @@ class Backend(ABC):
     dtypes: ClassVar[tuple[str, ...]]  # tried unless a suite names others
     modes: ClassVar[tuple[str, ...]] = ("eager",)
     has_gradients: ClassVar[bool] = False
+    gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
     resizes_out: ClassVar[bool] = False
     imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use
     entries: ClassVar[Mapping[str, Entry]]
@@ -117,5 +119,5 @@ class Backend(ABC):
         else:
             raise Unsupported(f"{op} has no {form} form here")
         statements = {"operator": "import operator", **self.imports}
-        used = [statement for name, statement in statements.items() if f"{name}." in body]
+        used = [statement for name, statement in statements.items() if re.search(rf"\b{name}\b", body)]
         return used, body, form, {"nan": entry.differs["nan"]} if "nan" in entry.differs else {}

@@ -40,7 +40,7 @@ ENTRIES = {
     **{op: Entry(f"np.fft.{op}(x, axes)") for op in ("fftshift", "ifftshift")},
     "real": Entry("np.real(x)"),
     "imag": Entry("np.imag(x)"),
-    "astype": Entry("x.astype(getattr(np, dtype, None) or ml_dtypes.__dict__[dtype])"),
+    "astype": Entry("x.astype(getattr(np, dtype, None) or getattr(ml_dtypes, dtype))"),
     "clip": Entry("np.clip(x, min, max)", True, "np.clip(x, min, max, out=x)"),
     "where": Entry("np.where(x, y, z)"),
     "sigmoid": _ufunc("special.expit", "x"),

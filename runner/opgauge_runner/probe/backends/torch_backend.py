@@ -17,6 +17,7 @@ _SIGNED_BITS = {"uint16": (np.int16, torch.int16), "uint8": (np.int8, torch.int8
 _UNSUPPORTED = (
     "not implemented for",
     "is not implemented",
+    "is not yet implemented",
     "Unsupported datatype",
     "doesn't support",
     "not supported for",
@@ -57,6 +58,7 @@ class TorchBackend(Backend):
               "int64", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")  # fmt: skip
     modes = ("eager", "compiled")
     has_gradients = True
+    gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
     resizes_out = True
     imports: ClassVar = {"torch": "import torch", "F": "import torch\nimport torch.nn.functional as F"}
     entries = ENTRIES

@@ -64,7 +64,8 @@ ENTRIES = {
     "prelu": Entry("F.prelu(x.transpose(1, axis), y).transpose(1, axis)"),
     "add_relu": Entry("torch._add_relu(x, y, alpha=alpha)", True, "torch._add_relu_(x, y, alpha=alpha)", True),
     "log_sigmoid": Entry("F.logsigmoid(x)"),
-    "softplus": Entry("F.softplus(x)"),
+    # torch defines it as x above the threshold, and the default of 20 is too low for float64.
+    "softplus": Entry("F.softplus(x, threshold=40)"),
     "softsign": Entry("F.softsign(x)"),
     "gelu": Entry("F.gelu(x)"),
     "gelu_tanh": Entry("F.gelu(x, approximate='tanh')"),
