@@ -67,7 +67,7 @@ def main():
             flagged.update(list(found))
             usual.update(each.name for each in FAULTS + REWRITES if fails_assert_close(each, seed))
             print(
-                f"seed {seed}: {len(report['cases']):,} cases in {seconds:.0f} s; missed: {sorted(faults - set(found))}",
+                f"seed {seed}: {len(report['cases']):,} cases, {seconds:.0f} s; missed {sorted(faults - set(found))}",
                 flush=True,
             )
             reasons = {case["id"]: case["accuracy"]["reason"] for case in report["cases"]}

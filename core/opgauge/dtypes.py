@@ -58,7 +58,7 @@ def real_part(name: str) -> str:
 
 @cache
 def precision(name: str) -> Precision:
-    info = ml_dtypes.finfo(numpy_dtype(real_part(name)))
+    info = ml_dtypes.finfo(numpy_dtype(real_part(name)))  # type: ignore[no-untyped-call]
     return Precision(
         int(info.nmant), float(info.eps), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
     )

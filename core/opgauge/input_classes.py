@@ -26,7 +26,7 @@ class Request(NamedTuple):
 
     def normal(self) -> Array:
         # Narrower dtypes round away what float64 draws would add, and these are twice as fast.
-        return self.rng.standard_normal(self.shape, np.float64 if self.dtype == "float64" else np.float32)
+        return np.asarray(self.rng.standard_normal(self.shape, "f8" if self.dtype == "float64" else "f4"))
 
     def signs(self, shape: Shape | None = None) -> Array:
         return self.rng.integers(0, 2, shape or self.shape, np.int8) * 2.0 - 1
@@ -130,7 +130,8 @@ def _hard(request: Request) -> Array:
     limits = request.limits
     points = np.array([point for point in request.op.hard(limits) if abs(point) <= limits.largest], float)
     nearness = request.between_powers(-limits.fraction_bits - 3, -1)
-    return np.clip(request.rng.choice(points, request.shape) * (1 + nearness), -limits.largest, limits.largest)
+    values: Array = request.rng.choice(points, request.shape) * (1 + nearness)
+    return values.clip(-limits.largest, limits.largest)
 
 
 def _sweep(request: Request) -> Array:
@@ -142,7 +143,8 @@ def _sweep(request: Request) -> Array:
     exponents = np.concatenate(
         [np.resize(np.repeat(every, 2), whole_range), request.rng.integers(-7, 8, max(count - whole_range, 0))]
     )[:count]
-    return np.ldexp(request.rng.uniform(1, 2, count) * np.resize([1, -1], count), exponents).reshape(request.shape)
+    fractions = request.rng.uniform(1, 2, count) * np.resize([1, -1], count)
+    return np.asarray(np.ldexp(fractions, exponents)).reshape(request.shape)
 
 
 FLOAT_CLASSES: dict[str, Callable[[Request], Array]] = {

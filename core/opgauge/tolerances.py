@@ -72,8 +72,9 @@ class PaddleGradient:
     def allowance(self, compared: Compared) -> Array:
         size = np.abs(compared.expected)
         if not self.double:
-            return self.limit * np.where(size < 1e-3, 1, size)
-        return self.limit * np.select([size < 1e-10, size <= 1e-8, size <= 1e-6], [1e-3, size * 1e4, size * 1e2], size)
+            return np.asarray(self.limit * np.where(size < 1e-3, 1, size))
+        scaled: Array = np.select([size < 1e-10, size <= 1e-8, size <= 1e-6], [1e-3, size * 1e4, size * 1e2], size)
+        return self.limit * scaled
 
     def __str__(self) -> str:
         return f"Paddle's gradient rule at {self.limit:g}"

@@ -59,7 +59,8 @@ _EDITS = (
     _Edit(
         "Add rms_norm",
         "",
-        "\n\ndef rms_norm(x, weight, eps=1e-6):\n    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps) * weight\n",
+        "\n\ndef rms_norm(x, weight, eps=1e-6):\n"
+        "    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps) * weight\n",
     ),
     _Edit("Check rms_norm too", "kernels:\n", "kernels:\n  rms_norm: tinykernels.kernels:rms_norm\n", "opgauge.yaml"),
 )

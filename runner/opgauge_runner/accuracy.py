@@ -107,7 +107,7 @@ class AccuracyCheck:
         return {trial.case.id: self._verdict(trial, *sides) for trial, *sides in zip(trials, *runs, strict=True)}
 
     def _repeated(self, trials: Sequence[Trial], first: list[list[Outcome]]) -> list[list[Runs]]:
-        """Runs the batch again in fresh processes, where no other op can have left a setting or a broken heap behind."""
+        """Runs the batch again in fresh processes, where no other op has left a setting or a broken heap behind."""
         runs = [[[outcome] for outcome in side] for side in first]
         lost = ("timeout", "crash")
         again = [

@@ -29,7 +29,7 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def made_once(kind: str, key: str, make: Callable[[Path], None]) -> Path:
+def made_once(kind: str, key: str, make: Callable[[Path], object]) -> Path:
     """The folder for `key`, filled by `make` unless that has been done. What a failure leaves is never used."""
     folder = cache_folder(kind) / key
     with FileLock(folder.with_suffix(".lock")):

@@ -13,6 +13,7 @@ from opgauge.verdicts.overall import overall, result_notes, software_notes, suit
 from opgauge_runner.accuracy import AccuracyCheck
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, Setup, set_up
+from opgauge_runner.probe.system import steady_allocator
 from opgauge_runner.progress import Progress, Repeating, silent
 from opgauge_runner.scoring.scorer import Scorer
 from opgauge_runner.timing.latency import LatencyCheck
@@ -30,6 +31,7 @@ def measure(job: Job, progress: Progress = silent) -> Measurement:
     """Raises OpgaugeError where nothing can be run. Call it on the main thread: probes die with their thread."""
     started = time.monotonic()
     progress = Repeating(progress)
+    steady_allocator()  # references make many large temporaries, and fresh pages cost more than the arithmetic
     with set_up(job, progress) as setup:
         if not setup.plan.cases:
             raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")

@@ -93,8 +93,9 @@ def running(
             def plan(own: Suite) -> Plan:
                 return plan_suite(own, head.abilities, code, job.checks or own.checks, job.pattern)
 
-            head_plan = plan(suite)
-            base_plan = base and (head_plan if base.prepared.suite == suite else plan(base.prepared.suite))
+            head_plan, base_plan = plan(suite), None
+            if base:
+                base_plan = head_plan if base.prepared.suite == suite else plan(base.prepared.suite)
             yield Setup(repository, head, base, head_plan, base_plan)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Setting(NamedTuple):
     """Shapes and keywords, from which a case is made for each dtype and input class."""
 
     shapes: Shapes
-    keywords: Keywords = {}
+    keywords: Keywords = MappingProxyType({})
     values: tuple[str, ...] | None = ("normal",)  # None: every class
     draws: int = 1
     dtypes: tuple[str, ...] | None = None

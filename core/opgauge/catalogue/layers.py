@@ -65,7 +65,7 @@ def _windows(x: Array, size: Shape, stride: int, padding: int, fill: float, dila
     if padding:
         x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * rank, constant_values=fill)
     spans = [dilation * (length - 1) + 1 for length in size]
-    windows = sliding_window_view(x, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    windows: Any = sliding_window_view(x, spans, tuple(range(2, 2 + rank)))
     picked: Array = windows[(..., *[slice(None, None, stride)] * rank, *[slice(None, None, dilation)] * rank)]
     return picked
 
@@ -81,7 +81,7 @@ def _convolve(x: Array, weight: Array, stride: int, padding: int, dilation: int,
 def _attention(q: Array, k: Array, v: Array, causal: bool, scale: float | None) -> Any:
     scores = q @ k.swapaxes(-1, -2) * (1 / np.sqrt(q.dtype.type(q.shape[-1])) if scale is None else scale)
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(q.shape[-2], k.shape[-2]) > 0, scores, -np.inf)
     return _softmax(scores, -1) @ v
 
 

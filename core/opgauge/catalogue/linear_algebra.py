@@ -9,7 +9,18 @@ import numpy as np
 import scipy.fft
 
 from opgauge.catalogue import factorisations, undefined
-from opgauge.catalogue.definition import ACCUMULATED, EXACT, ROUNDED, Family, Input, Keywords, Op, Setting, Shapes
+from opgauge.catalogue.definition import (
+    ACCUMULATED,
+    EXACT,
+    ROUNDED,
+    Family,
+    Input,
+    Keywords,
+    Op,
+    Result,
+    Setting,
+    Shapes,
+)
 from opgauge.catalogue.factorisations import transposed
 from opgauge.catalogue.families import GRID, ROWS, SMALL, TIMED_SHAPES, last_length, shaped, single
 from opgauge.catalogue.layers import MODERATE_CLASSES
@@ -81,9 +92,11 @@ def _square(expand: Callable[[Shape], Shapes]) -> Family:
 
 def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs: int = 1, **rest: Any) -> Op:
     inputs = (Input(draw=draw), *[WEIGHT] * (len(family.settings[0].shapes) - 1))
+    result: tuple[Result, ...] = ("same",)
+    result *= outputs
     # Frameworks differ in how they share the gradient between the triangles of a symmetric input.
     smooth = outputs == 1 and draw is _well_conditioned
-    return Op(name, reference, family, ACCUMULATED, WIDE, inputs, result=("same",) * outputs, classes=("normal",),
+    return Op(name, reference, family, ACCUMULATED, WIDE, inputs, result=result, classes=("normal",),
               differentiable=smooth, normwise=True, **rest)  # fmt: skip
 
 

@@ -95,6 +95,7 @@ def indices_into(input_index: int, axis: int) -> Input:
     return Input(dtype="int64", draw=lambda rng, shape, shapes: rng.integers(0, shapes[input_index][axis], shape))
 
 
+_INDEX_ON_ANY_AXIS = Input(dtype="int64", draw=lambda rng, shape, shapes: rng.integers(0, min(shapes[0]), shape))
 _SUMS = reduction()
 _EXTREMES = reduction(empty=False)
 _POSITIONS = reduction(empty=False, several_axes=False)
@@ -161,6 +162,6 @@ OPS = [
     Op("take", lambda x, indices, axis: np.take(x, indices, axis),
        shaped(lambda shape: (shape, (37,)), ROWS, Setting((ROWS, (0,))), gradient=families.SMALL,
               timed=TIMED_SHAPES[1:]),
-       EXACT, FLOATS, (ANY, Input(dtype="int64", draw=lambda rng, shape, shapes: rng.integers(0, min(shapes[0]), shape))),
+       EXACT, FLOATS, (ANY, _INDEX_ON_ANY_AXIS),
        {"axis": 0}, [{"axis": 1}]),
 ]  # fmt: skip

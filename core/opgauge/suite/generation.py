@@ -28,7 +28,7 @@ def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) ->
     operands = tuple(
         Operand(role.dtype_in(dtype, shape), shape) for role, shape in zip(op.inputs, setting.shapes, strict=True)
     )
-    return Case(op, dtype, operands, values, setting.keywords, setting.draws, **rest)
+    return Case(op, dtype, operands, values, dict(setting.keywords), setting.draws, **rest)
 
 
 def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge.suite.fields import Many, builtin_suites
@@ -27,13 +27,13 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 reads 1e-5 as text; 1.2, and everyone who types it, mean a number.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 
 
 class _KnownFile(Section):
-    known_failures: Many[KnownFailure] = []
+    known_failures: Many[KnownFailure] = Field([])
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _check_size(text: str, name: str) -> None:
         total += 1
         if len(opened) > MAX_DEPTH or total > MAX_VALUES:
             raise OpgaugeError(
-                f"{name}:{event.start_mark.line + 1}: a suite file may nest {MAX_DEPTH} deep "
+                f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}: a suite file may nest {MAX_DEPTH} deep "
                 f"and hold {MAX_VALUES:,} values, aliases expanded"
             )
 

@@ -84,7 +84,7 @@ class _Reproduction:
         self._fault = head.fault if head else "exception"
         self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
         self._head = Executor(self.setup.head)
-        self._base = self.setup.base and Executor(self.setup.base)
+        self._base = Executor(self.setup.base) if self.setup.base else None
         # Drift has no tolerance to leave, so the line is drawn between the two sides' errors.
         self._drift_limit = None
         if self._base and base and head and (self._fault is None or base.fault == self._fault == "tolerance"):

@@ -127,7 +127,7 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
         needed = max(int(np.prod(shape)) for shape in function["output_shapes"]) + len(function["output_shapes"])
         lines += [
             f"pool = {_literal(trial.inputs[-1][0, :needed])}",
-            f'upstream = lambda index, shape: to_native(np.resize(np.roll(pool, -index), tuple(shape)), "{case.dtype}")',
+            f'upstream = lambda at, shape: to_native(np.resize(np.roll(pool, -at), tuple(shape)), "{case.dtype}")',
             f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)",
         ]
     elif function["form"] == "out":
@@ -175,11 +175,13 @@ def write_script(
     header = [*textwrap.wrap(title, 115), "Exits with 1 while the fault is there, and with 0 otherwise."]
     already = {"import numpy as np", *prelude.splitlines()}
     imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
+    mode = trial.case.mode
+    call = function["source"] if mode == "eager" else f'in_mode({function["source"]}, "{mode}")'
     parts = [
         "\n".join([*(f"# {line}" for line in header), *(f"import {name}" for name in modules)]),
         "import numpy as np\nfrom numpy import inf, nan",
         "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
-        f'\ndef main():\n    call = in_mode({function["source"]}, "{trial.case.mode}")\n{textwrap.indent(body, "    ")}\n',
+        f"\ndef main():\n    call = {call}\n{textwrap.indent(body, '    ')}\n",
         prelude.strip() + "\n",
         _CHECK.strip() + "\n",
         ending.lstrip(),

@@ -86,7 +86,7 @@ def advise(*, busy: float, stolen: float, resolution: float, cpu: Path) -> Itera
         return (cpu / name).read_text().strip() if (cpu / name).exists() else None
 
     if busy > 0.1:
-        yield f"Other programs used {busy:.0%} of the processors. Stop them, or give the worker cores of its own (taskset)."
+        yield f"Other programs used {busy:.0%} of the processors. Stop them, or give the worker its own cores."
     if stolen > 0.01:
         yield f"The hypervisor took {stolen:.0%} of the time. A dedicated host or bare metal would not."
     if (governor := setting("cpu0/cpufreq/scaling_governor")) not in (None, "performance"):
@@ -102,12 +102,12 @@ def advise(*, busy: float, stolen: float, resolution: float, cpu: Path) -> Itera
 
 
 def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[Line]:
-    machine = diagnosis.hardware
+    machine, title = diagnosis.hardware, f"Identical code, {PAIRS} pairs of processes"
     yield Line(f"{machine.cpu}, {machine.cores} cores, fingerprint {machine.fingerprint}", "bold")
     yield Line(", ".join(f"{name} {version}" for name, version in diagnosis.software.items()), "dim")
     yield Line()
     yield Line(
-        f"{'Identical code, ' + str(PAIRS) + ' pairs of processes':<42}{'time':>9}{'block noise':>13}{'paired noise':>14}",
+        f"{title:<42}{'time':>9}{'block noise':>13}{'paired noise':>14}",
         "dim",
     )
     for each in diagnosis.kernels:

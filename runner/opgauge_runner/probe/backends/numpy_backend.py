@@ -31,7 +31,8 @@ def in_mode(function, mode):
 
 
 class NumpyBackend(Backend):
-    dtypes = ("float64", "float32", "float16", "complex64", "complex128", "int8", "int16", "int32", "int64", "uint8", "bool")  # fmt: skip
+    dtypes = ("float64", "float32", "float16", "complex64", "complex128",
+              "int8", "int16", "int32", "int64", "uint8", "bool")  # fmt: skip
     imports: ClassVar = {
         "np": "import numpy as np",
         "special": "from scipy import special",

@@ -72,7 +72,7 @@ class TorchBackend(Backend):
             if not torch.cuda.is_available():
                 raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this machine")
             torch.cuda.set_device(self._device.index or 0)
-        self._module = None if self._on_host else getattr(torch, self._device.type)
+        self._module: Any = None if self._on_host else getattr(torch, self._device.type)
 
     def to_native(self, tensor: Tensor) -> Any:
         if tensor.dtype in BITS:

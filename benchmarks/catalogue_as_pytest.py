@@ -1,0 +1,55 @@
+"""The catalogue's cases as the parametrised tests that a kernel author would write. Run by catalogue_speed.py.
+
+To be fair to pytest they do less than opgauge: a plain float64 reference, and float64 autograd for gradients.
+"""
+
+import os
+from pathlib import Path
+
+import kernels
+import numpy as np
+import pytest
+import torch
+
+from opgauge.inputs import make_inputs
+from opgauge.reference_values import bound_reference, over_draws, widened
+from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.suite.reading import read_suite
+from opgauge_runner.probe import layouts
+from opgauge_runner.probe.backends.torch_backend import TorchBackend
+from opgauge_runner.probe.calls import as_list
+from opgauge_runner.probe.wire import BITS, Tensor
+
+BACKEND = TorchBackend("cpu", 1)
+SUITE = read_suite(Path(os.environ["CATALOGUE_SUITE"])).suite
+CASES = plan_suite(SUITE, Abilities(BACKEND.dtypes, gradients=True), None, ["accuracy"]).cases
+
+
+def tensor_of(operand, array):
+    buffer = layouts.buffer_for(Tensor(operand.dtype, array.view(BITS.get(operand.dtype, array.dtype))), operand.layout)
+    return layouts.view(BACKEND.to_native(Tensor(operand.dtype, buffer)), operand.layout)
+
+
+def gradients(case, tensors):
+    leaves = [tensors[index].requires_grad_() for index in case.gradient]
+    return torch.autograd.grad(as_list(getattr(kernels, case.op.name)(*tensors, **case.keywords))[0].sum(), leaves)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
+def test_op(case):
+    inputs = make_inputs(case)
+    draws = [
+        [tensor_of(each, array[draw, ...]) for each, array in zip(case.operands, inputs, strict=False)]
+        for draw in range(case.draws)
+    ]
+    if case.gradient:
+        expected = gradients(case, [each.double() if each.is_floating_point() else each for each in draws[0]])
+        actual = gradients(case, draws[0])
+    else:
+        results = [as_list(getattr(kernels, case.op.name)(*tensors, **case.keywords)) for tensors in draws]
+        actual = [torch.stack(output) for output in zip(*results, strict=True)]
+        narrower = {np.longdouble: np.float64, np.clongdouble: np.complex128, np.object_: np.int64}
+        wide = [array.astype(narrower.get(array.dtype.type, array.dtype)) for array in widened(case, inputs)]
+        expected = [torch.tensor(np.array(each)) for each in over_draws(case, bound_reference(case), wide)]
+    for got, wanted in zip(actual, expected, strict=True):
+        torch.testing.assert_close(got, wanted.to(got.dtype), equal_nan=True)
