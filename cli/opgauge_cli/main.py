@@ -1,5 +1,6 @@
 """The `opgauge` command."""
 
+import gc
 import os
 import sys
 import traceback
@@ -52,6 +53,8 @@ for command in (
 def main() -> None:
     # References are small, and BLAS threads that spin after one would disturb a timing.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A run holds tens of thousands of small records, which the default would walk again and again.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="opgauge")
     except OpgaugeError as error:

@@ -29,7 +29,7 @@ class Request(NamedTuple):
         return np.asarray(self.rng.standard_normal(self.shape, "f8" if self.dtype == "float64" else "f4"))
 
     def signs(self, shape: Shape | None = None) -> Array:
-        return self.rng.integers(0, 2, shape or self.shape, np.int8) * 2.0 - 1
+        return self.rng.integers(0, 2, shape or self.shape, bool) * 2.0 - 1
 
     def between_powers(self, low: float, high: float, shape: Shape | None = None) -> Array:
         """Either sign, with exponents spread evenly from 2**low to 2**high."""
@@ -143,7 +143,8 @@ def _sweep(request: Request) -> Array:
     exponents = np.concatenate(
         [np.resize(np.repeat(every, 2), whole_range), request.rng.integers(-7, 8, max(count - whole_range, 0))]
     )[:count]
-    fractions = request.rng.uniform(1, 2, count) * np.resize([1, -1], count)
+    fractions = request.rng.uniform(1, 2, count)
+    fractions[1::2] *= -1
     return np.asarray(np.ldexp(fractions, exponents)).reshape(request.shape)
 
 

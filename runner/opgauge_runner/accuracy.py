@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import takewhile
 
 from opgauge.cases import Case
 from opgauge.records import Accuracy, Evidence, Score
@@ -13,18 +13,24 @@ from opgauge.reference_values import HAS_EXTENDED_PRECISION, needs_extended_prec
 from opgauge.suite.planning import Plan
 from opgauge.tolerances import Tolerance
 from opgauge.verdicts.accuracy import Facts, confirmation, rank_of, typical, worsening, worst
+from opgauge_runner.cache import key_of
 from opgauge_runner.device_lock import using_device
-from opgauge_runner.probing.outcomes import Executor, Outcome, Trial, encode_trials
+from opgauge_runner.probing.batches import Batches
+from opgauge_runner.probing.outcomes import Batch, Executor, Outcome, Trial
 from opgauge_runner.probing.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.scoring.scorer import Scorer
 
-BATCH_ELEMENTS = 2**23
 REPEATS = 7  # of a case whose outputs vary from call to call
 _EVIDENCE_FOR_EACH_OP = 12
+_LOST = ("timeout", "crash")
 _NO_YARDSTICK = "this machine has no precision beyond float64 to judge float64 by"
 
 Runs = list[Outcome]  # of one case on one side; several only where they differ
+
+
+def _digest_of(outcomes: Sequence[Outcome]) -> str:
+    return key_of([outcome.digest for outcome in outcomes])
 
 
 @dataclass
@@ -39,7 +45,7 @@ class AccuracyCheck:
     evidence: Evidence = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._executors = [Executor(side) for side in (self.base, self.head) if side]
+        self._executors: list[Executor] = []
         self._evidence_kept: Counter[str] = Counter()
 
     def run(self, cases: Sequence[Case], stage: str, deadline: float = math.inf) -> dict[str, Accuracy | None]:
@@ -48,50 +54,37 @@ class AccuracyCheck:
         if not HAS_EXTENDED_PRECISION:
             unjudgeable = Accuracy(verdict="unsupported", reason=_NO_YARDSTICK)
             results = {case.id: None if case.timed else unjudgeable for case in cases if needs_extended_precision(case)}
-        batches = self._batches([case for case in cases if case.id not in results])
+        batches = Batches([case for case in cases if case.id not in results], self.seed)
+        self._executors = [Executor(side, batches.work_ahead) for side in (self.base, self.head) if side]
         try:
-            trials = next(batches, None)
-            while trials and time.monotonic() < deadline:
+            for batch in takewhile(lambda _: time.monotonic() < deadline, batches):
                 self.progress(stage, len(results), len(cases))
-                with using_device(
-                    self.head.suite.device, lambda: self.progress("Waiting for the device", 0, 0), alone=False
-                ):
-                    collect = self._start(trials)
-                    following = next(batches, None)  # made while the probes work
-                    results |= self._judge(trials, collect)
-                self.scorer.save()
-                trials = following
+                with using_device(self.head.suite.device, self.progress, alone=False):
+                    results |= self._judge(batch)
         finally:
             self._restart()
         late = Accuracy(verdict="unsupported", reason="not run: the time budget was spent")
         return {case.id: results.get(case.id, None if case.timed else late) for case in cases}
 
-    def _batches(self, cases: Sequence[Case]) -> Iterator[list[Trial]]:
-        for _, of_one_op in groupby(cases, lambda case: case.op.name):
-            batch, elements = [], 0
-            for case in of_one_op:
-                batch.append(Trial.of(case, self.seed))
-                elements += sum(array.size for array in batch[-1].inputs)
-                if elements >= BATCH_ELEMENTS:
-                    yield batch
-                    batch, elements = [], 0
-            if batch:
-                yield batch
-
     def _restart(self) -> None:
         for executor in self._executors:
             executor.restart()
 
-    def _start(self, trials: Sequence[Trial]) -> Iterator[list[Outcome]]:
+    def _run_key(self, side: Side, batch: Batch) -> str:
+        return f"{side.key} {batch.digest}"
+
+    def _start(self, batch: Batch, executors: Sequence[Executor]) -> Iterator[list[Outcome]]:
         """Sets the sides to work; the iterator gives their outcomes."""
-        encoded = encode_trials(trials)
         if self.head.suite.latency.exclusive:
-            return (self._alone(executor, trials) for executor in self._executors)
-        for executor in self._executors:
+            return (self._alone(executor, batch.trials) for executor in executors)
+        for executor in executors:
             executor.start()
-        for executor in self._executors:
-            executor.submit(encoded)
-        return (executor.collect(trials) for executor in self._executors)
+        for executor in executors:
+            executor.submit(batch.encoded)
+        return (executor.collect(batch.trials) for executor in executors)
+
+    def _on_each_side(self, trials: Sequence[Trial]) -> Iterator[list[Outcome]]:
+        return self._start(Batch(trials), self._executors)
 
     def _alone(self, executor: Executor, trials: Sequence[Trial]) -> list[Outcome]:
         try:
@@ -99,8 +92,20 @@ class AccuracyCheck:
         finally:
             executor.restart()
 
-    def _judge(self, trials: Sequence[Trial], collect: Iterator[list[Outcome]]) -> dict[str, Accuracy | None]:
-        first = list(collect)
+    def _first_outcomes(self, batch: Batch) -> list[list[Outcome]]:
+        """A base whose outputs are remembered is run only if the head's differ from them."""
+        remembered = self.scorer.recall(self._run_key(self.base, batch)) if self.base else None
+        first = list(self._start(batch, self._executors[-1:] if remembered else self._executors))
+        if remembered:
+            unchanged = _digest_of(first[0]) == remembered
+            first = [first[0] if unchanged else next(self._start(batch, self._executors[:1])), first[0]]
+        for executor, outcomes in zip(self._executors, first, strict=True):
+            if not any(outcome.fault in _LOST for outcome in outcomes):
+                self.scorer.remember(self._run_key(executor.side, batch), _digest_of(outcomes))
+        return first
+
+    def _judge(self, batch: Batch) -> dict[str, Accuracy | None]:
+        trials, first = batch.trials, self._first_outcomes(batch)
         # Two sides that agree to the bit have repeated each other.
         agreed = len(first) == 2 and all(base.digest == head.digest for base, head in zip(*first, strict=True))
         runs = [[[outcome] for outcome in side] for side in first] if agreed else self._repeated(trials, first)
@@ -109,22 +114,23 @@ class AccuracyCheck:
     def _repeated(self, trials: Sequence[Trial], first: list[list[Outcome]]) -> list[list[Runs]]:
         """Runs the batch again in fresh processes, where no other op has left a setting or a broken heap behind."""
         runs = [[[outcome] for outcome in side] for side in first]
-        lost = ("timeout", "crash")
         again = [
             index
             for index in range(len(trials))
-            if not any(side[index].fault in lost or side[index].skipped for side in first)
+            if not any(side[index].fault in _LOST or side[index].skipped for side in first)
         ]
         if self.base or any(outcome.fault for outcome in first[0]):
             self._restart()
         varying = set()
-        for side, outcomes in zip(runs, self._start([trials[index] for index in again]), strict=True):
+        for side, outcomes in zip(runs, self._on_each_side([trials[index] for index in again]), strict=True):
             for index, outcome in zip(again, outcomes, strict=True):
                 if outcome.digest != side[index][0].digest:
                     varying.add(index)
                 side[index] = [outcome]
         for _ in range(REPEATS - 1 if varying else 0):
-            for side, outcomes in zip(runs, self._start([trials[index] for index in sorted(varying)]), strict=True):
+            for side, outcomes in zip(
+                runs, self._on_each_side([trials[index] for index in sorted(varying)]), strict=True
+            ):
                 for index, outcome in zip(sorted(varying), outcomes, strict=True):
                     side[index].append(outcome)
         return runs
@@ -201,7 +207,7 @@ class AccuracyCheck:
         seeds = [(base, head)]
         while (state := confirmation(seeds, Facts.of(case))) == "open":
             trial = Trial.of(case, self.seed + 1_000_003 * len(seeds))
-            before, after = (self._score(trial, outcomes) for outcomes in self._start([trial]))
+            before, after = (self._score(trial, outcomes) for outcomes in self._on_each_side([trial]))
             if before is None or after is None:
                 return False
             seeds.append((before, after))

@@ -2,29 +2,30 @@
 
 import fcntl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
 from opgauge_runner.cache import cache_folder
+from opgauge_runner.progress import Progress
 
 
 @contextmanager
-def using_device(device: str, waiting: Callable[[], None], *, alone: bool) -> Iterator[None]:
+def using_device(device: str, progress: Progress, *, alone: bool) -> Iterator[None]:
     name = device if ":" in device or device == "cpu" else f"{device}:0"
     folder = cache_folder("locks")
     with (folder / f"{name}.gate").open("w") as gate, (folder / name).open("w") as lock:
         # Whoever waits to time holds the gate, so that a stream of sharers cannot starve it.
-        _acquire(gate, fcntl.LOCK_EX, waiting)
-        _acquire(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, waiting)
+        _acquire(gate, fcntl.LOCK_EX, progress)
+        _acquire(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, progress)
         gate.close()
         yield
 
 
-def _acquire(file: IO[str], kind: int, waiting: Callable[[], None]) -> None:
+def _acquire(file: IO[str], kind: int, progress: Progress) -> None:
     while True:
         try:
             return fcntl.flock(file, kind | fcntl.LOCK_NB)
         except BlockingIOError:
-            waiting()
+            progress("Waiting for the device", 0, 0)
             time.sleep(0.05)

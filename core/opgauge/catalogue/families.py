@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from opgauge.catalogue.definition import Family, Keywords, Setting, Shapes
-from opgauge.dtypes import Shape
+from opgauge.dtypes import FLOATS, Shape
 
 ROWS = (256, 67)
 GRID = (16, 67)
@@ -84,8 +84,8 @@ def reduction(*, empty: bool = True, several_axes: bool = True, long: bool = Tru
         settings.append(Setting(((3, 0),), {"axis": 1}))
     if long:
         settings += [
-            Setting(((256, 1031),), {"axis": -1}, LONG_CLASSES),
-            Setting(((1031, 256),), {"axis": 0}, ("positive",)),
+            Setting(((256, 1031),), {"axis": -1}, LONG_CLASSES, dtypes=(*FLOATS, "int32", "complex64")),
+            Setting(((1031, 256),), {"axis": 0}, ("positive",), dtypes=FLOATS),
             Setting(((1031,),), values=("positive",), draws=256, dtypes=("float32",)),
             Setting(((8209, 2),), {"axis": 0}, ("constant", "positive")),
             Setting(((MILLIONS,),), values=("constant", "positive", "one_nan"), dtypes=("float32",)),

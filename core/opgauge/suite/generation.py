@@ -12,6 +12,7 @@ from opgauge.input_classes import classes_for
 from opgauge.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX
 
 SWEEP_LENGTHS = {"float64": 8192, **dict.fromkeys(dtypes.FLOAT8, 256)}
+_DRAWS_WHEN_EXACT = 40  # one wrong output decides, so there are no statistics to pool for
 # Pairs whose promotion the array API standard defines.
 MIXED_PARTNERS = {"float32": "float16", "float64": "float32", "int32": "int8", "int16": "uint8"}
 # Layouts of the inputs and of `out`. Vector loops special-case strides of 4 and 8 elements.
@@ -28,7 +29,9 @@ def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) ->
     operands = tuple(
         Operand(role.dtype_in(dtype, shape), shape) for role, shape in zip(op.inputs, setting.shapes, strict=True)
     )
-    return Case(op, dtype, operands, values, dict(setting.keywords), setting.draws, **rest)
+    exact = op.bound.ulp == 0 or not dtypes.is_inexact(dtype)
+    draws = min(setting.draws, _DRAWS_WHEN_EXACT) if exact else setting.draws
+    return Case(op, dtype, operands, values, dict(setting.keywords), draws, **rest)
 
 
 def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:

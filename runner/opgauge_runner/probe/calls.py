@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.functions import Function
 from opgauge_runner.probe.wire import Message, Tensor
+
+_COPIED_BELOW = 1 << 15  # bytes; small arrays compare fastest as copies
 
 
 class Argument:
@@ -29,7 +32,14 @@ class Argument:
         if only_gaps:
             now = now.copy()
             layouts.view(now, self._layout)[...] = layouts.view(self._before.data, self._layout)
-        return now.shape != self._before.data.shape or now.tobytes() != self._before.data.tobytes()
+        return not _same_bits(now, self._before.data)
+
+
+def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    if one.shape != other.shape or one.nbytes < _COPIED_BELOW:
+        return one.shape == other.shape and one.tobytes() == other.tobytes()
+    bits = f"u{min(one.itemsize, 8)}"
+    return np.array_equal(np.ascontiguousarray(one).view(bits), other.view(bits))
 
 
 def arguments_for(backend: Backend, call: Message, tensors: list[Tensor], draw: int) -> list[Argument]:

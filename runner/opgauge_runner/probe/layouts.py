@@ -1,5 +1,6 @@
 """Arrays as kernels meet them: views into a larger buffer, whose gaps hold poison."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,12 @@ def view_source(layout: str) -> str:
 
 
 def view(buffer: Any, layout: str) -> Any:
-    source = view_source(layout)
-    return eval("buffer" + source) if source else buffer
+    return _viewer(layout)(buffer)
+
+
+@cache
+def _viewer(layout: str) -> Any:
+    return eval(f"lambda buffer: buffer{view_source(layout)}")
 
 
 def buffer_for(tensor: Tensor, layout: str) -> NDArray[Any]:

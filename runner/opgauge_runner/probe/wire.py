@@ -4,6 +4,7 @@ import json
 import socket
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,11 +42,18 @@ def receive(channel: socket.socket, waiting: Callable[[], None] = lambda: None) 
     body = _read(channel, head_size + size, waiting)
     message, layout = json.loads(body[:head_size].tobytes())
     tensors = [
-        Tensor(dtype, np.ndarray(shape, BITS.get(dtype, dtype), body.data, head_size + offset))
+        Tensor(dtype, np.ndarray(shape, _numeric_dtype(dtype), body.data, head_size + offset))
         for dtype, shape, offset in layout
-        if np.dtype(BITS.get(dtype, dtype)).kind in "biufc"  # never objects, whose bytes are addresses
     ]
     return message, tensors
+
+
+@cache
+def _numeric_dtype(name: str) -> np.dtype[Any]:
+    dtype = np.dtype(BITS.get(name, name))
+    if dtype.kind not in "biufc":  # the bytes of objects would be taken for addresses
+        raise ValueError(f"{name} is not a dtype of numbers")
+    return dtype
 
 
 def _read(channel: socket.socket, count: int, waiting: Callable[[], None]) -> NDArray[np.uint8]:

@@ -1,7 +1,7 @@
 """Running cases on one side. A case that crashes or hangs its process costs only itself."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -100,18 +100,24 @@ def _digest(text: str, tensors: Sequence[Tensor]) -> str:
     return digest.hexdigest()
 
 
-def encode_trials(trials: Sequence[Trial]) -> bytes:
-    calls: list[Message] = []
-    tensors: list[Tensor] = []
-    for trial in trials:
-        calls.append(trial.call | {"tensors": (len(tensors), len(tensors) + len(trial.tensors))})
-        tensors += trial.tensors
-    return wire.encode({"do": "run", "calls": calls}, tensors)
+class Batch:
+    """Trials, ready to be sent."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        calls: list[Message] = []
+        tensors: list[Tensor] = []
+        for trial in trials:
+            calls.append(trial.call | {"tensors": (len(tensors), len(tensors) + len(trial.tensors))})
+            tensors += trial.tensors
+        self.trials = trials
+        self.encoded = wire.encode({"do": "run", "calls": calls}, tensors)
+        self.digest = " ".join(trial.digest + trial.case.mode for trial in trials)
 
 
 class Executor:
-    def __init__(self, side: Side) -> None:
-        self._side = side
+    def __init__(self, side: Side, idle: Callable[[], bool] = lambda: False) -> None:
+        """`idle` is called while a reply is awaited, until it returns false."""
+        self.side, self._idle = side, idle
         self._probe: Probe | None = None
         self._ready = self._used = False
         # By op: a kernel that always hangs must not cost the full limit for each of its hundreds of cases.
@@ -126,18 +132,19 @@ class Executor:
     def start(self) -> Probe:
         """Does not wait for the kernels to be imported, so that both sides can do that at once."""
         if self._probe is None:
-            self._probe, self._ready = self._side.starting(poison=True), False
+            self._probe, self._ready = self.side.starting(poison=True), False
         return self._probe
 
     def submit(self, encoded: bytes) -> None:
         probe = self.start()
         if not self._ready:
-            self._side.started(probe)
+            self._use_the_wait(probe)
+            self.side.started(probe)
             self._ready = True
         probe.send_encoded(encoded)
 
     def run(self, trials: Sequence[Trial]) -> list[Outcome]:
-        self.submit(encode_trials(trials))
+        self.submit(Batch(trials).encoded)
         return self.collect(trials)
 
     def collect(self, trials: Sequence[Trial]) -> list[Outcome]:
@@ -145,6 +152,7 @@ class Executor:
         outcomes: list[Outcome] = []
         while len(outcomes) < len(trials):
             assert self._probe is not None
+            self._use_the_wait(self._probe)
             case, started = trials[len(outcomes)].case, time.monotonic()
             try:
                 outcome = Outcome.of(*self._probe.receive(self._limit(case)))
@@ -164,13 +172,17 @@ class Executor:
                 self._resume(trials[len(outcomes) :])
         return outcomes
 
+    def _use_the_wait(self, probe: Probe) -> None:
+        while not probe.has_replied() and self._idle():
+            pass
+
     def _resume(self, remaining: Sequence[Trial]) -> None:
         self.restart()
         if remaining:
-            self.submit(encode_trials(remaining))
+            self.submit(Batch(remaining).encoded)
 
     def _limit(self, case: Case) -> float:
-        limit = self._side.suite.timeout + (0 if case.mode == "eager" else COMPILE_SECONDS)
+        limit = self.side.suite.timeout + (0 if case.mode == "eager" else COMPILE_SECONDS)
         if case.op.name not in self._hangs:
             return limit
         return min(limit, max(_SHORTEST_LIMIT, limit / 30, 10 * self._slowest.get(case.op.name, 0)))

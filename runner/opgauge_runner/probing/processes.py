@@ -1,6 +1,7 @@
 """Probe processes: the parent that has imported the framework, and the children forked from it."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -129,6 +130,9 @@ class Probe:
                 self._parent.tick()
             except ConnectionError:
                 return  # `receive` says what became of it
+
+    def has_replied(self) -> bool:
+        return bool(select.select([self._channel], [], [], 0)[0])
 
     def receive(self, timeout: float) -> tuple[Message, list[Tensor]]:
         deadline = time.monotonic() + timeout

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+from uuid import uuid4
 
 import psutil
 
@@ -11,7 +12,8 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
 from opgauge.suite.model import Suite
 from opgauge.suite.planning import Abilities
-from opgauge_runner.cache import cache_folder
+from opgauge_runner.cache import cache_folder, key_of
+from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.probe.wire import Message
 from opgauge_runner.probing.processes import Parent, Probe, ProbeLost
 from opgauge_runner.revisions.environments import Environment
@@ -152,6 +154,16 @@ class Side:
         if "software" not in reply:
             raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
         return reply
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with anything that this side's outputs could depend on."""
+        machine = describe_hardware(self.description["accelerator"]).fingerprint
+        # Files beside a suite belong to no revision, so nothing can be remembered of kernels that may lie there.
+        unversioned = uuid4() if self._kernels and self.prepared.has_unversioned_files else None
+        suite = self.suite
+        settings = [suite.framework, suite.device, suite.latency.threads, self._kernels, self.description["software"]]
+        return key_of(self.prepared.key, machine, settings, unversioned)
 
     @property
     def abilities(self) -> Abilities:

@@ -33,6 +33,10 @@ class Prepared:
         return key_of(self.source.identity, self.environment.folder)
 
     @property
+    def has_unversioned_files(self) -> bool:
+        return self.beside_suite is not None and not (self.root and self.beside_suite.is_relative_to(self.root))
+
+    @property
     def import_folders(self) -> list[Path]:
         return [self.root, self.root / "src"] if self.root else []
 

@@ -22,6 +22,7 @@ from opgauge_runner.scoring.score import errors_of, score, score_without_values
 
 # A reference is kept on disk only where computing it takes far longer than reading it.
 _SECONDS_PER_KEPT_BYTE = 5e-8
+_SAVE_EVERY = 300
 
 
 @cache
@@ -42,11 +43,13 @@ class Scorer:
         self._database.executescript(
             "PRAGMA synchronous = OFF;"
             "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score TEXT) WITHOUT ROWID;"
+            "CREATE TABLE IF NOT EXISTS outputs (key BLOB PRIMARY KEY, digest TEXT) WITHOUT ROWID;"
             "CREATE TABLE IF NOT EXISTS expected (key BLOB, output, dtype, shape, wide, vals, unit, scored,"
             " PRIMARY KEY (key, output));"
         )
         self._new_scores: dict[bytes, str] = {}
         self._new_rows: list[tuple[Any, ...]] = []
+        self._new_outputs: dict[bytes, str] = {}
         self._latest: tuple[Trial, list[Expected]] | None = None
 
     def score(self, trial: Trial, outcome: Outcome, tolerance: Tolerance) -> Score:
@@ -57,7 +60,18 @@ class Scorer:
             return Score.model_validate_json(row[0])
         result = score(trial, outcome, self.expected(trial), tolerance)
         self._new_scores[key] = result.model_dump_json()
+        if len(self._new_scores) >= _SAVE_EVERY:
+            self._save()
         return result
+
+    def remember(self, run: str, digest: str) -> None:
+        """What a revision's outputs were, so that as a base it need not be run again."""
+        self._new_outputs[xxhash.xxh3_128_digest(run.encode())] = digest
+
+    def recall(self, run: str) -> str | None:
+        key = xxhash.xxh3_128_digest(run.encode())
+        row = self._database.execute("SELECT digest FROM outputs WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
 
     def evidence(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
         if outcome.unsupported or score_without_values(trial.case, outcome):
@@ -70,15 +84,16 @@ class Scorer:
             self._latest = trial, list(self._stored(trial)) or self._computed(trial)
         return self._latest[1]
 
-    def save(self) -> None:
+    def _save(self) -> None:
         # One short transaction, so that runs which share the cache hardly wait for each other.
         with self._database:
             self._database.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?)", self._new_scores.items())
             self._database.executemany("INSERT OR IGNORE INTO expected VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._new_rows)
-        self._new_scores, self._new_rows = {}, []
+            self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", self._new_outputs.items())
+        self._new_scores, self._new_rows, self._new_outputs = {}, [], {}
 
     def close(self) -> None:
-        self.save()
+        self._save()
         self._database.close()
 
     def _key(self, trial: Trial, *more: str) -> bytes:

@@ -54,7 +54,7 @@ def diagnose(progress: Progress) -> Diagnosis:
             for case in setup.plan.cases.values()
         ]
         sampler = Sampler([setup.base, setup.head])
-        with using_device("cpu", lambda: progress("Waiting for the device", 0, 0), alone=True):
+        with using_device("cpu", progress, alone=True):
             for done in range(PAIRS):
                 progress("Timing identical code", done, PAIRS)
                 list(sampler.round(series))

@@ -41,7 +41,7 @@ class LatencyCheck:
         self._total = len(cases)
         results: dict[str, Latency] = {}
         head = self.sides[-1]
-        with using_device(head.suite.device, lambda: self.progress("Waiting for the device", 0, 0), alone=True):
+        with using_device(head.suite.device, self.progress, alone=True):
             multiplied = {case.dtype for case in cases if case.op.family.flops and case.dtype in FLOATS}
             peak = device_peak(head, multiplied) if time.monotonic() < self.deadline else {}
             while len(results) < len(cases):

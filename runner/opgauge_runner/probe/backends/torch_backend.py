@@ -1,6 +1,7 @@
 """PyTorch, eager and compiled, on any device that it knows."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +54,11 @@ torch.set_num_threads({threads})
 """
 
 
+@cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 class TorchBackend(Backend):
     dtypes = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128", "int8", "int16", "int32",
               "int64", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")  # fmt: skip
@@ -78,12 +84,13 @@ class TorchBackend(Backend):
         if tensor.dtype in BITS:
             bits = torch.from_numpy(tensor.data.view(_SIGNED_BITS[BITS[tensor.dtype]][0]))
             return bits.view(getattr(torch, tensor.dtype)).to(self._device, copy=True)
-        return torch.from_numpy(tensor.data).to(self._device, copy=True)
+        shared = torch.from_numpy(tensor.data)
+        return shared.clone() if self._on_host else shared.to(self._device)
 
     def to_numpy(self, value: Any) -> Tensor:
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"the result is {type(value).__name__}, not a tensor")
-        name = str(value.dtype).removeprefix("torch.")
+        name = _dtype_name(value.dtype)
         if name in BITS:
             bits = value.detach().cpu().resolve_neg().view(_SIGNED_BITS[BITS[name]][1])
             return Tensor(name, bits.numpy().view(BITS[name]))
