@@ -83,6 +83,7 @@ def _results(job: Job, setup: Setup, evidence: Evidence, progress: Progress) -> 
         chosen = [case for case in timed if _sides_to_time(accuracy[case.id], setup) == len(sides)]
         timing = LatencyCheck(sides, setup.thresholds, job.seed, progress, now + budget)
         latency |= timing.run(chosen)
+        accuracy |= timing.faults
         evidence |= {case_id: evidence.get(case_id, {}) | samples for case_id, samples in timing.evidence.items()}
 
     results = [

@@ -2,9 +2,9 @@
 
 import math
 import random
-import time
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,14 @@ class TimedCall:
         values = [argument.value for argument in arguments]
 
         backend.synchronize()
-        started = time.perf_counter()
+        started = perf_counter_ns()
         self._call: Callable[[], Any] = partial(function.call, *values)
         if call["gradient"]:
             outputs, backward = backend.differentiate(function.call, values, call["gradient"])
             self._call = partial(backward, upstream_for(backend, tensors[-1], 0, outputs))
         results = as_list(self._call())
         backend.finish(results)
-        self._first_call = time.perf_counter() - started
+        self._first_call = (perf_counter_ns() - started) / 1e9
 
         self._restore: Callable[[], None] | None = None
         changed = [index for index, argument in enumerate(arguments) if argument.changed()]
@@ -49,10 +49,10 @@ class TimedCall:
 
     def describe(self) -> Message:
         """`cost` is what one more call in a block takes, any preparing of inputs and caches included."""
-        started = time.perf_counter()
+        started = perf_counter_ns()
         cost = self.block(1)
         if self._is_prepared_each_time:
-            cost = time.perf_counter() - started
+            cost = (perf_counter_ns() - started) / 1e9
         elif cost < _WARM_UP_SECONDS:
             cost = self.block(math.ceil(_WARM_UP_SECONDS / cost))
         return {"first_call": self._first_call, "bytes": self._bytes, "cost": cost}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opgauge.cases import Case
 from opgauge.dtypes import FLOATS
-from opgauge.records import Evidence, Latency, LatencyVerdict
+from opgauge.records import Accuracy, Evidence, Latency, LatencyVerdict, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
@@ -34,6 +34,7 @@ class LatencyCheck:
     progress: Progress
     deadline: float = math.inf
     evidence: Evidence = field(default_factory=dict)
+    faults: dict[str, Accuracy] = field(default_factory=dict)  # of heads that failed only when called many times
 
     def run(self, cases: Sequence[Case]) -> dict[str, Latency]:
         if not cases:
@@ -109,6 +110,12 @@ class LatencyCheck:
             "seconds": {name: samples.blocks for name, samples in named.items() if samples.blocks}
         }
         count = len(head.blocks)
+        if series.failure and series.failure.of_head_alone:
+            detail = f"when called repeatedly: {series.failure}"
+            score = Score(within_tolerance=False, fault=series.failure.fault, symptom="fails when timed", detail=detail)
+            self.faults[case.id] = Accuracy(
+                verdict="regressed" if len(self.sides) == 2 else "failed", reason=detail, head=score, rank="ordinary"
+            )
         verdict = self._verdict(series) if len(self.sides) == 2 else "measured" if count else "unsure"
         bounds = rules.interval(series.observations) if len(series.observations) > 1 else None
         reason = f"{bounds.ratio:.3f}× (from {bounds.low:.3f} to {bounds.high:.3f})" if bounds else ""

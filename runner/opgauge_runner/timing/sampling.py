@@ -5,9 +5,10 @@ import os
 import random
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
+from opgauge.records import Fault
 from opgauge_runner.probe import wire
 from opgauge_runner.probe.wire import Message
 from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Trial
@@ -44,11 +45,14 @@ class Series:
     observations: list[float] = field(default_factory=list)
     confirming_from: int | None = None
     wants_inspection: bool = True
-    failure: str | None = None
+    failure: "TimingFailed | None" = None
 
 
-class _Failed(Exception):
-    pass
+class TimingFailed(Exception):
+    def __init__(self, probe: Probe, fault: Fault, detail: str) -> None:
+        super().__init__(detail)
+        self.probe, self.fault, self.detail = probe, fault, detail
+        self.of_head_alone = False
 
 
 class Sampler:
@@ -110,9 +114,15 @@ class Sampler:
     def _measure(self, series: Series, probes: dict[int, Probe]) -> dict[int, list[float]]:
         try:
             return self._blocks(series, probes)
-        except (_Failed, ProbeLost) as failure:
-            series.failure = str(failure)
-            return {}
+        except TimingFailed as failure:
+            series.failure = failure
+        if series.failure.probe is probes.get(len(self._sides) - 1):
+            # The base may only have been one call short of the same end.
+            with suppress(TimingFailed):
+                if len(probes) == 2:
+                    self._blocks(series, {0: probes[0]})
+                series.failure.of_head_alone = len(probes) == len(self._sides)
+        return {}
 
     def _blocks(self, series: Series, probes: dict[int, Probe]) -> dict[int, list[float]]:
         trial = series.trial
@@ -149,7 +159,10 @@ class Sampler:
         return blocks
 
     def _reply(self, probe: Probe, extra_seconds: float = 0) -> Message:
-        reply, _ = probe.receive(4 * self._suite.timeout + extra_seconds)
+        try:
+            reply, _ = probe.receive(4 * self._suite.timeout + extra_seconds)
+        except ProbeLost as lost:
+            raise TimingFailed(probe, lost.fault, lost.detail) from None
         if "exception" in reply or "unsupported" in reply:
-            raise _Failed(next(iter(reply.values())))
+            raise TimingFailed(probe, "exception", next(iter(reply.values())))
         return reply
