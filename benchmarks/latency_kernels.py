@@ -1,4 +1,4 @@
-"""A repository of torch kernels whose work can be raised by a known share, for opgauge and for asv."""
+"""A repository of kernels whose work can be raised by a known share, for opgauge and for asv."""
 
 import json
 import sysconfig
@@ -10,22 +10,38 @@ from support import commit
 # Each kernel repeats one op, so the true ratio between two revisions is that of their counts.
 REPEATS = {"base": 20, "same": 20, "five": 21, "ten": 22}
 # The op, its expression, and two shapes.
-UNITS = [
-    ("relu", "torch.relu(x)", [4, 16], [128, 256]),
-    ("add", "torch.add(x, y)", [8, 64], [256, 256]),
-    ("multiply", "torch.mul(x, y)", [32, 64], [512, 256]),
-    ("exp", "torch.exp(x)", [4, 64], [128, 256]),
-    ("sigmoid", "torch.sigmoid(x)", [16, 64], [256, 256]),
-    ("tanh", "torch.tanh(x)", [8, 64], [64, 256]),
-    ("sum", "torch.sum(x)", [16, 64], [1024, 256]),
-    ("softmax", "torch.softmax(x, -1)", [8, 64], [256, 256]),
-    ("gelu", "torch.nn.functional.gelu(x)", [16, 64], [128, 256]),
-    ("matmul", "torch.matmul(x, y)", [16, 16], [128, 128]),
-]
+UNITS = {
+    "numpy": [
+        ("relu", "numpy.maximum(x, 0)", [4, 16], [128, 256]),
+        ("add", "numpy.add(x, y)", [16, 64], [256, 256]),
+        ("multiply", "numpy.multiply(x, y)", [64, 64], [1024, 256]),
+        ("exp", "numpy.exp(x)", [8, 64], [128, 256]),
+        ("sin", "numpy.sin(x)", [16, 64], [128, 256]),
+        ("tanh", "numpy.tanh(x)", [8, 64], [64, 256]),
+        ("sum", "numpy.sum(x)", [16, 64], [1024, 256]),
+        ("cumulative_sum", "numpy.cumsum(x, -1)", [8, 64], [64, 256]),
+        ("sort", "numpy.sort(x)", [8, 64], [64, 256]),
+        ("matmul", "numpy.matmul(x, y)", [16, 16], [128, 128]),
+    ],
+    "torch": [
+        ("relu", "torch.relu(x)", [4, 16], [128, 256]),
+        ("add", "torch.add(x, y)", [8, 64], [256, 256]),
+        ("multiply", "torch.mul(x, y)", [32, 64], [512, 256]),
+        ("exp", "torch.exp(x)", [4, 64], [128, 256]),
+        ("sigmoid", "torch.sigmoid(x)", [16, 64], [256, 256]),
+        ("tanh", "torch.tanh(x)", [8, 64], [64, 256]),
+        ("sum", "torch.sum(x)", [16, 64], [1024, 256]),
+        ("softmax", "torch.softmax(x, -1)", [8, 64], [256, 256]),
+        ("gelu", "torch.nn.functional.gelu(x)", [16, 64], [128, 256]),
+        ("matmul", "torch.matmul(x, y)", [16, 16], [128, 128]),
+    ],
+}
+_SETUP = {"numpy": "", "torch": "torch.set_num_threads(1)"}
+_RANDOM = {"numpy": "numpy.random.standard_normal({}).astype('float32')", "torch": "torch.randn({})"}
 _INSTALL = f"""import pathlib, shutil, sysconfig
 packages = pathlib.Path(sysconfig.get_path("purelib"))
 shutil.copy("kernels.py", packages)
-(packages / "torch.pth").write_text({sysconfig.get_path("purelib")!r})
+(packages / "framework.pth").write_text({sysconfig.get_path("purelib")!r})
 """
 _ASV = {
     "version": 1,
@@ -39,25 +55,26 @@ _ASV = {
 }
 
 
-def _kernels(copies):
+def _kernels(framework, copies):
     for copy in range(copies):
-        for op, expression, *shapes in UNITS:
+        for op, expression, *shapes in UNITS[framework]:
             for size, shape in zip(("small", "large"), shapes, strict=True):
                 yield f"{op}_{size}_{copy}", op, expression, shape, ["x", "y"] if ", y" in expression else ["x"]
 
 
-def build_repository(folder, copies=1):
+def build_repository(folder, framework, copies=1):
     """Twenty kernels for each copy, under a tag for each of REPEATS."""
-    kernels = list(_kernels(copies))
+    kernels = list(_kernels(framework, copies))
     entries = {
         name: {"call": f"kernels:{name}", "op": op, "shapes": [[shape] * len(inputs)]}
         for name, op, _, shape, inputs in kernels
     }
-    suite = {"framework": "torch", "dtypes": ["float32"], "checks": ["latency"], "kernels": entries}
-    asv = ["import torch\nimport kernels\n\ntorch.set_num_threads(1)\n"]
+    suite = {"framework": framework, "dtypes": ["float32"], "checks": ["latency"], "kernels": entries}
+    asv = [f"import {framework}\nimport kernels\n\n{_SETUP[framework]}\n"]
     for name, _, _, shape, inputs in kernels:
+        array = _RANDOM[framework].format(shape)
         asv.append(
-            f"class Time_{name}:\n    def setup(self):\n        self.inputs = [torch.randn({shape}) for _ in {inputs}]\n\n"
+            f"class Time_{name}:\n    def setup(self):\n        self.inputs = [{array} for _ in {inputs}]\n\n"
             f"    def time_it(self):\n        kernels.{name}(*self.inputs)\n"
         )
     files = {
@@ -68,7 +85,7 @@ def build_repository(folder, copies=1):
         "benchmarks/timings.py": "\n".join(asv),
     }
     for tag, repeats in REPEATS.items():
-        source = [f"# {tag}\nimport torch\n"]
+        source = [f"# {tag}\nimport {framework}\n"]
         for name, _, expression, _, inputs in kernels:
             loop = f"    for _ in range({repeats - 1}):\n        {expression}\n"
             source.append(f"def {name}({', '.join(inputs)}):\n{loop}    return {expression}\n")

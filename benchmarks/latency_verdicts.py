@@ -36,7 +36,11 @@ def asv(repository, *arguments):
     started = time.monotonic()
     command = [sys.executable, "-m", "asv", *arguments]
     done = subprocess.run(
-        command, cwd=repository, env=os.environ | {"HOME": str(repository.parent)}, capture_output=True, text=True
+        command,
+        cwd=repository,
+        env=os.environ | {"HOME": str(repository.parent), "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
     )
     if done.returncode > 1 or "failed" in done.stdout or "Traceback" in done.stderr:
         sys.exit(done.stdout + done.stderr)
@@ -80,6 +84,7 @@ def harness_cost():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--framework", choices=["numpy", "torch"], default="numpy")
     parser.add_argument("--identical", type=int, default=20, help="runs of identical code")
     parser.add_argument("--slowed", type=int, default=5, help="runs with each share of more work")
     parser.add_argument("--parts", nargs="+", default=["idle", "loaded", "asv", "scaling"])
@@ -87,7 +92,7 @@ def main():
     print(f"the harness costs {format_seconds(harness_cost())} a call")
     with tempfile.TemporaryDirectory() as temporary:
         repository, cache = Path(temporary, "twenty"), Path(temporary, "cache")
-        build_repository(repository)
+        build_repository(repository, options.framework)
         # Builds the environments of both tools.
         report, _ = opgauge("compare", "base", "same", "--repo", repository, cache=cache)
         times = sorted(case["latency"]["base"]["seconds"] for case in report["cases"])
@@ -106,7 +111,7 @@ def main():
 
         for copies in (1, 3, 10) if "scaling" in options.parts else ():
             folder = Path(temporary, f"copies-{copies}")
-            build_repository(folder, copies)
+            build_repository(folder, options.framework, copies)
             report, seconds = opgauge("compare", "base", "same", "--repo", folder, cache=cache)
             print(f"{len(report['cases'])} timed cases: {seconds:.1f} s, {report['verdict']}", flush=True)
 

@@ -1,9 +1,9 @@
 """The dtypes that a case can have, by name, and their precision."""
 
+import importlib
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,7 +40,12 @@ class Precision(NamedTuple):
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(getattr(_provider(name), name))
+
+
+def _provider(name: str) -> Any:
+    # ml_dtypes takes most of a second to import, and most runs never need it.
+    return importlib.import_module("ml_dtypes") if name in ("bfloat16", *FLOAT8) else np
 
 
 def is_inexact(name: str) -> bool:
@@ -49,7 +54,7 @@ def is_inexact(name: str) -> bool:
 
 def is_narrow(name: str) -> bool:
     """Whether kernels are expected to compute in float32 and round once."""
-    return is_inexact(name) and numpy_dtype(name).itemsize <= 2
+    return name in ("float16", "bfloat16", *FLOAT8)
 
 
 def real_part(name: str) -> str:
@@ -58,7 +63,7 @@ def real_part(name: str) -> str:
 
 @cache
 def precision(name: str) -> Precision:
-    info = ml_dtypes.finfo(numpy_dtype(real_part(name)))  # type: ignore[no-untyped-call]
+    info = _provider(name).finfo(numpy_dtype(real_part(name)))
     return Precision(
         int(info.nmant), float(info.eps), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
     )

@@ -13,7 +13,7 @@ THRESHOLD = 0.03
 
 def sample_until_decided(rng, ratio, noise, cases=20, outliers=0.0):
     observations, suspect_from = [], None
-    while len(observations) < rules.MOST_PAIRS:
+    while not rules.is_hopeless(observations, THRESHOLD):
         unlucky = rng.choice([-0.2, 0.2]) if rng.random() < outliers else 0
         observations.append(math.log(ratio) + rng.gauss(0, noise) + unlucky)
         if suspect_from is None and rules.is_suspect(observations, THRESHOLD):
@@ -64,9 +64,9 @@ def test_time_goes_to_the_doubtful_cases():
 
 
 def test_a_suspect_that_fresh_processes_do_not_confirm_is_not_slower():
-    observations = [0.2] * 30 + [0.0] * 3
-    assert rules.decide(observations, observations[30:], THRESHOLD, 1) == "unsure"
-    assert rules.decide(observations[:30], [], THRESHOLD, 1) == "unsure"
+    observations = [0.2] * 27 + [0.0] * 3
+    assert rules.decide(observations, observations[27:], THRESHOLD, 1) == "unsure"
+    assert rules.decide(observations[:22], [], THRESHOLD, 1) == "unsure"
 
 
 @pytest.mark.parametrize(

@@ -54,14 +54,14 @@ def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: boo
         yield from _gradients(op, dtype)
 
 
-def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool) -> list[Case]:
-    """At `shapes`, or at the catalogue's own with a strided and, where it matters, a sorted operand."""
+def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool, own_shapes: bool) -> list[Case]:
+    """At `shapes`, or a kernel's own, or the catalogue's with a strided and, where it matters, a sorted operand."""
     usual = op.family.timed
     settings = [Setting(op.family.expand(shape), usual[0].keywords) for shape in shapes if op.family.fits(shape)]
     cases = [make_case(op, dtype, setting, "normal", timed=True) for setting in settings or usual]
     if gradients and op.has_gradient and dtype in dtypes.FLOATS:
         cases += [replace(case, gradient=_differentiable(case)) for case in cases]
-    if not settings:
+    if not settings and not own_shapes:
         middle = cases[min(1, len(usual) - 1)]
         cases.append(_laid_out(middle, "step2", first_only=True))
         if op.depends_on_order:

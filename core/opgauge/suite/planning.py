@@ -118,7 +118,13 @@ class _Planner:
                         yield case
         if "latency" in self.checks:
             for dtype in chosen if named else chosen[:1]:
-                yield from timed_cases(op, dtype, suite.latency.shapes, gradients=gradients and suite.latency.gradients)
+                yield from timed_cases(
+                    op,
+                    dtype,
+                    suite.latency.shapes,
+                    gradients=gradients and suite.latency.gradients,
+                    own_shapes=bool(kernel and kernel.shapes),
+                )
 
 
 def _rows_as_draws(op: Op) -> Op:

@@ -13,7 +13,10 @@ RUN_ERROR_RATE = 0.05  # of any false `slower` in a run, were every case exactly
 STATED_COVERAGE = 0.95
 FEWEST_PAIRS = 4
 CONFIRMING_PAIRS = 3
-MOST_PAIRS = 48
+# The counts of pairs at which `slower` or `faster` may be said; each has an equal share of the error rate.
+LOOKS = (7, 9, 12, 16, 22, 30, 40, 54, 72, 96)
+MOST_PAIRS = LOOKS[-1]
+_FEWEST_TO_GIVE_UP = 30
 # Stopping once an interval looks decisive favours narrow ones, so each is computed wider than it is stated.
 _LOOK_COVERAGE = 0.99
 # A few pairs can agree by luck; no timer here resolves less than this.
@@ -52,10 +55,18 @@ def is_suspect(observations: Sequence[float], threshold: float) -> bool:
     return len(observations) >= FEWEST_PAIRS and _direction(interval(observations), threshold) is not None
 
 
-def decisive_tail(pairs: int, cases: int) -> float:
-    """The run's error rate is shared among its cases, and each case's among its looks; those shares sum to 1."""
-    share = (FEWEST_PAIRS + CONFIRMING_PAIRS - 1) / (pairs * (pairs - 1))
-    return min(RUN_ERROR_RATE * share / cases, (1 - _LOOK_COVERAGE) / 2)
+def decisive_tail(cases: int) -> float:
+    """The run's error rate, shared among its cases and their looks."""
+    return RUN_ERROR_RATE / (cases * len(LOOKS))
+
+
+def is_hopeless(observations: Sequence[float], threshold: float) -> bool:
+    """Whether the ratio lies so near the threshold that all the pairs allowed would most likely not clear it."""
+    if len(observations) < _FEWEST_TO_GIVE_UP:
+        return False
+    bounds = interval(observations)
+    final_margin = math.log(bounds.high / bounds.ratio) * math.sqrt(len(observations) / MOST_PAIRS)
+    return len(observations) >= MOST_PAIRS or abs(math.log(bounds.ratio / (1 + threshold))) < final_margin / 2
 
 
 def decide(observations: Sequence[float], confirming: Sequence[float], threshold: float, cases: int) -> LatencyVerdict:
@@ -66,12 +77,13 @@ def decide(observations: Sequence[float], confirming: Sequence[float], threshold
     bounds = interval(observations)
     if bounds.high < 1 + threshold and bounds.low > 1 / (1 + threshold):
         return "same"
-    if len(confirming) >= CONFIRMING_PAIRS:
-        direction = _direction(interval(observations, decisive_tail(count, cases)), threshold)
+    if count in LOOKS and len(confirming) >= CONFIRMING_PAIRS:
+        direction = _direction(interval(observations, decisive_tail(cases)), threshold)
         fresh = math.exp(statistics.median(confirming))
         if direction and direction == _direction(Interval(fresh, fresh, fresh), threshold):
             return direction
-    return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold else "unsure"
+    waiting = _direction(bounds, threshold) == "faster" and count < _FEWEST_TO_GIVE_UP
+    return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold and not waiting else "unsure"
 
 
 def _exceeds(after: float, before: float, factor: float, least: float) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _LINUX = sys.platform == "linux"
@@ -41,6 +41,19 @@ def poison_new_memory() -> None:
 def pin_to(core: int) -> None:
     if _LINUX:
         os.sched_setaffinity(0, {core})
+
+
+@contextlib.contextmanager
+def pinned_to(core: int | None) -> Iterator[None]:
+    if core is None or not _LINUX:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    pin_to(core)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def queue_clock() -> Callable[[], int]:

@@ -71,7 +71,7 @@ def diagnose(progress: Progress) -> Diagnosis:
 
 def _noise(series: Series) -> Noise:
     head = series.sides[1]
-    bounds = rules.interval(series.observations, rules.decisive_tail(PAIRS, _TYPICAL_CASES))
+    bounds = rules.interval(series.observations, rules.decisive_tail(_TYPICAL_CASES))
     return Noise(
         id=series.trial.case.id,
         seconds=head.seconds,

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from opgauge.cases import Case
@@ -67,11 +68,12 @@ class LatencyCheck:
             if not pending or time.monotonic() >= self.deadline:
                 return
             self._renew_parents(done)
-            for series in sampler.round(pending):
-                self.progress("Timing", finished + len(group) - len(pending), self._total)
-                self._update(series)
-                if time.monotonic() >= self.deadline:
-                    return
+            with closing(sampler.round(pending)) as measured:
+                for series in measured:
+                    self.progress("Timing", finished + len(group) - len(pending), self._total)
+                    self._update(series)
+                    if time.monotonic() >= self.deadline:
+                        return
             pending = [series for series in pending if self._is_open(series)]
 
     def _renew_parents(self, done: int) -> None:
@@ -84,23 +86,29 @@ class LatencyCheck:
     def _update(self, series: Series) -> None:
         base, head = series.sides[0], series.sides[-1]
         series.wants_inspection = rules.is_metric_open(base.memory, head.memory, *_MEMORY)
+        # A verdict that is reached stands, while more pairs are taken for the other costs.
+        if series.verdict == "unsure":
+            series.verdict = self._decide(series)
         if series.confirming_from is None and rules.is_suspect(series.observations, self._threshold(series)):
             series.confirming_from = len(series.observations)
 
     def _threshold(self, series: Series) -> float:
         return self.thresholds[series.trial.case.id]
 
-    def _verdict(self, series: Series) -> LatencyVerdict:
+    def _decide(self, series: Series) -> LatencyVerdict:
         start = series.confirming_from
         confirming = series.observations[start:] if start else []
         return rules.decide(series.observations, confirming, self._threshold(series), self._total)
+
+    def _is_hopeless(self, series: Series) -> bool:
+        return rules.is_hopeless(series.observations, self._threshold(series))
 
     def _is_open(self, series: Series) -> bool:
         if series.failure or len(self.sides) == 1:
             return not series.failure
         base, head = series.sides
         slow_start = rules.is_metric_open(base.first_calls, head.first_calls, *_FIRST_CALL)
-        return self._verdict(series) == "unsure" or series.wants_inspection or slow_start
+        return (series.verdict == "unsure" and not self._is_hopeless(series)) or series.wants_inspection or slow_start
 
     def _latency(self, series: Series, peak: Message) -> Latency:
         case, head = series.trial.case, series.sides[-1]
@@ -116,12 +124,12 @@ class LatencyCheck:
             self.faults[case.id] = Accuracy(
                 verdict="regressed" if len(self.sides) == 2 else "failed", reason=detail, head=score, rank="ordinary"
             )
-        verdict = self._verdict(series) if len(self.sides) == 2 else "measured" if count else "unsure"
+        verdict = series.verdict if len(self.sides) == 2 else "measured" if count else "unsure"
         bounds = rules.interval(series.observations) if len(series.observations) > 1 else None
         reason = f"{bounds.ratio:.3f}× (from {bounds.low:.3f} to {bounds.high:.3f})" if bounds else ""
         if verdict == "unsure":
             cause = series.failure or (
-                "too near the threshold or too noisy" if count >= rules.MOST_PAIRS else "the time budget was spent"
+                "too near the threshold or too noisy" if self._is_hopeless(series) else "the time budget was spent"
             )
             reason = f"{reason} after {counted(count, 'pair')} of processes: {cause}".lstrip()
         elif base.blocks:

@@ -4,21 +4,24 @@ import math
 import os
 import random
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
-from opgauge.records import Fault
+from opgauge.records import Fault, LatencyVerdict
 from opgauge_runner.probe import wire
+from opgauge_runner.probe.system import pinned_to
 from opgauge_runner.probe.wire import Message
 from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Trial
 from opgauge_runner.probing.processes import Probe, ProbeLost
 from opgauge_runner.probing.side import Side
 
-BLOCK_SECONDS = 0.0005
-BLOCKS = 10  # on each side, in each pair of processes
+# Noise here changes within a millisecond, so the shorter the blocks, the more of it a pair of them shares.
+BLOCK_SECONDS = 0.0001
+BLOCKS = 30  # on each side, in each pair of processes
 _FEWEST_BLOCKS = 3
-_SECONDS_FOR_EACH_SIDE = 0.02  # slow calls get fewer blocks
+_SECONDS_FOR_EACH_SIDE = 0.007  # slow calls get fewer blocks
+_WARMED_BELOW_SECONDS = 0.0003
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Series:
     trial: Trial
     sides: list[Samples]
     observations: list[float] = field(default_factory=list)
+    verdict: LatencyVerdict = "unsure"
     confirming_from: int | None = None
     wants_inspection: bool = True
     failure: "TimingFailed | None" = None
@@ -63,13 +67,16 @@ class Sampler:
         pinned = self._suite.latency.threads == 1 and hasattr(os, "sched_getaffinity")
         self._cores: list[int | None] = [*sorted(os.sched_getaffinity(0))] if pinned else [None]
 
-    def round(self, pending: Sequence[Series]) -> Iterator[Series]:
+    def round(self, pending: Sequence[Series]) -> Generator[Series, None, None]:
         """Adds one observation to each series, and yields it. The caller may stop early."""
         # Both sides on one core meet the same neighbours and the same clock speed.
         core = self._random.choice(self._cores)
-        if self._suite.latency.exclusive and len(self._sides) == 2:
-            yield from self._abba(pending, core)
-            return
+        abba = self._suite.latency.exclusive and len(self._sides) == 2
+        # The runner too: waking it on another core between blocks would disturb this one.
+        with pinned_to(core):
+            yield from self._abba(pending, core) if abba else self._paired(pending, core)
+
+    def _paired(self, pending: Sequence[Series], core: int | None) -> Iterator[Series]:
         remaining = list(pending)
         while remaining:
             with ExitStack() as stack:
@@ -140,10 +147,12 @@ class Sampler:
             series.sides[index].bytes_moved = reply["bytes"]
             estimates[index] = reply["cost"]
         slowest = max(estimates.values())
-        # A block's first call finds the caches cold. Equal counts share that evenly, unless the sides are far apart.
+        # Equal counts share a block's fixed cost evenly, unless the sides are far apart.
         calls = {index: math.ceil(BLOCK_SECONDS / min(slowest, 2 * own)) for index, own in estimates.items()}
-        count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / slowest)))
-        requests = {index: wire.encode({"do": "time", "calls": calls[index]}) for index in probes}
+        # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first.
+        warm = slowest < _WARMED_BELOW_SECONDS
+        count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / (slowest * (1 + warm)))))
+        requests = {index: wire.encode({"do": "time", "calls": calls[index], "warm": warm}) for index in probes}
         blocks: dict[int, list[float]] = {index: [] for index in probes}
         for _ in range(count):
             # Strictly in turn, so that every block follows one of the other side's.
