@@ -1,22 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 
-.PHONY: install demo test lint
+.PHONY: install develop demo test lint
 
 install: .venv/installed
+develop: .venv/developed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(PIP) -e .
+	touch $@
+
+.venv/developed: .venv/installed
+	$(PIP) -e ".[dev,jax,onnxruntime,paddle,tvm,opinfo]"
 	touch $@
 
 demo: install
 	$(BIN)/opgauge demo $(ARGS)
 
-test: install
+test: develop
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-lint: install
+lint: develop
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

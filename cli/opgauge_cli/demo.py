@@ -63,3 +63,7 @@ def _judge_each(client: "Client", commits: "list[Commit]") -> None:
         print_lines([Line(f"{commit.sha[:8]}  {report.verdict:<9}  {commit.subject}  {size}", style)])
         print_lines(Line(f"{'':21}{finding.summary}", "bold") for finding in report.findings)
     typer.echo(f"\n{regressed} of {len(runs)} commits regressed.")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)

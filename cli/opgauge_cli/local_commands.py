@@ -192,3 +192,8 @@ def doctor(as_json: Json = False) -> None:
         typer.echo(diagnosis.model_dump_json())
     else:
         print_lines(diagnosis_lines(diagnosis))
+
+
+def register(app: typer.Typer) -> None:
+    for command in (run, compare, repro, audit, ops, doctor):
+        app.command()(command)

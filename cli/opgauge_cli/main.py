@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import demo, local_commands, service_commands
+from opgauge_cli import adoption_commands, demo, history_commands, local_commands, service_commands
 
 __all__ = ["main"]
 
@@ -35,19 +35,8 @@ def _options(
     """
 
 
-for command in (
-    local_commands.run,
-    local_commands.compare,
-    local_commands.repro,
-    local_commands.audit,
-    local_commands.ops,
-    local_commands.doctor,
-    demo.demo,
-    service_commands.serve,
-    service_commands.worker,
-    service_commands.submit,
-):
-    app.command()(command)
+for module in (local_commands, history_commands, adoption_commands, demo, service_commands):
+    module.register(app)
 
 
 def main() -> None:

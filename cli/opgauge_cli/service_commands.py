@@ -131,3 +131,8 @@ def _stop_when_input_closes() -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+def register(app: typer.Typer) -> None:
+    for command in (serve, worker, submit):
+        app.command()(command)

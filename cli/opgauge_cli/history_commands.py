@@ -1,0 +1,7 @@
+"""The commands that look along a history."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

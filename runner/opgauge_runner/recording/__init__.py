@@ -1,0 +1,1 @@
+"""Existing tests as cases."""
