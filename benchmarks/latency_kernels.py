@@ -12,16 +12,16 @@ REPEATS = {"base": 20, "same": 20, "five": 21, "ten": 22}
 # The op, its expression, and two shapes.
 UNITS = {
     "numpy": [
-        ("relu", "numpy.maximum(x, 0)", [4, 16], [128, 256]),
-        ("add", "numpy.add(x, y)", [16, 64], [256, 256]),
+        ("relu", "numpy.maximum(x, 0)", [16, 64], [128, 256]),
+        ("add", "numpy.add(x, y)", [32, 64], [256, 256]),
         ("multiply", "numpy.multiply(x, y)", [64, 64], [1024, 256]),
-        ("exp", "numpy.exp(x)", [8, 64], [128, 256]),
+        ("exp", "numpy.exp(x)", [12, 64], [256, 256]),
         ("sin", "numpy.sin(x)", [16, 64], [128, 256]),
         ("tanh", "numpy.tanh(x)", [8, 64], [64, 256]),
         ("sum", "numpy.sum(x)", [16, 64], [1024, 256]),
         ("cumulative_sum", "numpy.cumsum(x, -1)", [8, 64], [64, 256]),
         ("sort", "numpy.sort(x)", [8, 64], [64, 256]),
-        ("matmul", "numpy.matmul(x, y)", [16, 16], [128, 128]),
+        ("matmul", "numpy.matmul(x, y)", [24, 24], [160, 160]),
     ],
     "torch": [
         ("relu", "torch.relu(x)", [4, 16], [128, 256]),
