@@ -39,6 +39,7 @@ class Case:
     must_raise: bool = False
     timed: bool = False
     literal: tuple[Any, ...] | None = None  # the inputs, as nested lists
+    options: Keywords = field(default_factory=dict)  # how the backend is to make the call, such as a storage format
 
     @property
     def shapes(self) -> Shapes:
@@ -68,11 +69,13 @@ class Case:
             self._values_name(),
         ]
         if self.keywords:
-            parts.append(",".join(f"{key}={_keyword_name(self.keywords[key])}" for key in sorted(self.keywords)))
+            parts.append(_assignments(self.keywords))
         if any(operand.layout != CONTIGUOUS for operand in self.operands):
             parts.append(_listed([operand.layout for operand in self.operands]))
         if self.form != "plain":
             parts.append(self.form if self.out_layout == CONTIGUOUS else f"{self.form}-{self.out_layout}")
+        if self.options:
+            parts.append(f"with:{_assignments(self.options)}")
         if self.gradient:
             parts.append("grad" + "+".join(map(str, self.gradient)))
         if self.must_raise:
@@ -93,6 +96,10 @@ def _listed(names: list[str]) -> str:
 
 def _shape_name(operand: Operand) -> str:
     return "scalar" if operand.scalar else "x".join(map(str, operand.shape)) or "0d"
+
+
+def _assignments(keywords: Keywords) -> str:
+    return ",".join(f"{key}={_keyword_name(keywords[key])}" for key in sorted(keywords))
 
 
 def _keyword_name(value: Any) -> str:

@@ -43,6 +43,7 @@ class Score(Record):
     fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
     symptom: Annotated[str | None, _OMITTED_IF_NONE] = None  # the fault in a few words
     detail: Annotated[str | None, _OMITTED_IF_NONE] = None
+    fallback: Annotated[str | None, _OMITTED_IF_NONE] = None  # where it ran, if not where it was asked to
 
 
 class Accuracy(Record):
@@ -132,6 +133,8 @@ class Report(Record):
     base: Revision | None = None
     head: Revision | None = None
     hardware: Hardware | None = None
+    fail_on: Rank = "negligible"  # the least rank of a finding that fails the run
+    framework: str | None = None
     device: str = "cpu"
     threads: int = 1
     seed: int = 0

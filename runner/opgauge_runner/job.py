@@ -33,10 +33,10 @@ def measure(job: Job, progress: Progress = silent) -> Measurement:
     progress = Repeating(progress)
     steady_allocator()  # references make many large temporaries, and fresh pages cost more than the arithmetic
     with set_up(job, progress) as setup:
-        if not setup.plan.cases:
-            raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")
         evidence: Evidence = {}
         results = _results(job, setup, evidence, progress)
+        if job.shard[1] == 1 and all(each.accuracy and each.accuracy.verdict == "removed" for each in results):
+            raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")
         base, head, plan = setup.base, setup.head, setup.plan
         findings = group_findings(results, plan.cases)
         verdict, reason = overall(results, findings, setup.yardstick.fail_on, compared=base is not None)
@@ -49,6 +49,8 @@ def measure(job: Job, progress: Progress = silent) -> Measurement:
             base=base.revision if base else None,
             head=head.revision,
             hardware=describe_hardware(head.description["accelerator"]),
+            fail_on=setup.yardstick.fail_on,
+            framework=plan.suite.framework,
             device=plan.suite.device,
             threads=plan.suite.latency.threads,
             seed=job.seed,

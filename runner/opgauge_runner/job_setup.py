@@ -1,6 +1,6 @@
 """What comes before any measuring: the sources, their suites, the builds, the probes' parents and the cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.model import Suite
-from opgauge.suite.planning import Plan, plan_suite
+from opgauge.suite.planning import Plan, matches, plan_suite
 from opgauge.suite.reading import SUITE_NAME, SuiteFile, parse_suite, read_suite
 from opgauge.tolerances import Tolerance
 from opgauge_runner.probing.repository_code import ProbedCode
@@ -30,6 +30,16 @@ class Job:
     pattern: str | None = None
     seed: int = 0
     budget: float | None = None  # seconds of measuring
+    case_ids: frozenset[str] | None = None  # only these
+    shard: tuple[int, int] = (0, 1)  # which of how many; an op is never split
+
+    def wants(self, case_id: str) -> bool:
+        return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
+
+    def share_of(self, ops: Iterable[str]) -> set[str]:
+        """Those of the ops that belong to this shard."""
+        index, count = self.shard
+        return set(sorted(set(ops))[index::count])
 
 
 @dataclass(frozen=True)
@@ -91,11 +101,15 @@ def running(
         with closing(ProbedCode(sides[::-1])) as code:
 
             def plan(own: Suite) -> Plan:
-                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.pattern)
+                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.wants)
 
             head_plan, base_plan = plan(suite), None
             if base:
                 base_plan = head_plan if base.prepared.suite == suite else plan(base.prepared.suite)
+            plans = [each for each in (head_plan, base_plan) if each]
+            mine = job.share_of(case.op.name for each in plans for case in each.cases.values())
+            for each in plans:
+                each.keep_ops(mine)
             yield Setup(repository, head, base, head_plan, base_plan)
 
 

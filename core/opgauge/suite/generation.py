@@ -38,8 +38,8 @@ def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: boo
     yield from _from_settings(op, dtype, op.family.settings)
     first = op.family.settings[0]
     for keywords in op.variants:
-        # An eps shows only where the variance is small.
-        values = ("normal", "tiny" if "eps" in keywords else "special")
+        # An eps shows only where the variance is small, and a side only among equal values.
+        values = ("normal", "tiny" if "eps" in keywords else "special", *(["ties"] if "side" in keywords else []))
         yield from _from_settings(op, dtype, [first._replace(keywords={**first.keywords, **keywords}, values=values)])
         if "dtype" in keywords:
             yield from (replace(case, keywords=keywords) for case in _sweeps(op, dtype, False))

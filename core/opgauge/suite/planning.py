@@ -1,7 +1,7 @@
 """From a suite to its cases."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
 from functools import cached_property
@@ -16,8 +16,9 @@ from opgauge.records import Check
 from opgauge.suite.fields import FORMS
 from opgauge.suite.generation import accuracy_cases, make_case, timed_cases
 from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
-from opgauge.suite.model import Kernel, Selection, Suite, ToleranceEntry
+from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
+from opgauge.suite.sections import ToleranceEntry
 from opgauge.tolerances import Tolerance
 
 MAX_CASES = 200_000
@@ -38,6 +39,10 @@ class Plan:
     cases: dict[str, Case] = field(default_factory=dict)
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
 
+    def keep_ops(self, names: Collection[str]) -> None:
+        self.cases = {case_id: case for case_id, case in self.cases.items() if case.op.name in names}
+        self.tolerances = {case_id: self.tolerances[case_id] for case_id in self.cases}
+
     def known_reason(self, case_id: str) -> str | None:
         exact, patterns = self._known
         return exact.get(case_id) or next((reason for match, reason in patterns if match.match(case_id)), None)
@@ -55,7 +60,11 @@ def matches(pattern: str | None, case_id: str) -> bool:
 
 
 def plan_suite(
-    suite: Suite, abilities: Abilities, code: RepositoryCode, checks: Collection[Check], pattern: str | None = None
+    suite: Suite,
+    abilities: Abilities,
+    code: RepositoryCode,
+    checks: Collection[Check],
+    wanted: Callable[[str], bool] = lambda case_id: True,
 ) -> Plan:
     plan = Plan(suite)
     kernels = {name: op_for(name, kernel, code) for name, kernel in suite.kernels.items()}
@@ -69,7 +78,7 @@ def plan_suite(
         for case, entry in planner.cases(selection, names):
             for mode in suite.modes:
                 in_mode = case if mode == "eager" else replace(case, mode=mode)
-                if in_mode.id not in plan.cases and matches(pattern, in_mode.id):
+                if in_mode.id not in plan.cases and wanted(in_mode.id):
                     plan.cases[in_mode.id] = in_mode
                     plan.tolerances[in_mode.id] = entry.value if entry else "default"
             if len(plan.cases) > MAX_CASES:

@@ -1,7 +1,7 @@
 """From hundreds of cases to what a person would say."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from opgauge.cases import CONTIGUOUS, Case
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency
@@ -53,7 +53,10 @@ def group_findings(results: Sequence[CaseResult], cases: Mapping[str, Case]) -> 
             inaccurate[result.op].append((cases[result.id], result.accuracy))
         if result.latency and latency_counts(result):
             slow[result.op].append((cases[result.id], result.latency))
-    findings = [*map(_accuracy_finding, inaccurate.values()), *map(_latency_finding, slow.values())]
+    return by_importance([*map(_accuracy_finding, inaccurate.values()), *map(_latency_finding, slow.values())])
+
+
+def by_importance(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (RANKS.index(finding.rank), finding.kind, finding.op))
 
 

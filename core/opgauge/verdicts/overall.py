@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opgauge.records import RANKS, CaseResult, Finding, Rank, Revision, Verdict
+from opgauge.records import RANKS, CaseResult, Finding, Rank, Report, Revision, Verdict
 from opgauge.suite.planning import Plan
 from opgauge.units import counted
+from opgauge.verdicts.findings import by_importance
 
 _NO_VALUES = ("exception", "crash", "timeout")
 _MOST_NAMED = 6
@@ -22,6 +23,20 @@ def overall(
         causes = Counter(map(_why_not_judged, results))
         return "error", f"no case could be judged: {causes.most_common(1)[0][0]}" if causes else "there is no case"
     return "failed" if failing else "passed", ""
+
+
+def merge_reports(shards: Sequence[Report]) -> Report:
+    """One report from those of a run's shards. If one of them could not be run at all, neither could the whole."""
+    if broken := next((shard for shard in shards if shard.head is None), None):
+        return broken
+    first = shards[0]
+    results = [result for shard in shards for result in shard.cases]
+    findings = by_importance(finding for shard in shards for finding in shard.findings)
+    verdict, reason = overall(results, findings, first.fail_on, compared=first.base is not None)
+    notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))
+    seconds = max(shard.seconds for shard in shards)
+    merged = {"cases": results, "findings": findings, "notes": notes, "seconds": seconds}
+    return first.model_copy(update={"verdict": verdict, "reason": reason, **merged})
 
 
 def _is_judged(result: CaseResult) -> bool:
@@ -91,6 +106,9 @@ def result_notes(results: Sequence[CaseResult], plan: Plan) -> Iterator[str]:
         ],
         "give different outputs from one call to the next": [
             result.op for result, each in scored if each.head and not each.head.deterministic
+        ],
+        "did not run where they were asked to, but fell back": [
+            result.op for result, each in scored if each.head and each.head.fallback
         ],
         "were not run": [result.op for result, each in scored if each.reason.startswith("not run")],
     }
