@@ -1,0 +1,75 @@
+"""A worker's errands: choose the base before a job, and afterwards tell of its commits and reproducers."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opgauge.errands import MAX_COMMITS, MAX_REPRODUCER_LENGTH, MAX_REPRODUCERS, Annex, Errand
+from opgauge.errors import OpgaugeError
+from opgauge.records import Report
+from opgauge_runner.history import graph
+from opgauge_runner.job import Job
+from opgauge_runner.progress import Progress
+from opgauge_runner.repro.reproduce import reproduce
+from opgauge_runner.revisions.sources import git, locate
+
+log = logging.getLogger(__name__)
+
+
+def with_chosen_base(job: Job, errand: Errand) -> Job:
+    if errand.base == "given":
+        return job
+    repository = locate(job.repository)
+    head = _fetched(repository, job, job.head)
+    if head is None:
+        return job  # measuring says what is missing
+    given = job.base and _fetched(repository, job, job.base)
+    if errand.base == "merge_base":
+        if not (fork_point := given and graph.merge_base(repository, given, head)):
+            raise OpgaugeError(f"{job.repository} has no merge base of {job.base} and {job.head}")
+        return replace(job, base=fork_point)
+    tip = _default_tip(repository, errand)
+    fork_point = tip and graph.merge_base(repository, tip, head)
+    return replace(job, base=given or (fork_point != head and fork_point) or graph.resolve(repository, f"{head}^"))
+
+
+def annex_for(job: Job, errand: Errand, report: Report, progress: Progress) -> Annex:
+    reproducers = _reproducers(job, report, progress) if errand.reproducers else {}
+    if report.head is None or report.head.commit is None or report.repository is None:
+        return Annex(reproducers=reproducers)
+    repository, base = Path(report.repository), report.base and report.base.commit
+    tip = _default_tip(repository, errand)
+    # A shallow clone would count from its cut.
+    placed = graph.positions(repository, tip) if tip and not graph.is_shallow(repository) else {}
+    head = graph.read_commits(repository, "--max-count=1", report.head.commit, placed=placed)
+    between = [f"--max-count={MAX_COMMITS}", f"{base}..{report.head.commit}"]
+    return Annex(
+        base=graph.read_commits(repository, "--max-count=1", base, placed=placed)[0] if base else None,
+        commits=(base and graph.read_commits(repository, *between, placed=placed)) or head,
+        branch_length=len(placed) or None,
+        reproducers=reproducers,
+    )
+
+
+def _default_tip(repository: Path, errand: Errand) -> str | None:
+    return graph.resolve(repository, f"refs/heads/{errand.default_branch}" if errand.default_branch else "HEAD")
+
+
+def _fetched(repository: Path, job: Job, name: str) -> str | None:
+    """After a force push no ref leads to the commit before it, but most forges still hand it out by name."""
+    if not graph.resolve(repository, name) and not Path(job.repository).expanduser().is_dir():
+        with suppress(OpgaugeError):
+            git(repository, "fetch", "--quiet", "--no-write-fetch-head", "--", "origin", name)
+    return graph.resolve(repository, name)
+
+
+def _reproducers(job: Job, report: Report, progress: Progress) -> dict[str, str]:
+    leads = [finding.cases[0] for finding in report.findings if finding.kind == "accuracy"]
+    scripts = {}
+    for case in leads[:MAX_REPRODUCERS]:
+        try:
+            scripts[case] = reproduce(report, case, job.repository, progress)
+        except OpgaugeError as error:  # the verdict stands without one
+            log.warning("no reproducer for %s: %s", case, error)
+    return {case: script for case, script in scripts.items() if len(script) <= MAX_REPRODUCER_LENGTH}

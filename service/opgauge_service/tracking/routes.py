@@ -1,0 +1,5 @@
+"""The routes of webhooks, findings and history."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
