@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import adoption_commands, demo, history_commands, local_commands, service_commands
+from opgauge_cli import adoption_commands, demo, history_commands, local_commands, matrix_command, service_commands
 
 __all__ = ["main"]
 
@@ -35,7 +35,7 @@ def _options(
     """
 
 
-for module in (local_commands, history_commands, adoption_commands, demo, service_commands):
+for module in (local_commands, matrix_command, history_commands, adoption_commands, demo, service_commands):
     module.register(app)
 
 

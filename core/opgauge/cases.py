@@ -20,7 +20,7 @@ LITERAL = "literal"
 class Operand(NamedTuple):
     dtype: str
     shape: Shape
-    layout: str = CONTIGUOUS  # or "transposed", "offset", or "step" and a number
+    layout: str = CONTIGUOUS  # or "transposed", "offset", "step2", "swap1-2", "margin0-3"
     scalar: bool = False  # passed as a Python number
 
 
@@ -40,6 +40,7 @@ class Case:
     timed: bool = False
     literal: tuple[Any, ...] | None = None  # the inputs, as nested lists
     options: Keywords = field(default_factory=dict)  # how the backend is to make the call, such as a storage format
+    unsupported: str | None = None  # why it is listed but cannot be run
 
     @property
     def shapes(self) -> Shapes:

@@ -1,6 +1,7 @@
 """Kinds of input values. Each generator gives float64 (or integers) of shape [draws, rows, row]."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -206,8 +207,17 @@ FLOAT8_CLASSES = ("normal", "positive", "ties", "sweep")
 
 NAMES = tuple({**FLOAT_CLASSES, **INTEGER_CLASSES})
 ORDINARY = ("normal", "positive", "negative", "ties", "near_one", "sparse", "sorted", "literal")
+_NUMBER = r"(-?\d+(?:\.\d+)?)"
+# In "real-uniform", a complex first input has no imaginary part.
+_UNIFORM = re.compile(rf"(?:real-)?uniform\({_NUMBER},{_NUMBER}\)")
 _ON_REQUEST = ("one_nan", "sweep", "sorted")
 _OF_ROWS = ("constant", "dominant", "sparse")
+
+
+def uniform_range(name: str) -> tuple[float, float] | None:
+    """Of a class such as uniform(0,100)."""
+    found = _UNIFORM.fullmatch(name)
+    return (float(found[1]), float(found[2])) if found else None
 
 
 def classes_for(op: Op, dtype: str, wanted: tuple[str, ...] | None) -> list[str]:

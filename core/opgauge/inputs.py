@@ -8,7 +8,7 @@ import xxhash
 from opgauge import dtypes
 from opgauge.cases import Case
 from opgauge.dtypes import Array
-from opgauge.input_classes import Request, generators
+from opgauge.input_classes import Request, generators, uniform_range
 
 EXHAUSTIVE_PREFIX = "all-"
 EXHAUSTIVE_CHUNK = 2**22
@@ -24,7 +24,10 @@ def make_inputs(case: Case, seed: int = 0) -> list[Array]:
     with np.errstate(all="ignore"):
         arrays = [_operand(case, position, rng, case_seed) for position in range(len(case.operands))]
     if case.gradient:
-        arrays.append(dtypes.rounded(rng.standard_normal((case.draws, UPSTREAM_LENGTH)), case.dtype))
+        upstream = rng.standard_normal((case.draws, UPSTREAM_LENGTH))
+        if case.options.get("upstream") == "mean":
+            upstream[:] = 1 / max(math.prod(np.broadcast_shapes(*case.shapes)), 1)
+        arrays.append(dtypes.rounded(upstream, case.dtype))
     return arrays
 
 
@@ -35,11 +38,16 @@ def _operand(case: Case, position: int, rng: np.random.Generator, case_seed: int
         wide = complex if operand.dtype in dtypes.COMPLEX else float if dtypes.is_inexact(operand.dtype) else object
         return dtypes.rounded(np.array(case.literal[position], wide), operand.dtype)[None]
     if operand.scalar:
-        values = np.resize(SCALARS["float" if dtypes.is_inexact(operand.dtype) else "integer"], shape)
+        usual = SCALARS["float" if dtypes.is_inexact(operand.dtype) else "integer"]
+        values = np.resize(case.options.get("scalar", usual), shape)
     elif role.draw is not None:
         values = np.stack([role.draw(rng, operand.shape, case.shapes) for _ in range(case.draws)])
     elif math.prod(shape) == 0:
         values = np.zeros(shape)
+    elif limits := uniform_range(case.values):
+        values = rng.uniform(*limits, shape)
+        if operand.dtype in dtypes.COMPLEX and (position or not case.values.startswith("real-")):
+            values = values + 1j * rng.uniform(*limits, shape)
     elif (patterns := _bit_patterns(case, operand.dtype)) is not None:
         return patterns[None]
     else:

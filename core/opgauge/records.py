@@ -43,6 +43,7 @@ class Score(Record):
     fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
     symptom: Annotated[str | None, _OMITTED_IF_NONE] = None  # the fault in a few words
     detail: Annotated[str | None, _OMITTED_IF_NONE] = None
+    tolerance_share: Annotated[float | None, _OMITTED_IF_NONE] = None  # that a recorded assertion's worst output uses
     fallback: Annotated[str | None, _OMITTED_IF_NONE] = None  # where it ran, if not where it was asked to
 
 

@@ -71,13 +71,14 @@ def output_dtypes(case: Case, outputs: Sequence[Array]) -> list[str]:
         if role.follows_case and not operand.scalar and not role.dtype_from_draw
     ]
     same = case.dtype if len(set(own)) < 2 else np.result_type(*own).name
+    total = same if dtypes.is_inexact(same) else "uint64" if same == "uint8" else "int64"
     fixed = {
         "same": same,
         "bool": "bool",
         "index": "int64",
         "real": dtypes.real_part(same),
         "complex": "complex128" if dtypes.real_part(same) == "float64" else "complex64",
-        "total": same if dtypes.is_inexact(same) else "uint64" if same == "uint8" else "int64",
+        "total": case.all_keywords.get("dtype") or total,
         "keyword": str(case.all_keywords.get("dtype")),
     }
     names = []

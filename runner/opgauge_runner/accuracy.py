@@ -54,6 +54,9 @@ class AccuracyCheck:
         if not HAS_EXTENDED_PRECISION:
             unjudgeable = Accuracy(verdict="unsupported", reason=_NO_YARDSTICK)
             results = {case.id: None if case.timed else unjudgeable for case in cases if needs_extended_precision(case)}
+        results |= {
+            case.id: Accuracy(verdict="unsupported", reason=case.unsupported) for case in cases if case.unsupported
+        }
         batches = Batches([case for case in cases if case.id not in results], self.seed)
         self._executors = [Executor(side, batches.work_ahead) for side in (self.base, self.head) if side]
         try:

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, CaseResult, Evidence, Latency, Report
+from opgauge.suite.planning import Plan
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.overall import overall, result_notes, software_notes, suite_notes
 from opgauge_runner.accuracy import AccuracyCheck
@@ -27,12 +28,17 @@ class Measurement:
     evidence: Evidence
 
 
-def measure(job: Job, progress: Progress = silent) -> Measurement:
-    """Raises OpgaugeError where nothing can be run. Call it on the main thread: probes die with their thread."""
+def measure(job: Job, progress: Progress = silent, planned: Callable[[Plan], None] | None = None) -> Measurement:
+    """Raises OpgaugeError where nothing can be run. Call it on the main thread: probes die with their thread.
+
+    `planned` sees the cases before any is measured, and may end the job by raising.
+    """
     started = time.monotonic()
     progress = Repeating(progress)
     steady_allocator()  # references make many large temporaries, and fresh pages cost more than the arithmetic
     with set_up(job, progress) as setup:
+        if planned:
+            planned(setup.plan)
         evidence: Evidence = {}
         results = _results(job, setup, evidence, progress)
         if job.shard[1] == 1 and all(each.accuracy and each.accuracy.verdict == "removed" for each in results):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
@@ -16,6 +17,18 @@ from opgauge_runner.probing.side import Parents, Side
 from opgauge_runner.progress import Repeating
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
+
+
+class Target(NamedTuple):
+    framework: str
+    device: str
+    mode: str
+
+    def imposed_on(self, suite_file: SuiteFile) -> SuiteFile:
+        suite = suite_file.suite
+        options = suite.options if (self.framework, self.device) == (suite.framework, suite.device) else {}
+        changes = {"framework": self.framework, "device": self.device, "modes": [self.mode], "options": options}
+        return replace(suite_file, suite=suite.model_copy(update=changes))
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Job:
     budget: float | None = None  # seconds of measuring
     case_ids: frozenset[str] | None = None  # only these
     shard: tuple[int, int] = (0, 1)  # which of how many; an op is never split
+    target: Target | None = None  # in place of the suite's own
 
     def wants(self, case_id: str) -> bool:
         return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
@@ -69,10 +83,12 @@ class Setup:
 def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
     progress("Checking out", 0, 0)
     repository = locate(job.repository)
-    given = parse_suite(job.suite_text) if job.suite_text else read_suite(job.suite_file) if job.suite_file else None
+    given = _given_suite(job)
     sources = [obtain(repository, name) for name in (job.head, job.base) if name is not None]
     head_suite = given or _own_suite(job, sources[0]) or _fallback_suite(job)
     suites = [head_suite, *(given or _base_suite(job, source) or head_suite for source in sources[1:])]
+    if job.target:
+        suites = [job.target.imposed_on(each) for each in suites]
     with running(job, repository, list(zip(sources, suites, strict=True)), progress) as setup:
         yield setup
 
@@ -111,6 +127,14 @@ def running(
             for each in plans:
                 each.keep_ops(mine)
             yield Setup(repository, head, base, head_plan, base_plan)
+
+
+def head_suite_of(job: Job) -> SuiteFile:
+    return _given_suite(job) or _own_suite(job, obtain(locate(job.repository), job.head)) or _fallback_suite(job)
+
+
+def _given_suite(job: Job) -> SuiteFile | None:
+    return parse_suite(job.suite_text) if job.suite_text else read_suite(job.suite_file) if job.suite_file else None
 
 
 def _own_suite(job: Job, source: Source) -> SuiteFile | None:

@@ -59,6 +59,11 @@ def _batch_norm(x: Array, weight: Array, bias: Array, eps: float) -> Any:
     return normalised.swapaxes(0, 1) * _per_channel(weight, x) + _per_channel(bias, x)
 
 
+def _local_response_norm(x: Array, size: int, alpha: float, beta: float, bias: float) -> Any:
+    squares = np.pad(x * x, [(0, 0), (size // 2, (size - 1) // 2), (0, 0), (0, 0)])
+    return x / (bias + alpha * sliding_window_view(squares, size, 1).mean(axis=-1)) ** beta
+
+
 def _windows(x: Array, size: Shape, stride: int, padding: int, fill: float, dilation: int = 1) -> Array:
     """[batch, channel, *positions, *window]"""
     rank = len(size)
@@ -180,6 +185,11 @@ OPS = [
        keywords={"groups": 2, "eps": 1e-5}, variants=[{"groups": 1}, {"groups": 4}, {"eps": 0.25}]),
     Op("batch_norm", _batch_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
        keywords={"eps": 1e-5}, **_EPS),
+    Op("local_response_norm", _local_response_norm,
+       shaped(single, (2, 11, 5, 7), gradient=(1, 11, 5, 5), timed=[(1, 32, 32, 32)],
+              terms=lambda shapes, keywords: keywords["size"]),
+       ACCUMULATED, classes=MODERATE_CLASSES, keywords={"size": 5, "alpha": 2.0**-13, "beta": 0.75, "bias": 1.0},
+       variants=[{"size": 3, "alpha": 0.5}, {"alpha": 2.0, "beta": 1.5}, {"bias": 2.0}]),
     Op("linear", lambda x, weight, bias: x @ weight.T + bias,
        replace(_LINEAR, gradients=[Setting(((16, 17), (16, 17), (16,)))]), ACCUMULATED,
        inputs=(ANY, WEIGHT, WEIGHT), undefined=undefined.sum_may_overflow),

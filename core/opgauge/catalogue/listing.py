@@ -51,4 +51,4 @@ def catalogue_lines() -> Iterator[Line]:
     yield Line()
     yield Line("Built-in suites, for 'include'", "bold")
     for name, text in _suites().items():
-        yield Line(f"{name:<14} {text}")
+        yield Line(f"{name:<23} {text}")

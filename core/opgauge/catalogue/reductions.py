@@ -91,6 +91,23 @@ def _by_value(values: Array, *rest: Array) -> tuple[Array, ...]:
     return tuple(each[order] for each in (values, *rest))
 
 
+def _ranks(x: Array) -> Array:
+    """The same order without ties, among which any choice would be right."""
+    return np.argsort(np.argsort(x, kind="stable")).astype(x.dtype)
+
+
+def _each_side_sorted(indices: Array, kth: int) -> tuple[Array]:
+    return (np.concatenate([np.sort(part) for part in np.split(indices, [kth, kth + 1], -1)], -1),)
+
+
+def _accumulating(name: str, reference: Reference, family: Family, **rest: Any) -> Op:
+    """`dtype` widens the result, and with it what the terms are gathered in."""
+    widened = Setting((ROWS,), {"axis": -1, "dtype": "float32"}, dtypes=("float16", "bfloat16"))
+    return _reduce(name, lambda x, axis, keepdims, dtype: reference(x, axis=axis, keepdims=keepdims), ACCUMULATED,
+                   replace(family, settings=[*family.settings, widened]), dtypes=NUMBERS, result=("total",),
+                   keywords={"dtype": None}, **rest)  # fmt: skip
+
+
 def indices_into(input_index: int, axis: int) -> Input:
     return Input(dtype="int64", draw=lambda rng, shape, shapes: rng.integers(0, shapes[input_index][axis], shape))
 
@@ -122,10 +139,9 @@ _WHOLE = shaped(single, families.GRID, (67,), (0, 3), (1,), timed=TIMED_SHAPES)
 _MOMENTS = replace(_EXTREMES, refused=_SUMS.refused)
 
 OPS = [
-    _reduce("sum", accurate_sum, ACCUMULATED, _SUMS, dtypes=NUMBERS, result=("total",),
-            undefined=undefined.sum_may_overflow),
-    _reduce("prod", np.prod, ACCUMULATED, reduction(long=False), dtypes=NUMBERS, inputs=(FACTOR,), result=("total",),
-            undefined=undefined.product_may_leave_range),
+    _accumulating("sum", accurate_sum, _SUMS, undefined=undefined.sum_may_overflow),
+    _accumulating("prod", np.prod, reduction(long=False), inputs=(FACTOR,),
+                  undefined=undefined.product_may_leave_range),
     _reduce("mean", _mean, ACCUMULATED, _MOMENTS, dtypes=INEXACT, undefined=undefined.mean_may_overflow),
     _reduce("var", variance, ACCUMULATED, _MOMENTS, **_SPREAD),
     _reduce("std", lambda x, **keywords: np.sqrt(variance(x, **keywords)), ACCUMULATED, _MOMENTS, **_SPREAD),
@@ -150,6 +166,10 @@ OPS = [
     Op("sort", lambda x, axis, descending: np.take_along_axis(x, _argsort(x, axis, descending), axis), _SORTS, EXACT,
        REALS, **_SORT),
     Op("argsort", _argsort, _SORTS, EXACT, REALS, result=("index",), **_SORT),
+    Op("argpartition", lambda x, kth: np.argsort(x),
+       shaped(single, ROWS, (4099,), timed=[(64,), (100_003,), (2000, 256)]), EXACT,
+       ("float32", "float64", "int32", "int64"), (Input(repair=_ranks),), {"kth": 20}, [{"kth": 0}, {"kth": 66}],
+       ("index",), ("normal",), canonical=_each_side_sorted, depends_on_order=True),
     Op("searchsorted", _searchsorted,
        shaped(lambda shape: ((131,), shape), families.GRID, (0,), timed=TIMED_SHAPES), EXACT, REALS,
        (Input(repair=lambda x: np.sort(x.astype(float) if x.dtype.kind == "V" else x).astype(x.dtype)), ANY),

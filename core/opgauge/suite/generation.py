@@ -55,7 +55,7 @@ def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: boo
 
 
 def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool, own_shapes: bool) -> list[Case]:
-    """At `shapes`, or a kernel's own, or the catalogue's with a strided and, where it matters, a sorted operand."""
+    """At `shapes`, or a kernel's own, or the catalogue's with the operands and keywords that take other paths."""
     usual = op.family.timed
     settings = [Setting(op.family.expand(shape), usual[0].keywords) for shape in shapes if op.family.fits(shape)]
     cases = [make_case(op, dtype, setting, "normal", timed=True) for setting in settings or usual]
@@ -65,7 +65,11 @@ def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool,
         middle = cases[min(1, len(usual) - 1)]
         cases.append(_laid_out(middle, "step2", first_only=True))
         if op.depends_on_order:
-            cases.append(replace(middle, values="sorted"))
+            # Ordinary integers are few and repeat.
+            distinct = ["spread"] if dtype in dtypes.INTEGERS else []
+            cases += [replace(middle, values=values) for values in ("sorted", *distinct)]
+        switches = [each for each in op.variants if all(value is None or value is True for value in each.values())]
+        cases += [replace(middle, keywords={**middle.keywords, **keywords}) for keywords in switches]
     return cases
 
 

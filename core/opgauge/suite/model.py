@@ -1,5 +1,6 @@
 """The keys of a suite file."""
 
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from opgauge.suite.fields import (
     nested,
     one_of,
 )
+from opgauge.suite.grids import Grid
 from opgauge.suite.sections import Mistake as Mistake
 from opgauge.suite.sections import Section, ToleranceEntry
 
@@ -77,13 +79,26 @@ class LatencySettings(Section):
     exclusive: bool = False  # only one process can hold the device
 
 
+class PytestSettings(Section):
+    tests: Many[str] = []  # paths, node ids or installed modules; by default what pytest finds
+    args: Many[str] = []
+    assertions: Many[Annotated[str, Field(pattern=r"^(\w+(\.\w+)*:)?\w+(\.\w+)*$")]] = []  # further comparisons
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_forms(cls, given: Any) -> Any:
+        return {} if given is True else {"tests": given} if isinstance(given, str | list) else given
+
+
 class Selection(Section):
     """What to check. A built-in suite is just this."""
 
     ops: Many[OpName] | None = None
     dtypes: Many[Dtype] | None = None
     input_classes: Many[InputClass] | None = None
+    include: Many[BuiltinName] = []
     cases: Many[LiteralCase] = []
+    grids: Many[Grid] = []
     tolerance: ToleranceEntry | None = None
 
 
@@ -98,8 +113,8 @@ class Suite(Selection):
     checks: Many[Annotated[Check, one_of("check", lambda: ("accuracy", "latency"))]] = Field(
         ["accuracy", "latency"], min_length=1
     )
-    include: Many[BuiltinName] = []
     kernels: dict[str, Kernel] = {}
+    pytest: PytestSettings | None = None
     gradients: bool = True
     exhaustive: bool = False
     flushes_subnormals: bool = False
@@ -115,6 +130,8 @@ class Suite(Selection):
             _check_kernel(name, kernel, self.ops or [])
         for index, case in enumerate(self.cases):
             _check_literal(case, self.kernels, "cases", index)
+        for index, grid in enumerate(self.grids):
+            _check_grid(grid, self.kernels, "grids", index)
         return self
 
 
@@ -149,18 +166,31 @@ def _check_keywords(keywords: dict[str, Any], op: str, *path: str | int) -> None
             raise Mistake(unknown_name("keyword", key, valid) if valid else f"{op} takes no keywords", *path, key)
 
 
-def _check_literal(case: LiteralCase, kernels: dict[str, Kernel], *path: str | int) -> None:
-    kernel = kernels.get(case.op)
-    if kernel is None and case.op not in CATALOGUE:
-        raise Mistake(unknown_name("op", case.op, [*CATALOGUE, *kernels]), *path, "op")
+def _checked_arity(
+    name: str, dtype: str, keywords: dict[str, Any], kernels: dict[str, Kernel], *path: str | int
+) -> int:
+    """How many inputs the op takes, if it exists and takes this dtype and these keywords."""
+    kernel = kernels.get(name)
+    if kernel is None and name not in CATALOGUE:
+        raise Mistake(unknown_name("op", name, [*CATALOGUE, *kernels]), *path, "op")
     if kernel and kernel.reference:
-        arity = len(kernel.shapes[0])
-    else:
-        op = CATALOGUE[(kernel and kernel.op) or case.op]
-        arity = len(op.inputs)
-        _check_keywords(case.keywords, op.name, *path, "keywords")
-        if case.dtype not in op.dtypes:
-            raise Mistake(f"{op.name} is defined for {', '.join(op.dtypes)}", *path, "dtype")
+        return len(kernel.shapes[0])
+    op = CATALOGUE[(kernel and kernel.op) or name]
+    _check_keywords(keywords, op.name, *path, "keywords")
+    if dtype not in op.dtypes:
+        raise Mistake(f"{op.name} is defined for {', '.join(op.dtypes)}", *path, "dtype")
+    return len(op.inputs)
+
+
+def _check_grid(grid: Grid, kernels: dict[str, Kernel], *path: str | int) -> None:
+    for name, dtype, keywords in product(grid.ops, grid.dtypes, grid.keywords):
+        arity = _checked_arity(name, dtype, keywords, kernels, *path)
+        if grid.arity != arity:
+            raise Mistake(f"{name} takes {arity} inputs; found {grid.arity}", *path, "shapes")
+
+
+def _check_literal(case: LiteralCase, kernels: dict[str, Kernel], *path: str | int) -> None:
+    arity = _checked_arity(case.op, case.dtype, case.keywords, kernels, *path)
     if len(case.inputs) != arity:
         example = "[" + ", ".join(["[1.0, 2.0]"] * arity) + "]"
         raise Mistake(f"{case.op} takes {arity}, as in {example}; found {len(case.inputs)}", *path, "inputs")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -15,13 +15,12 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.fields import FORMS
 from opgauge.suite.generation import accuracy_cases, make_case, timed_cases
+from opgauge.suite.grids import MAX_CASES
 from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
 from opgauge.suite.sections import ToleranceEntry
 from opgauge.tolerances import Tolerance
-
-MAX_CASES = 200_000
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,18 @@ class Plan:
     @cached_property
     def _known(self) -> tuple[Mapping[str, str], list[tuple[re.Pattern[str], str]]]:
         entries = self.suite.known_failures
-        patterns = [(re.compile(translate(entry.case)), entry.reason) for entry in entries if "*" in entry.case]
+        patterns = [(_wildcards(entry.case), entry.reason) for entry in entries if "*" in entry.case]
         return {entry.case: entry.reason for entry in entries}, patterns
+
+
+@cache
+def _wildcards(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern.replace("[", "[[]")))  # the ids of tests hold brackets
 
 
 def matches(pattern: str | None, case_id: str) -> bool:
     """Whether the pattern, in which * and ? are wildcards, occurs anywhere in the id."""
-    return pattern is None or re.match(translate(f"*{pattern}*"), case_id) is not None
+    return pattern is None or _wildcards(f"*{pattern}*").match(case_id) is not None
 
 
 def plan_suite(
@@ -68,11 +72,11 @@ def plan_suite(
 ) -> Plan:
     plan = Plan(suite)
     kernels = {name: op_for(name, kernel, code) for name, kernel in suite.kernels.items()}
-    everything = suite.ops is None and not suite.kernels and not suite.include
+    everything = suite.ops is None and not (suite.kernels or suite.include or suite.grids or suite.pytest)
     selections: list[tuple[Selection, list[str]]] = [
         (suite, [*kernels, *(CATALOGUE if everything else suite.ops or ())])
     ]
-    selections += [(builtin, builtin.ops or []) for builtin in map(read_builtin, suite.include)]
+    selections += [(builtin, builtin.ops or []) for builtin in _included(suite)]
     planner = _Planner(suite, abilities, kernels, checks)
     for selection, names in selections:
         for case, entry in planner.cases(selection, names):
@@ -84,6 +88,12 @@ def plan_suite(
             if len(plan.cases) > MAX_CASES:
                 raise OpgaugeError(f"a suite may have at most {MAX_CASES:,} cases; name fewer ops or dtypes")
     return plan
+
+
+def _included(selection: Selection) -> Iterator[Selection]:
+    for builtin in map(read_builtin, selection.include):
+        yield from _included(builtin)
+        yield builtin
 
 
 @dataclass
@@ -102,6 +112,21 @@ class _Planner:
             setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
             case = make_case(self._op(literal.op), literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
             yield case, literal.tolerance or self._tolerance(literal.op, selection)
+        for grid in selection.grids if "accuracy" in self.checks else ():
+            for name in grid.ops:
+                tolerance = grid.tolerance or self._tolerance(name, selection)
+                yield from ((self._if_it_can_run(case), tolerance) for case in grid.cases(self._op(name)))
+
+    def _if_it_can_run(self, case: Case) -> Case:
+        """A grid's case is never dropped, so that its table can be read against the report."""
+        kernel = self.suite.kernels.get(case.op.name)
+        if case.gradient and not self.abilities.gradients:
+            return replace(case, unsupported="this framework has no gradients")
+        if kernel and case.form not in ("plain", *kernel.forms):
+            return replace(case, unsupported=f"the kernel does not list {case.form} under forms")
+        if kernel and any(operand.scalar for operand in case.operands) and "scalar" not in kernel.forms:
+            return replace(case, unsupported="the kernel does not list scalar under forms")
+        return case
 
     def _op(self, name: str) -> Op:
         return self.kernels.get(name) or CATALOGUE[name]

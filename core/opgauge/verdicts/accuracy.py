@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from opgauge import dtypes
 from opgauge.cases import Case
-from opgauge.input_classes import ORDINARY
+from opgauge.input_classes import ORDINARY, uniform_range
 from opgauge.records import Fault, Rank, Score
 from opgauge.units import format_ulp
 
@@ -106,4 +106,4 @@ def rank_of(case: Case, score: Score | None) -> Rank:
         negligible = 2 * dtypes.precision(case.dtype).eps
         if score.max_absolute_error is not None and score.max_absolute_error <= negligible:
             return "negligible"
-    return "ordinary" if case.values in ORDINARY else "extreme"
+    return "ordinary" if case.values in ORDINARY or uniform_range(case.values) else "extreme"

@@ -80,8 +80,11 @@ def audit_op(
     )
     # A survivor is wrong if other inputs show it to differ from the reference by more than rounding does.
     survivors = {name: kernel for name, kernel in kernels.items() if name not in caught}
+    forms = {case.form for case in cases} & {"out", "inplace"}
     usual = [
-        case for dtype in sorted(kinds) for case in accuracy_cases(op, dtype, (), gradients=gradients, exhaustive=False)
+        case
+        for dtype in sorted(kinds)
+        for case in accuracy_cases(op, dtype, forms, gradients=gradients, exhaustive=False)
     ]
     witnesses = (
         (Trial.of(case, _WITNESS_SEED), Ulp(2 if op.conditioned else 0.5))
@@ -102,7 +105,10 @@ def _size(case: Case) -> int:
 
 
 def _cheapest_first(cases: Sequence[Case]) -> list[Case]:
-    return sorted((case for case in cases if not case.must_raise), key=lambda case: _size(case) > _LARGEST_WITNESS)
+    return sorted(
+        (case for case in cases if not (case.must_raise or case.unsupported)),
+        key=lambda case: _size(case) > _LARGEST_WITNESS,
+    )
 
 
 def _first_failures(

@@ -16,6 +16,7 @@ from opgauge.reference_values import evaluate
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.wire import Tensor
 from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.scoring.expectation import expect
 
 Right = Callable[[], Sequence[Array]]
 # Gets a trial and a way to its right outputs. Returns its own outputs, or None where it is right.
@@ -34,6 +35,9 @@ def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
         "NaN read as 0": partial(_with_floats, lambda array, dtype: np.where(np.isnan(array), 0, array)),
         "subnormals flushed": partial(_with_floats, _flushed),
         "strides ignored": _strides_ignored,
+        "the result returned, not written": _not_written,
+        "zeros not written to out=": _zeros_not_written,
+        "the upstream gradient misplaced": _upstream_misplaced,
         "a gradient twice too large": lambda trial, right: (
             [2 * each for each in right()] if trial.case.gradient else None
         ),
@@ -112,13 +116,39 @@ def _strides_ignored(trial: Trial, right: Right) -> list[Array] | None:
     return _computed(trial.case, [np.reshape(read, first.shape).astype(first.dtype), *trial.inputs[1:]])
 
 
+def _before_the_call(trial: Trial, output: Array) -> Array:
+    if trial.case.form == "inplace":
+        return np.broadcast_to(trial.inputs[0], output.shape).astype(output.dtype)
+    return np.full_like(
+        output, trial.case.options.get("out_fill", np.nan if trial.case.dtype in dtypes.INEXACT else 85)
+    )
+
+
+def _not_written(trial: Trial, right: Right) -> list[Array] | None:
+    if trial.case.form not in ("out", "inplace") or trial.case.options.get("reads_result"):
+        return None
+    return [_before_the_call(trial, right()[0])]
+
+
+def _zeros_not_written(trial: Trial, right: Right) -> list[Array] | None:
+    if trial.case.form != "out":
+        return None
+    return [np.where(right()[0] == 0, _before_the_call(trial, right()[0]), right()[0])]
+
+
+def _upstream_misplaced(trial: Trial, right: Right) -> list[Array] | None:
+    if not trial.case.gradient:
+        return None
+    return [each.values for each in expect(trial.case, [*trial.inputs[:-1], np.roll(trial.inputs[-1], 1)])]
+
+
 def _keyword_ignored(keyword: str, trial: Trial, right: Right) -> list[Array] | None:
     case = trial.case
     if case.all_keywords[keyword] == case.op.keywords[keyword]:
         return None
     others = {name: value for name, value in case.keywords.items() if name != keyword}
     if keyword == "dtype":
-        return []  # the result would have the wrong dtype
+        return None if case.keywords["dtype"] == case.dtype else []  # the result would have the wrong dtype
     return _computed(replace(case, keywords=others), trial.inputs)
 
 

@@ -1,5 +1,6 @@
 """Arrays as kernels meet them: views into a larger buffer, whose gaps hold poison."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,15 @@ def view_source(layout: str) -> str:
         return ".swapaxes(-1, -2)"
     if layout == "offset":
         return "[1:-1]"
+    if layout.startswith("swap"):
+        return f".swapaxes{_numbers(layout)}"
+    if layout.startswith("margin"):
+        return f"[{', '.join(f':{-unused or str()}' for unused in _numbers(layout))}]"
     return f"[..., 1::{layout.removeprefix('step')}]" if layout.startswith("step") else ""
+
+
+def _numbers(layout: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", layout)))
 
 
 def view(buffer: Any, layout: str) -> Any:
@@ -36,10 +45,12 @@ def _viewer(layout: str) -> Any:
 def buffer_for(tensor: Tensor, layout: str) -> NDArray[Any]:
     """A contiguous array whose `view` holds the tensor's values."""
     data = tensor.data
-    if layout == "transposed":
-        return np.ascontiguousarray(data.swapaxes(-1, -2))
+    if layout == "transposed" or layout.startswith("swap"):
+        return np.ascontiguousarray(view(data, layout))
     if layout == "offset":
         shape = (data.shape[0] + 2, *data.shape[1:])
+    elif layout.startswith("margin"):
+        shape = tuple(length + unused for length, unused in zip(data.shape, _numbers(layout), strict=True))
     elif layout.startswith("step"):
         shape = (*data.shape[:-1], data.shape[-1] * int(layout.removeprefix("step")))
     else:

@@ -56,7 +56,7 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
 
 
 def canonical(case: Case, outputs: list[Array]) -> list[Array]:
-    return over_draws(case, case.op.canonical, outputs) if case.op.canonical else outputs
+    return over_draws(case, partial(case.op.canonical, **case.all_keywords), outputs) if case.op.canonical else outputs
 
 
 def _exact(name: str, values: Array, scored: Array) -> Expected:

@@ -23,7 +23,7 @@ def numerical_gradients(
     wide = [array[0, ...] for array in widened(case, inputs)]
     reference = bound_reference(case)
     outputs = as_outputs(reference(*wide))
-    pool = inputs[-1][0].astype(np.float64)
+    pool = inputs[-1][0].real.astype(np.float64)
     upstream = [np.resize(np.roll(pool, -index), output.shape) for index, output in enumerate(outputs)]
     # An output that overflows has no gradient worth the name, and NaN carries that to whatever it depends on.
     largest = dtypes.precision(case.dtype).largest
@@ -34,27 +34,37 @@ def numerical_gradients(
             """How each output moves, weighted by its upstream gradient."""
             results = as_outputs(reference(*wide[:position], moved, *wide[position + 1 :]))
             parts = zip(results, outputs, upstream, strict=True)
-            return [(now - before) * weight for now, before, weight in parts if before.dtype.kind == "f"]
+            return [(now - before).real * weight for now, before, weight in parts if before.dtype.kind in "fc"]
 
         point = wide[position]
-        # A power of two, so that the moved points are exact.
-        step = np.exp2(np.floor(np.log2(np.where(point == 0, 1, np.minimum(np.abs(point), 1))))) * _STEP
         weighted = [np.abs(output * weight) for output, weight in zip(outputs, upstream, strict=True)]
-        if case.op.family.elementwise:
-            samples = [_sum_to(changes(point + offset * step)[0], point.shape) for offset in _OFFSETS]
-            magnitude = _sum_to(weighted[0], point.shape)
-        else:
-            samples, magnitude = _one_at_a_time(changes, point, step, weighted)
-        far_left, left, right, far_right = samples
-        gradient = (8 * (right - left) - (far_right - far_left)) / (12 * step)
-        roughness = np.abs(far_left + far_right - 4 * (left + right)) / step
-        # A jump, or a kink in the slope, can be odd about the point and leave no fourth difference.
-        odd = np.abs(far_right - far_left - 2 * (right - left)) / step
-        roughness = np.where(odd > _ODD_ROUGHNESS * (np.abs(gradient) + _usual_size(gradient)), odd, roughness)
-        noise = np.finfo(point.dtype).eps * magnitude / step
+        # A complex gradient holds the slope along each axis of the plane, as in PyTorch and Paddle.
+        directions = (1, 1j) if point.dtype.kind == "c" else (1,)
+        slopes = [_slope(case, changes, point, direction, weighted) for direction in directions]
+        gradient, roughness, noise = (sum(parts[1:], parts[0]) for parts in zip(*slopes, strict=True))
         name = case.operands[position].dtype
         unit, scored = _unit(case, name, gradient, roughness, noise)
         yield name, gradient[None], unit[None], scored[None]
+
+
+def _slope(
+    case: Case, changes: Callable[[Array], list[Array]], point: Array, direction: complex, weighted: list[Array]
+) -> tuple[Array, Array, Array]:
+    """The derivative along one direction, how rough the function is there, and the rounding noise."""
+    # A power of two, so that the moved points are exact.
+    step = np.exp2(np.floor(np.log2(np.where(point == 0, 1, np.minimum(np.abs(point), 1))))) * _STEP
+    if case.op.family.elementwise:
+        samples = [_sum_to(changes(point + offset * direction * step)[0], point.shape) for offset in _OFFSETS]
+        magnitude = _sum_to(weighted[0], point.shape)
+    else:
+        samples, magnitude = _one_at_a_time(changes, point, direction * step, weighted)
+    far_left, left, right, far_right = samples
+    gradient = (8 * (right - left) - (far_right - far_left)) / (12 * step)
+    roughness = np.abs(far_left + far_right - 4 * (left + right)) / step
+    # A jump, or a kink in the slope, can be odd about the point and leave no fourth difference.
+    odd = np.abs(far_right - far_left - 2 * (right - left)) / step
+    roughness = np.where(odd > _ODD_ROUGHNESS * (np.abs(gradient) + _usual_size(gradient)), odd, roughness)
+    return gradient * direction, roughness, np.finfo(point.dtype).eps * magnitude / step
 
 
 def _sum_to(values: Array, shape: tuple[int, ...]) -> Array:
@@ -66,8 +76,8 @@ def _sum_to(values: Array, shape: tuple[int, ...]) -> Array:
 def _one_at_a_time(
     changes: Callable[[Array], list[Array]], point: Array, step: Array, weighted: list[Array]
 ) -> tuple[list[Array], Array]:
-    samples = np.zeros((len(_OFFSETS), point.size), point.dtype)
-    magnitude = np.zeros(point.size, point.dtype)
+    samples = np.zeros((len(_OFFSETS), point.size), point.real.dtype)
+    magnitude = np.zeros(point.size, point.real.dtype)
     for index in range(point.size):
         for row, offset in enumerate(_OFFSETS):
             moved = point.copy()
