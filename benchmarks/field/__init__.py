@@ -1,0 +1,1 @@
+"""Faults and slowdowns that real releases shipped."""
