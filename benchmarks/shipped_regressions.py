@@ -51,7 +51,7 @@ def main():
     print("| Release | Good one | Op | Shown by | Reported |\n| --- | --- | --- | --- | --- |")
     for entry in chosen:
         good = entry.good.split()[0].partition("==")[2] if entry.good else ""
-        op = f"`{entry.op}` {entry.dtype}{', compiled' if entry.mode != 'eager' else ''}{' (own)' if entry.kernel else ''}"
+        op = f"`{entry.op}` {entry.dtype}" + ", compiled" * (entry.mode != "eager") + " (own)" * bool(entry.kernel)
         print(
             f"| {entry.bad.split()[0].replace('==', ' ')} | {good} | {op} | {entry.title} | {outcome(entry)} |",
             flush=True,

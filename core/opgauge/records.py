@@ -7,6 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+__all__ = [
+    "Accuracy",
+    "CaseResult",
+    "Finding",
+    "Hardware",
+    "Latency",
+    "Metric",
+    "Report",
+    "Revision",
+    "Score",
+    "Timing",
+]
+
 REPORT_FORMAT = 1
 # Raised whenever inputs, references or scoring change, which breaks every history at that point.
 METHOD_VERSION = 1

@@ -14,7 +14,7 @@ STATED_COVERAGE = 0.95
 FEWEST_PAIRS = 4
 CONFIRMING_PAIRS = 3
 # The counts of pairs at which `slower` or `faster` may be said; each has an equal share of the error rate.
-LOOKS = (7, 9, 12, 16, 22, 30, 40, 54, 72, 96)
+LOOKS = (7, 9, 12, 16, 22, 30, 40, 54, 72, 96, 130, 180)
 MOST_PAIRS = LOOKS[-1]
 _FEWEST_TO_GIVE_UP = 30
 # Stopping once an interval looks decisive favours narrow ones, so each is computed wider than it is stated.
