@@ -42,7 +42,7 @@ def test_a_clear_change_is_called_in_spite_of_unlucky_processes(ratio, verdict):
 def test_a_slowdown_lost_in_noise_is_unsure_and_not_same():
     counts = verdicts(1.1, 0.3)
     assert counts["unsure"] > 100
-    assert counts["same"] == 0
+    assert counts["same"] <= 2  # noise of three times the slowdown fools a 99% interval once in a hundred
 
 
 def test_the_run_s_error_rate_holds_with_every_case_at_the_threshold():

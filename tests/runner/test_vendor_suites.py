@@ -15,9 +15,9 @@ from opgauge_runner.probe import layouts
 from opgauge_runner.probe.wire import Tensor
 
 BLIND_TO = {
-    "ascend-add-relu": {"no clamp", "the result returned, not written"},
+    "ascend-add-relu": {"no clamp", "the in-place operand left alone"},
     "ascend-prod": {"NaN read as 0", "a gradient twice too large"},
-    "paddle-subtract": {"the upstream gradient misplaced", "the result returned, not written"},
+    "paddle-subtract": {"the upstream gradient misplaced", "the in-place operand left alone"},
     "tvm-activations": {"identity", "alpha= ignored"},
     "ipu-elementwise": {"C's fmod", "ignoring NaN", "positive bases only"},
 }

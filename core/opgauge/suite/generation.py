@@ -112,6 +112,9 @@ def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
     if "out" in forms and len(op.result) == 1:
         for inputs, out in OUT_LAYOUTS if leading else OUT_LAYOUTS[:1]:
             yield replace(_laid_out(plain, inputs), form="out", out_layout=out)
+        # Results that are exactly zero, which a kernel that trusts a cleared buffer never writes.
+        if leading and classes_for(op, plain.dtype, ("ties",)):
+            yield replace(plain, form="out", values="ties")
     keeps_dtype = op.result[0] in ("same", "inferred") or (op.result[0] == "real" and plain.dtype in dtypes.REALS)
     # For a kernel that lists the form, the user knows that the shape is kept.
     in_place = keeps_dtype and op.inputs[0].follows_case and (op.family.elementwise or "operator" not in forms)

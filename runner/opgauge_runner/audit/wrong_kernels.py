@@ -35,7 +35,8 @@ def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
         "NaN read as 0": partial(_with_floats, lambda array, dtype: np.where(np.isnan(array), 0, array)),
         "subnormals flushed": partial(_with_floats, _flushed),
         "strides ignored": _strides_ignored,
-        "the result returned, not written": _not_written,
+        "out= left alone": partial(_not_written, "out"),
+        "the in-place operand left alone": partial(_not_written, "inplace"),
         "zeros not written to out=": _zeros_not_written,
         "the upstream gradient misplaced": _upstream_misplaced,
         "a gradient twice too large": lambda trial, right: (
@@ -124,8 +125,8 @@ def _before_the_call(trial: Trial, output: Array) -> Array:
     )
 
 
-def _not_written(trial: Trial, right: Right) -> list[Array] | None:
-    if trial.case.form not in ("out", "inplace") or trial.case.options.get("reads_result"):
+def _not_written(form: str, trial: Trial, right: Right) -> list[Array] | None:
+    if trial.case.form != form or trial.case.options.get("reads_result"):
         return None
     return [_before_the_call(trial, right()[0])]
 
