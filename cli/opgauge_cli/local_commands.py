@@ -1,6 +1,5 @@
 """The commands that need no service. Each imports what it needs itself, so that `--help` is instant."""
 
-import gzip
 import json
 import math
 import re
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge_cli.outputs import Outputs
 from opgauge_cli.service_commands import Only
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ Budget = Annotated[
 EvidenceOption = Annotated[
     Path | None, typer.Option(help="Write timing samples and worst elements here, as gzipped JSON.")
 ]
+MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as Markdown.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as JUnit XML.")]
 
 
 def run(
@@ -52,6 +54,8 @@ def run(
     seed: Seed = 0,
     budget: Budget = None,
     evidence: EvidenceOption = None,
+    markdown: MarkdownOption = None,
+    junit: JunitOption = None,
     record_known: Annotated[
         bool, typer.Option("--record-known", help="List today's failures as known, in a file beside the suite.")
     ] = False,
@@ -62,7 +66,7 @@ def run(
     job = Job(
         revision, None, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
     )
-    report = _measure(job, as_json, evidence)
+    report = _measure(job, as_json, Outputs(evidence, markdown, junit))
     if record_known and report.verdict != "error":
         _record_known(job, report)
     else:
@@ -80,6 +84,11 @@ def compare(
     seed: Seed = 0,
     budget: Budget = None,
     evidence: EvidenceOption = None,
+    markdown: MarkdownOption = None,
+    junit: JunitOption = None,
+    merge_base: Annotated[
+        bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
+    ] = False,
 ) -> None:
     """Compare two revisions on this machine."""
     from opgauge_runner.job import Job
@@ -87,27 +96,50 @@ def compare(
     job = Job(
         head, base, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
     )
-    raise typer.Exit(_measure(job, as_json, evidence).exit_status)
+    raise typer.Exit(_measure(job, as_json, Outputs(evidence, markdown, junit), merge_base=merge_base).exit_status)
 
 
-def _measure(job: "Job", as_json: bool, evidence: Path | None) -> "Report":
+def _measure(job: "Job", as_json: bool, outputs: Outputs, *, merge_base: bool = False) -> "Report":
     from opgauge.records import Report
     from opgauge_cli.terminal import print_report, progress_bar
+    from opgauge_runner.history.errands import reproducers_for
     from opgauge_runner.job import measure
 
-    if evidence and (evidence.is_dir() or not evidence.parent.is_dir()):
-        raise OpgaugeError(f"cannot write the evidence to {evidence}: give a file in a folder that exists")
+    outputs.check()
     try:
         with progress_bar() as progress:
-            measurement = measure(job, progress)
+            measurement = measure(_with_base(job, merge_base=merge_base), progress)
+            reproducers = reproducers_for(job, measurement.report, progress) if outputs.show_reproducers else {}
     except OpgaugeError as error:
-        if as_json:  # a script that reads the report gets one whatever happened
-            print_report(Report(verdict="error", reason=str(error).encode(errors="replace").decode()), as_json=True)
+        # A script that reads the report gets one whatever happened.
+        report = Report(verdict="error", reason=str(error).encode(errors="replace").decode())
+        if as_json:
+            print_report(report, as_json=True)
+        outputs.write(report, {}, {})
         raise
     print_report(measurement.report, as_json=as_json)
-    if evidence:
-        evidence.write_bytes(gzip.compress(json.dumps(measurement.evidence).encode()))
+    outputs.write(measurement.report, measurement.evidence, reproducers)
     return measurement.report
+
+
+def _with_base(job: "Job", *, merge_base: bool) -> "Job":
+    from dataclasses import replace
+
+    from opgauge.revision_names import WORKING_TREE, pip_requirements
+    from opgauge_runner.history import graph
+    from opgauge_runner.revisions.sources import locate
+
+    if job.base is None or job.base == WORKING_TREE or pip_requirements(job.base):
+        if merge_base:
+            raise OpgaugeError(f"--merge-base needs a git ref as the base, not {job.base!r}")
+        return job
+    repository = locate(job.repository)
+    if merge_base:
+        head = "HEAD" if job.head == WORKING_TREE else job.head
+        return replace(job, base=graph.require_merge_base(repository, job.base, head))
+    if graph.is_shallow(repository):
+        graph.require(repository, job.base)  # says what to fetch
+    return job
 
 
 def _record_known(job: "Job", report: "Report") -> None:

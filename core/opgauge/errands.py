@@ -38,7 +38,6 @@ class Annex(_Frozen):
 
     base: Commit | None = None
     commits: list[Commit] = Field(default=[], max_length=MAX_COMMITS)  # the head, and all else that the base lacks
-    branch_length: int | None = Field(default=None, ge=1, lt=2**31)  # the position of the default branch's tip
     reproducers: dict[
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2000)],
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=MAX_REPRODUCER_LENGTH)],

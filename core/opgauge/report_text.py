@@ -41,7 +41,7 @@ def report_lines(report: Report) -> Iterator[Line]:
     yield from _timing_lines(report)
     if report.cases:
         yield Line()
-        yield from _totals(report)
+        yield from total_lines(report)
 
 
 def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator[Line]:
@@ -81,7 +81,7 @@ def _timing_text(latency: Latency) -> str:
     return f"{text}  {rate:>12}" + (f"  {head.share_of_peak:4.0%} of peak" if head.share_of_peak else "")
 
 
-def _totals(report: Report) -> Iterator[Line]:
+def total_lines(report: Report) -> Iterator[Line]:
     accuracy = Counter(
         "known" if result.accuracy.known else result.accuracy.verdict for result in report.cases if result.accuracy
     )

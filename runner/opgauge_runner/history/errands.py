@@ -26,34 +26,25 @@ def with_chosen_base(job: Job, errand: Errand) -> Job:
         return job  # measuring says what is missing
     given = job.base and _fetched(repository, job, job.base)
     if errand.base == "merge_base":
-        if not (fork_point := given and graph.merge_base(repository, given, head)):
-            raise OpgaugeError(f"{job.repository} has no merge base of {job.base} and {job.head}")
-        return replace(job, base=fork_point)
-    tip = _default_tip(repository, errand)
+        return replace(job, base=graph.require_merge_base(repository, job.base or "HEAD", head))
+    tip = graph.default_tip(repository, errand.default_branch)
     fork_point = tip and graph.merge_base(repository, tip, head)
     return replace(job, base=given or (fork_point != head and fork_point) or graph.resolve(repository, f"{head}^"))
 
 
 def annex_for(job: Job, errand: Errand, report: Report, progress: Progress) -> Annex:
-    reproducers = _reproducers(job, report, progress) if errand.reproducers else {}
+    reproducers = reproducers_for(job, report, progress) if errand.reproducers else {}
     if report.head is None or report.head.commit is None or report.repository is None:
         return Annex(reproducers=reproducers)
     repository, base = Path(report.repository), report.base and report.base.commit
-    tip = _default_tip(repository, errand)
-    # A shallow clone would count from its cut.
-    placed = graph.positions(repository, tip) if tip and not graph.is_shallow(repository) else {}
+    placed = graph.positions(repository, errand.default_branch)
     head = graph.read_commits(repository, "--max-count=1", report.head.commit, placed=placed)
     between = [f"--max-count={MAX_COMMITS}", f"{base}..{report.head.commit}"]
     return Annex(
         base=graph.read_commits(repository, "--max-count=1", base, placed=placed)[0] if base else None,
         commits=(base and graph.read_commits(repository, *between, placed=placed)) or head,
-        branch_length=len(placed) or None,
         reproducers=reproducers,
     )
-
-
-def _default_tip(repository: Path, errand: Errand) -> str | None:
-    return graph.resolve(repository, f"refs/heads/{errand.default_branch}" if errand.default_branch else "HEAD")
 
 
 def _fetched(repository: Path, job: Job, name: str) -> str | None:
@@ -64,7 +55,7 @@ def _fetched(repository: Path, job: Job, name: str) -> str | None:
     return graph.resolve(repository, name)
 
 
-def _reproducers(job: Job, report: Report, progress: Progress) -> dict[str, str]:
+def reproducers_for(job: Job, report: Report, progress: Progress) -> dict[str, str]:
     leads = [finding.cases[0] for finding in report.findings if finding.kind == "accuracy"]
     scripts = {}
     for case in leads[:MAX_REPRODUCERS]:

@@ -1,0 +1,73 @@
+"""The files that a local run writes beside its report, and what it tells GitHub Actions."""
+
+import gzip
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opgauge.errors import OpgaugeError
+
+if TYPE_CHECKING:
+    from opgauge.records import Evidence, Report
+
+_COMMENT_BYTES = 65_000  # so that the file can be posted as a comment on any forge
+_SUMMARY_BYTES = 1 << 20  # GitHub drops a step's whole summary above this
+_ANNOTATIONS = 10  # GitHub shows no more of one level
+
+
+@dataclass(frozen=True)
+class Outputs:
+    evidence: Path | None = None
+    markdown: Path | None = None
+    junit: Path | None = None
+
+    @property
+    def show_reproducers(self) -> bool:
+        return bool(self.markdown or _job_summary())
+
+    def check(self) -> None:
+        """Before the measuring, which may take an hour."""
+        for name, path in vars(self).items():
+            if path and (path.is_dir() or not path.parent.is_dir()):
+                raise OpgaugeError(f"--{name}: cannot write {path}; give a file in a folder that exists")
+
+    def write(self, report: "Report", evidence: "Evidence", reproducers: Mapping[str, str]) -> None:
+        from opgauge.report_junit import junit
+        from opgauge.report_markdown import Section, headline, markdown
+
+        sections, title = [Section.of(report, reproducers)], headline(report.verdict, len(report.findings))
+        if self.evidence:
+            _write(self.evidence, gzip.compress(json.dumps(evidence).encode()))
+        if self.markdown:
+            _write(self.markdown, markdown(sections, title, most_bytes=_COMMENT_BYTES).encode())
+        if self.junit:
+            _write(self.junit, junit(report))
+        if summary := _job_summary():
+            room = _SUMMARY_BYTES - (summary.stat().st_size if summary.exists() else 0) - 1
+            _write(summary, b"\n" + markdown(sections, title, most_bytes=room).encode(), mode="ab")
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            _annotate(report)
+
+
+def _job_summary() -> Path | None:
+    return Path(name) if (name := os.environ.get("GITHUB_STEP_SUMMARY")) else None
+
+
+def _write(path: Path, content: bytes, mode: str = "wb") -> None:
+    try:
+        with path.open(mode) as file:
+            file.write(content)
+    except OSError as error:
+        raise OpgaugeError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _annotate(report: "Report") -> None:
+    from opgauge.report_junit import failing_findings
+
+    for finding in failing_findings(report)[:_ANNOTATIONS]:
+        message = finding.summary.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+        print(f"::error title=opgauge {finding.kind}::{message}", file=sys.stderr)

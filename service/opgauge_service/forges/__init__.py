@@ -1,0 +1,1 @@
+"""GitHub, GitLab, Gitea and Forgejo: their webhooks and their APIs. Nothing here touches the database."""

@@ -1,0 +1,44 @@
+"""What a delivery asks for, whichever forge sent it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from opgauge.tracking import ChangeKind
+
+
+@dataclass(frozen=True)
+class Change:
+    """A commit to judge."""
+
+    kind: ChangeKind
+    head: str
+    base: str | None  # the commit before a push, or the target of a pull request or queue
+    branch: str  # that was pushed to or is to be merged into; for a tag, its name
+    default_branch: str | None = None
+    pull_request: int | None = None
+    fork: bool = False
+    source_project: int | None = None  # GitLab wants a fork's status there,
+    source_branch: str | None = None  # and with this
+    author: str = ""
+    title: str = ""
+    updated_at: datetime | None = None  # by the forge's clock, since deliveries can overtake each other
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """A pull request, branch or queue entry that needs no verdict any more."""
+
+    why: str
+    pull_request: int | None = None
+    branch: str | None = None
+    queued_head: str | None = None
+    merged_as: str | None = None
+    updated_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Ignored:
+    why: str
+
+
+Event = Change | Withdrawal | Ignored
