@@ -61,7 +61,8 @@ def worker(
 
     from pydantic import ValidationError
 
-    from opgauge.protocol import Registration
+    from opgauge.worker_client import WorkerClient
+    from opgauge.worker_protocol import Registration
     from opgauge_runner.hardware import describe_hardware
     from opgauge_runner.worker import work
 
@@ -72,7 +73,7 @@ def worker(
             signal.signal(number, signal.default_int_handler)
         if attached:
             _stop_when_input_closes()
-        with _client(url) as client:
+        with WorkerClient(url, os.environ.get("OPGAUGE_TOKEN", "").strip() or None) as client:
             hardware = describe_hardware()
             try:
                 registration = Registration(name=name, labels=label or [], hardware=hardware)

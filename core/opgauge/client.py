@@ -1,63 +1,26 @@
 """The service's HTTP API, from Python."""
 
-import re
+import io
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
-import httpx
-from pydantic import BaseModel, ValidationError
-
 from opgauge import protocol
+from opgauge.connection import Connection, Refused, Unreachable, given
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check, Report
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 __all__ = ["Client", "Refused", "Unreachable"]
 
-# How long `wait` bears with a service that is down, as during an upgrade.
+# How long `wait` and `log` bear with a service that is down, as during an upgrade.
 OUTAGE_SECONDS = 300
-TIMEOUT = httpx.Timeout(120, connect=10)
-GATEWAY_ERRORS = (502, 503, 504)
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
-class Unreachable(OpgaugeError):
-    """The service gave no answer. The same request may succeed later."""
-
-
-class Refused(OpgaugeError):
-    """The service answered with an error."""
-
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(f"{detail} (HTTP {status})")
-        self.status = status
-
-
-class Client:
-    def __init__(self, url: str, token: str) -> None:
-        if not re.fullmatch(r"[!-~]+", token):
-            raise OpgaugeError("a token is printable ASCII with no spaces; check OPGAUGE_TOKEN")
-        address = _service_address(url)
-        self.url = str(address.copy_with(userinfo=b""))
-        self._http = httpx.Client(
-            base_url=self.url + protocol.API_PREFIX,
-            headers={"Authorization": f"Bearer {token}", protocol.PROTOCOL_HEADER: str(protocol.PROTOCOL_VERSION)},
-            timeout=TIMEOUT,
-            # A proxy from the environment cannot reach this machine's loopback.
-            trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
-
+class Client(Connection):
     def create_project(
         self,
         name: str,
@@ -65,9 +28,14 @@ class Client:
         *,
         suite: str | Mapping[str, Any] | None = None,
         packages: Sequence[str] = (),
+        public: bool = False,
     ) -> protocol.Project:
-        body = {"name": name, "repository": repository, "suite": suite, "packages": list(packages)}
+        body = {"name": name, "repository": repository, "suite": suite, "packages": list(packages), "public": public}
         return self._ask(protocol.Project, "POST", "/projects", json=body)
+
+    def change_project(self, name: str, **changes: Any) -> protocol.Project:
+        """Takes `repository`, `suite`, `packages`, `webhook_secret`, `forge` and `public`."""
+        return self._ask(protocol.Project, "PATCH", f"/projects/{quote(name, safe='')}", json=changes)
 
     def projects(self) -> Iterator[protocol.Project]:
         return self._list(protocol.Page[protocol.Project], "/projects")
@@ -78,12 +46,15 @@ class Client:
         head: str,
         base: str | None = None,
         *,
-        hardware: str | None = None,
+        hardware: str | Sequence[str] | None = None,
         checks: Sequence[Check] | None = None,
+        priority: protocol.Priority = "push",
+        shards: int | None = None,
         idempotency_key: str | None = None,
     ) -> protocol.Run:
         body = {"project": project, "head": head, "base": base, "hardware": hardware, "checks": checks}
-        headers = _given({"Idempotency-Key": idempotency_key})
+        body |= given({"priority": priority, "shards": shards})
+        headers = given({"Idempotency-Key": idempotency_key})
         return self._ask(protocol.Run, "POST", "/runs", json=body, headers=headers)
 
     def run(self, run_id: int, *, wait: float = 0) -> protocol.Run:
@@ -114,15 +85,69 @@ class Client:
     def cancel(self, run_id: int) -> protocol.Run:
         return self._ask(protocol.Run, "POST", f"/runs/{run_id}/cancel")
 
+    def retry(self, run_id: int) -> protocol.Run:
+        """A new run that asks what this one did."""
+        return self._ask(protocol.Run, "POST", f"/runs/{run_id}/retry")
+
+    def jobs(self, run_id: int) -> Iterator[protocol.Job]:
+        return self._list(protocol.Page[protocol.Job], f"/runs/{run_id}/jobs")
+
+    def log(self, run_id: int, *, follow: bool = False) -> Iterator[protocol.LogPiece]:
+        """What the run's workers have logged so far or, with `follow`, until it ends."""
+        cursor: str | None = "0"
+        last_answer = time.monotonic()
+        while cursor is not None:
+            parameters = {"cursor": cursor, "wait": protocol.MAX_WAIT_SECONDS if follow else 0}
+            try:
+                log = self._ask(protocol.Log, "GET", f"/runs/{run_id}/log", params=parameters)
+            except Unreachable:
+                if not follow or time.monotonic() - last_answer > OUTAGE_SECONDS:
+                    raise
+                time.sleep(1)
+                continue
+            yield from log.items
+            cursor, last_answer = log.next if follow or log.items else None, time.monotonic()
+
+    def export(
+        self,
+        file: IO[bytes],
+        project: str,
+        *,
+        format: Literal["csv", "parquet"],
+        run: int | None = None,
+        op: str | None = None,
+        case: str | None = None,
+    ) -> None:
+        """Writes a row for each result of the project's ended runs."""
+        parameters = given({"project": project, "format": format, "run": run, "op": op, "case": case})
+        self._download("/results", file, params=parameters)
+
+    def results_frame(
+        self, project: str, *, run: int | None = None, op: str | None = None, case: str | None = None
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        with io.BytesIO() as file:
+            self.export(file, project, format="parquet", run=run, op=op, case=case)
+            return pd.read_parquet(io.BytesIO(file.getvalue()))
+
+    def runs_frame(self, project: str | None = None) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([run.model_dump() for run in self.runs(project)], columns=list(protocol.Run.model_fields))
+
     def report(self, run_id: int, *, hardware: str | None = None) -> Report:
-        return self._ask(Report, "GET", f"/runs/{run_id}/report", params=_given({"hardware": hardware}))
+        return self._ask(Report, "GET", f"/runs/{run_id}/report", params=given({"hardware": hardware}))
 
     def evidence(self, run_id: int, case: str, *, hardware: str | None = None) -> dict[str, Any]:
-        parameters = _given({"case": case, "hardware": hardware})
+        parameters = given({"case": case, "hardware": hardware})
         return dict(self._request("GET", f"/runs/{run_id}/evidence", params=parameters).json())
 
     def hardware(self) -> Iterator[protocol.Worker]:
         return self._list(protocol.Page[protocol.Worker], "/hardware")
+
+    def change_worker(self, name: str, action: Literal["drain", "resume", "revoke"]) -> protocol.Worker:
+        return self._ask(protocol.Worker, "POST", f"/hardware/{quote(name, safe='')}/{action}")
 
     def create_token(self, name: str, scopes: Sequence[protocol.Scope]) -> protocol.IssuedToken:
         return self._ask(protocol.IssuedToken, "POST", "/tokens", json={"name": name, "scopes": list(scopes)})
@@ -132,71 +157,3 @@ class Client:
 
     def revoke_token(self, token_id: int) -> None:
         self._request("DELETE", f"/tokens/{token_id}")
-
-    def register(self, registration: protocol.Registration) -> None:
-        self._post("/workers", registration)
-
-    def claim(self, worker: str, *, wait: float = 0) -> protocol.Assignment | None:
-        response = self._request("POST", f"/workers/{quote(worker, safe='')}/claim", params={"wait": wait})
-        return None if response.status_code == 204 else self._parse(protocol.Assignment, response)
-
-    def heartbeat(self, job: protocol.Assignment, progress: protocol.JobProgress | None = None) -> None:
-        beat = protocol.Heartbeat(lease=job.lease, progress=progress)
-        self._post(f"/jobs/{job.job}/heartbeat", beat, timeout=10)
-
-    def deliver(self, job: protocol.Assignment, report: Report, evidence: Mapping[str, dict[str, Any]]) -> None:
-        self._post(f"/jobs/{job.job}/result", protocol.Delivery(lease=job.lease, report=report, evidence=evidence))
-
-    def release(self, job: protocol.Assignment) -> None:
-        self._post(f"/jobs/{job.job}/release", protocol.Holding(lease=job.lease), timeout=3)
-
-    def _list(self, page: type[protocol.Page[Model]], path: str, **filters: str | None) -> Iterator[Model]:
-        cursor = None
-        while True:
-            reply = self._ask(page, "GET", path, params=_given({**filters, "cursor": cursor}))
-            yield from reply.items
-            if (cursor := reply.next) is None:
-                return
-
-    def _post(self, path: str, body: BaseModel, **options: Any) -> None:
-        headers = {"Content-Type": "application/json"}
-        self._request("POST", path, content=body.model_dump_json(), headers=headers, **options)
-
-    def _ask(self, reply: type[Model], method: str, path: str, **options: Any) -> Model:
-        return self._parse(reply, self._request(method, path, **options))
-
-    def _parse(self, reply: type[Model], response: httpx.Response) -> Model:
-        try:
-            return reply.model_validate_json(response.content)
-        except ValidationError as error:
-            cause = error.errors()[0]["msg"]
-            raise OpgaugeError(f"{self.url} does not answer like an opgauge service: {cause}") from None
-
-    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        try:
-            response = self._http.request(method, path, **options)
-        except httpx.TransportError as error:
-            raise Unreachable(f"cannot reach the service at {self.url}: {error or type(error).__name__}") from None
-        if response.is_success:
-            return response
-        try:
-            detail = protocol.Problem.model_validate_json(response.content).detail
-        except ValidationError:
-            detail = f"{self.url} answered {response.reason_phrase!r}"
-        if response.status_code in GATEWAY_ERRORS:
-            raise Unreachable(f"the service is unavailable: {detail}")
-        raise Refused(response.status_code, detail)
-
-
-def _service_address(url: str) -> httpx.URL:
-    try:
-        address = httpx.URL(url.rstrip("/"))
-    except httpx.InvalidURL:
-        address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host:
-        raise OpgaugeError(f"{url!r} is not a service's address; give one such as http://127.0.0.1:8000")
-    return address
-
-
-def _given(values: Mapping[str, str | None]) -> dict[str, str]:
-    return {key: value for key, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The bodies of the HTTP API, and the protocol between the service and its workers."""
+"""The bodies of the HTTP API."""
 
 import re
 from datetime import datetime
@@ -6,18 +6,21 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from opgauge.records import Check, Evidence, Hardware, Report, Verdict
+from opgauge.records import Check, Hardware, Verdict
 
 API_PREFIX = "/api/v1"
-# Raised whenever a worker of the release before could no longer do a job right.
-PROTOCOL_VERSION = 1
-PROTOCOL_HEADER = "Opgauge-Protocol"
 # The longest that a request may be held open; below the idle time-outs of common proxies.
 MAX_WAIT_SECONDS = 25
+MAX_SHARDS = 64
 
 Scope = Literal["read", "submit", "worker", "admin"]
 RunStatus = Literal["queued", "running", "finished", "failed", "cancelled"]
 OPEN_STATUSES: tuple[RunStatus, ...] = ("queued", "running")
+Priority = Literal["pull_request", "push", "bisection", "schedule"]
+PRIORITIES: tuple[Priority, ...] = ("pull_request", "push", "bisection", "schedule")  # the first goes first
+# `released` was handed back by a worker that was asked to stop; `lost` went silent or broke its worker.
+JobState = Literal["queued", "leased", "done", "split", "released", "lost", "cancelled"]
+WorkerState = Literal["idle", "busy", "draining", "drained", "set_aside", "offline", "revoked"]
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:=@+-]*$", max_length=100)]
 Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=1000)]
@@ -97,6 +100,18 @@ class NewProject(Body):
     packages: list[Name] = Field(default=[], max_length=100, description="What a `pip:` revision may name.")
     webhook_secret: Line | None = Field(default=None, repr=False)
     forge: NewForge | None = None
+    public: bool = Field(default=False, description="Its runs can be read with no token.")
+
+
+class ProjectChange(Body):
+    """Keys that are left out stay as they are; null clears `suite`, `webhook_secret` or `forge`."""
+
+    repository: Line | None = None
+    suite: SuiteText | dict[str, Any] | None = None
+    packages: list[Name] | None = Field(default=None, max_length=100)
+    webhook_secret: Line | None = Field(default=None, repr=False)
+    forge: NewForge | None = None
+    public: bool | None = None
 
 
 class Project(Reply):
@@ -106,6 +121,7 @@ class Project(Reply):
     packages: list[str]
     has_webhook_secret: bool
     forge: Forge | None
+    public: bool
     created_at: datetime
 
 
@@ -113,8 +129,17 @@ class NewRun(Body):
     project: Name
     head: Line
     base: Line | None = None
-    hardware: Name | None = Field(default=None, description="A worker's name or label.")
+    hardware: Name | Annotated[list[Name], Field(max_length=32)] | None = Field(
+        default=None, description="A worker's name or label, or several to get a report from each."
+    )
     checks: list[Check] | None = Field(default=None, min_length=1, max_length=2)
+    priority: Priority = "push"
+    shards: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_SHARDS,
+        description="Default: by the suite's size and the like workers that are idle.",
+    )
 
 
 class JobProgress(Reply):
@@ -123,64 +148,83 @@ class JobProgress(Reply):
     total: Count
 
 
+class RunReport(Reply):
+    """One of a run's reports, in brief."""
+
+    hardware: str | None = Field(description="The name or label that was asked for.")
+    fingerprint: str | None
+    verdict: Verdict
+
+
 class Run(Reply):
     id: int
     url: str
     project: str
     base: str | None
     head: str
-    hardware: str | None
+    hardware: list[str]
     checks: list[Check] | None
+    purpose: str = Field(description="What started it: `api`, a forge's event, a bisection or a schedule.")
+    priority: Priority
+    retry_of: int | None
     status: RunStatus
     verdict: Verdict | None
     message: str | None = Field(description="Why nothing could be judged, where the status is `failed`.")
+    waiting: str | None = Field(description="Why no worker has taken it, or a part of it, yet.")
     progress: JobProgress | None
+    reports: list[RunReport]
     created_at: datetime
     finished_at: datetime | None
 
 
-class Registration(Body):
+class Job(Reply):
+    """One attempt at a run, or at one of its kinds of hardware or shards."""
+
+    id: int
+    run: int
+    hardware: str | None
+    shard: int
+    shards: int
+    attempt: int
+    state: JobState
+    worker: str | None
+    note: str | None = Field(description="Why it was lost.")
+    progress: JobProgress | None
+    offered_at: datetime
+    claimed_at: datetime | None
+    ended_at: datetime | None
+
+
+class LogPiece(Reply):
+    job: int
+    text: str
+
+
+class Log(Reply):
+    items: list[LogPiece]
+    next: str | None = Field(description="The cursor for what follows; null once the run has ended and all is read.")
+
+
+class Device(Reply):
     name: Name
-    labels: list[Name] = Field(default=[], max_length=100)
-    hardware: Hardware
+    model: Line | None = None
+
+
+class Trouble(Reply):
+    """Why a worker is set aside."""
+
+    device: Name | None = None  # null where it is the machine, as with a full disk
+    reason: Line
 
 
 class Worker(Reply):
     name: str
     labels: list[str]
     online: bool
+    state: WorkerState
+    trouble: Trouble | None
+    runs: list[int] = Field(description="What it is measuring.")
+    takes_forks: bool
     last_seen_at: datetime
+    devices: list[Device]
     hardware: Hardware
-
-
-class Assignment(Reply):
-    """One attempt at a job, leased to one worker."""
-
-    job: int
-    lease: str = Field(repr=False, description="Proves that a later request comes from the holder.")
-    heartbeat_seconds: float
-    run: int
-    attempt: int
-    project: str
-    repository: str
-    head: str
-    base: str | None
-    suite_path: str | None
-    suite_text: str | None
-    checks: list[Check] | None
-
-
-class Holding(Body):
-    lease: Line
-
-
-class Heartbeat(Holding):
-    progress: JobProgress | None = None
-
-
-class Delivery(Holding):
-    # Evidence quotes the elements that went wrong, and those are often not finite.
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-
-    report: Report
-    evidence: Evidence = {}

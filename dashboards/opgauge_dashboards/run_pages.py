@@ -11,8 +11,8 @@ from opgauge_dashboards.case_tables import case_table
 from opgauge_dashboards.rendering import PageRoute, render
 from opgauge_dashboards.sign_in import check_viewer
 from opgauge_service.api.access import TheService, TheWindow
-from opgauge_service.store import jobs, reports, runs, workers
-from opgauge_service.store.models import ProjectRow, now
+from opgauge_service.store import jobs, reports, runs
+from opgauge_service.store.models import ProjectRow
 
 router = APIRouter(route_class=PageRoute, dependencies=[Depends(check_viewer)])
 
@@ -53,7 +53,7 @@ def show_run(
                 "open_run.html",
                 run=run,
                 jobs=jobs.of_run(session, run_id),
-                has_worker=workers.any_online(session, run.hardware, now=now()),
+                has_worker=not (run.waiting or "").startswith("no worker"),
                 refresh=run.status in OPEN_STATUSES,
                 service_url=_service_url(request),
             )

@@ -18,9 +18,9 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     """Brings the schema up to date, inside the connection's transaction."""
     try:
-        command.upgrade(alembic_config(connection), "head")
+        command.upgrade(alembic_config(connection), revision)
     except CommandError as error:
         raise OpgaugeError(f"the database is from a later release of opgauge; upgrade this one ({error})") from None

@@ -11,10 +11,14 @@ from typing import Self, TypeVar
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
-from opgauge.client import Client, Refused, Unreachable
+from opgauge.connection import Refused, Unreachable
+from opgauge.errands import Annex
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import MAX_WAIT_SECONDS, Assignment, JobProgress, Registration, without_credentials
+from opgauge.protocol import MAX_WAIT_SECONDS, JobProgress, without_credentials
 from opgauge.records import Evidence, Hardware, Report
+from opgauge.worker_client import WorkerClient as Client
+from opgauge.worker_protocol import Assignment, Registration
+from opgauge_runner.history.errands import annex_for, with_chosen_base
 from opgauge_runner.job import Job, measure
 from opgauge_runner.progress import Progress
 
@@ -23,13 +27,13 @@ __all__ = ["work"]
 MAX_RETRY_SECONDS = 5.0
 LEASE_ENDED = (401, 403, 404, 409)
 
-Measure = Callable[[Assignment, Progress], tuple[Report, Evidence]]
+Measure = Callable[[Assignment, Progress], tuple[Report, Evidence, Annex | None]]
 Answer = TypeVar("Answer")
 
 log = logging.getLogger(__name__)
 
 
-def measure_assignment(assignment: Assignment, progress: Progress) -> tuple[Report, Evidence]:
+def measure_assignment(assignment: Assignment, progress: Progress) -> tuple[Report, Evidence, Annex]:
     job = Job(
         head=assignment.head,
         base=assignment.base,
@@ -37,9 +41,11 @@ def measure_assignment(assignment: Assignment, progress: Progress) -> tuple[Repo
         suite_in_repository=assignment.suite_path or Job.suite_in_repository,
         suite_text=assignment.suite_text,
         checks=tuple(assignment.checks) if assignment.checks else None,
+        case_ids=None if assignment.case_ids is None else frozenset(assignment.case_ids),
     )
+    job = with_chosen_base(job, assignment.errand)
     measurement = measure(job, progress)
-    return measurement.report, measurement.evidence
+    return measurement.report, measurement.evidence, annex_for(job, assignment.errand, measurement.report, progress)
 
 
 def work(
@@ -98,8 +104,8 @@ def _carry_out(client: Client, job: Assignment, hardware: Hardware, measure: Mea
     log.info("run %d of %s: measuring %s", job.run, job.project, job.head)
     try:
         with Lease(client, job) as lease:
-            report, evidence = _outcome(job, lease, hardware, measure)
-            log.info("run %d: %s", job.run, _deliver(client, job, report, evidence, hardware).verdict)
+            report, evidence, annex = _outcome(job, lease, hardware, measure)
+            log.info("run %d: %s", job.run, _deliver(client, job, report, evidence, annex, hardware).verdict)
     except (LeaseEnded, Refused) as error:
         log.warning("run %d: dropped, %s", job.run, error)
     except (KeyboardInterrupt, SystemExit):
@@ -108,24 +114,28 @@ def _carry_out(client: Client, job: Assignment, hardware: Hardware, measure: Mea
         raise
 
 
-def _outcome(job: Assignment, lease: Lease, hardware: Hardware, measure: Measure) -> tuple[Report, Evidence]:
+def _outcome(
+    job: Assignment, lease: Lease, hardware: Hardware, measure: Measure
+) -> tuple[Report, Evidence, Annex | None]:
     try:
-        report, evidence = measure(job, lease.note_progress)
+        report, evidence, annex = measure(job, lease.note_progress)
     except LeaseEnded:
         raise
     except OpgaugeError as error:
-        return _error_report(str(error), hardware), {}
+        return _error_report(str(error), hardware), {}, None
     except Exception as error:  # one job's failure must not cost the machine its worker
         log.exception("run %d: the worker failed", job.run)
-        return _error_report(f"the worker failed with {error!r}; its log has the traceback", hardware), {}
+        return _error_report(f"the worker failed with {error!r}; its log has the traceback", hardware), {}, None
     repository = report.repository and without_credentials(report.repository)
-    return report.model_copy(update={"repository": repository}), evidence
+    return report.model_copy(update={"repository": repository}), evidence, annex
 
 
-def _deliver(client: Client, job: Assignment, report: Report, evidence: Evidence, hardware: Hardware) -> Report:
+def _deliver(
+    client: Client, job: Assignment, report: Report, evidence: Evidence, annex: Annex | None, hardware: Hardware
+) -> Report:
     """The report that was stored: this one, or an error that says why it could not be."""
     try:
-        _patiently(partial(client.deliver, job, report, evidence))
+        _patiently(partial(client.deliver, job, report, evidence, annex))
     except (Refused, ValidationError, PydanticSerializationError) as error:
         if isinstance(error, Refused) and error.status in LEASE_ENDED:
             raise

@@ -2,13 +2,15 @@
 
 from importlib.metadata import version
 
-import sqlalchemy as sa
 from fastapi import FastAPI
 
 from opgauge.protocol import API_PREFIX
-from opgauge_service.api import hardware, problems, projects, runs, tokens, work
-from opgauge_service.api.access import TheService
+from opgauge_service.api import hardware, problems, projects, results, runs, tokens, work
+from opgauge_service.dispatcher import Dispatcher
+from opgauge_service.limits import BodyLimits
+from opgauge_service.monitoring import add_monitoring
 from opgauge_service.service import Service
+from opgauge_service.tracking import routes as tracking
 
 __all__ = ["create_app"]
 
@@ -18,16 +20,10 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="opgauge", version=version("opgauge"), docs_url=None, redoc_url=None, responses=problems.DOCUMENTED
     )
-    app.state.service = service
+    app.state.service, app.state.dispatcher = service, Dispatcher(service)
     problems.answer_errors_with_problems(app)
-    for resource in (projects, runs, hardware, tokens, work):
+    for resource in (projects, runs, results, hardware, tokens, work, tracking):
         app.include_router(resource.router, prefix=API_PREFIX)
-    app.get("/healthz", tags=["operations"])(check_health)
+    app.add_middleware(BodyLimits)
+    add_monitoring(app, service)
     return app
-
-
-def check_health(service: TheService) -> dict[str, str]:
-    """Answers 200 while the database does. Needs no token."""
-    with service.database.reading() as session:
-        session.execute(sa.select(1))
-    return {"status": "ok"}

@@ -1,6 +1,6 @@
 """Wakes whoever waits for a change in the database, so that nothing has to poll it fast.
 
-A bell is heard in this process only. What another replica changed is found by looking again after a pause.
+A bell is heard in this process; `store.relay` brings the rings of other replicas.
 """
 
 import asyncio
@@ -11,32 +11,34 @@ from contextlib import contextmanager, suppress
 JOB_OFFERED = "job offered"
 
 
-def job_ended(job_id: int) -> str:
-    return f"job {job_id} ended"
+def job_ended_in(run_id: int) -> str:
+    return f"a job of run {run_id} ended"
 
 
-def run_ended(run_id: int) -> str:
-    return f"run {run_id} ended"
+def run_changed(run_id: int) -> str:
+    """It has ended, or logged more."""
+    return f"run {run_id} changed"
 
 
 class Bell:
     def __init__(self) -> None:
         self.closed = False
+        self.offers = 0  # how often JOB_OFFERED has rung
         self._lock = threading.Lock()
         self._listeners: dict[Callable[[], object], str] = {}
 
-    def ring(self, topic: str) -> None:
+    def ring(self, topic: str | None) -> None:
+        """None wakes everyone."""
         with self._lock:
+            self.offers += topic in (JOB_OFFERED, None)
             for wake, wanted in self._listeners.items():
-                if wanted == topic:
+                if topic in (wanted, None):
                     wake()
 
     def close(self) -> None:
         """Ends every wait, now and later."""
-        with self._lock:
-            self.closed = True
-            for wake in self._listeners:
-                wake()
+        self.closed = True
+        self.ring(None)
 
     def moments(self, topic: str, *, pause: float) -> Generator[None, None, None]:
         """The moments to look at the database: at once, at each ring and after each pause, until the bell closes."""

@@ -1,4 +1,4 @@
-"""A run as a DBOS flow: offer a job, wait for its end, try again or conclude.
+"""A run as a DBOS flow: offer a job for each kind of hardware, fan out into shards, try again, conclude.
 
 DBOS replays a flow from its recorded steps after a restart, and a step that was cut short runs again,
 so each step is safe to repeat.
@@ -6,43 +6,49 @@ so each step is safe to repeat.
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import timedelta
-from itertools import count
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 
-from opgauge_service.bell import job_ended
+from opgauge_service.bell import job_ended_in
 from opgauge_service.store import jobs, runs
 from opgauge_service.store.database import Database
-from opgauge_service.store.models import OPEN_JOB_STATES, JobRow, JobState, RunRow, now
+from opgauge_service.store.jobs import Part
+from opgauge_service.store.models import RunRow, now
 
 MAX_LOSSES = 3
 # DBOS resumes only flows of its own version, so this stays as it is from release to release.
 # Put any change to a flow's sequence of steps behind `DBOS.patch`.
 FLOW_VERSION = "1"
-MAX_PAUSE_SECONDS = 5.0
+RECHECK_SECONDS = 30.0  # the bell says when to look; this is for a ring that got lost
 # Steps outlast a database that is away for hours.
 RETRIES: dict[str, Any] = {"retries_allowed": True, "max_attempts": 10_000, "max_interval_seconds": 5}
 
-# DBOS is one instance for each process, and a flow's arguments are JSON, so the steps find these here.
+# DBOS is one instance for each process, and a flow's arguments are JSON, so the steps find this here.
 _database: Database
-_pause: float
 
 
 class ServiceStopping(BaseException):
     """Frees a waiting flow's thread. DBOS records only an `Exception` as a failure, so the flow stays pending."""
 
 
+class _Attempt(NamedTuple):
+    part: Part
+    number: int = 1
+    losses: int = 0  # before this one
+
+
 @contextmanager
-def running_flows(database: Database, *, url: sa.URL, replica: str, lease: timedelta) -> Iterator[None]:
-    global _database, _pause
-    _database, _pause = database, min(lease.total_seconds() / 4, MAX_PAUSE_SECONDS)
+def running_flows(database: Database, *, url: sa.URL, replica: str) -> Iterator[None]:
+    global _database
+    _database = database
     DBOS(
         config={
             "name": "opgauge",
             "system_database_url": url.render_as_string(hide_password=False),
+            "sys_db_pool_size": 5,
             "application_version": FLOW_VERSION,
             "executor_id": replica,
             "serializer": DBOSPortableJSONSerializer(),
@@ -69,53 +75,74 @@ def adopt_flows_of(replica: str) -> None:
     DBOS.recover_workflows([replica])
 
 
+def forget_some(*, before: datetime) -> int:
+    """Drops the recorded steps of a few runs' flows that are long done."""
+    done = DBOS.list_workflows(
+        name="run", status="SUCCESS", end_time=before.isoformat(), limit=200, load_input=False, load_output=False
+    )
+    if done:
+        DBOS.delete_workflows([flow.workflow_id for flow in done])
+    return len(done)
+
+
 @DBOS.workflow(name="run", max_recovery_attempts=None)
 def _carry_out(run_id: int) -> None:
-    losses = 0
-    for attempt in count(1):
-        job_id = _offer(run_id, attempt)
-        state = "cancelled" if job_id is None else _await_end(job_id)
-        if state == "cancelled":
-            return
-        if state == "done":
-            _conclude(run_id)
-            return
-        if state == "lost" and (losses := losses + 1) == MAX_LOSSES:
-            _give_up(run_id)
-            return
+    awaited: dict[int, _Attempt] = {}
+
+    def offer(attempt: _Attempt) -> None:
+        if job_id := _offer(run_id, list(attempt.part), attempt.number):
+            awaited[job_id] = attempt
+
+    for target in range(_begin(run_id)):
+        offer(_Attempt(Part(target)))
+    while awaited:
+        job_id, state, split_into = _await_any(run_id, list(awaited))
+        part, number, losses = awaited.pop(job_id)
+        if state == "split":
+            for shard in range(split_into):
+                offer(_Attempt(Part(part.target, split_into, shard)))
+        elif state == "lost" and losses + 1 == MAX_LOSSES:
+            _give_up(job_id)
+        elif state in ("lost", "released"):
+            offer(_Attempt(part, number + 1, losses + (state == "lost")))
+    _conclude(run_id)
+
+
+@DBOS.step(name="begin", **RETRIES)
+def _begin(run_id: int) -> int:
+    """How many reports the run is to have."""
+    with _database.writing() as session:
+        run = jobs.locked_run(session, run_id)
+        run.flow_began = True
+        return len(run.hardware) or 1
 
 
 @DBOS.step(name="offer", **RETRIES)
-def _offer(run_id: int, attempt: int) -> int | None:
+def _offer(run_id: int, part: list[int], attempt: int) -> int | None:
     with _database.writing() as session:
-        return jobs.offer(session, run_id, part=0, attempt=attempt)
+        return jobs.offer(session, run_id, Part(*part), attempt)
 
 
-@DBOS.step(name="await_end", **RETRIES)
-def _await_end(job_id: int) -> JobState:
+@DBOS.step(name="await_any", **RETRIES)
+def _await_any(run_id: int, job_ids: list[int]) -> list[Any]:
+    """The id and state of a job that has ended, and the number of shards if it was split."""
     # The job's row is the message: `DBOS.recv` would be a second write that a crash could part from it.
     database = _database
-    with closing(database.bell.moments(job_ended(job_id), pause=_pause)) as moments:
+    with closing(database.bell.moments(job_ended_in(run_id), pause=RECHECK_SECONDS)) as moments:
         for _ in moments:
             with database.reading() as session:
-                job = session.get_one(JobRow, job_id)
-            if job.state not in OPEN_JOB_STATES:
-                return job.state
-            if job.lease_expires_at and job.lease_expires_at <= now():
-                with database.writing() as session:
-                    jobs.lose_if_expired(session, job_id, now=now())
+                if job := jobs.first_ended(session, job_ids):
+                    return [job.id, job.state, job.split_into]
     raise ServiceStopping
+
+
+@DBOS.step(name="give_up", **RETRIES)
+def _give_up(job_id: int) -> None:
+    with _database.writing() as session:
+        runs.give_up(session, job_id)
 
 
 @DBOS.step(name="conclude", **RETRIES)
 def _conclude(run_id: int) -> None:
     with _database.writing() as session:
         runs.conclude(session, run_id, now=now())
-
-
-@DBOS.step(name="give_up", **RETRIES)
-def _give_up(run_id: int) -> None:
-    with _database.writing() as session:
-        lost = [job.worker.name for job in jobs.of_run(session, run_id) if job.state == "lost" and job.worker]
-        message = f"the job lost its worker {len(lost)} times ({', '.join(lost)}); it may be what kills them"
-        runs.fail(session, run_id, message, now=now())

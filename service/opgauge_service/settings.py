@@ -1,5 +1,7 @@
 """The service's settings, from the environment."""
 
+from datetime import timedelta
+
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -11,6 +13,14 @@ class Settings(BaseSettings):
 
     database_url: str | None = Field(default=None, repr=False)
     lease_seconds: float = Field(default=60, gt=0, le=86_400)
+    job_seconds: float = Field(default=12 * 3600, gt=0, le=1e8)
+    keep_days: float = Field(default=90, ge=0, le=36_500)
+    builds_gb: float = Field(default=10, ge=0)
+    public_url: str | None = Field(default=None, pattern=r"^https?://[!-~]+$")
+
+    @property
+    def lease(self) -> timedelta:
+        return timedelta(seconds=self.lease_seconds)
 
 
 def read_settings() -> Settings:

@@ -19,7 +19,9 @@ C_BINDING = """
         library.relu(x.ctypes, y.ctypes, ctypes.c_long(x.size))
         return y
 """
-SETUP = "from setuptools import setup\nsetup(name='library', version='1', py_modules=['kernels'], package_dir={'': 'python'})"
+SETUP = (
+    "import setuptools as s\ns.setup(name='library', version='1', py_modules=['kernels'], package_dir={'': 'python'})"
+)
 
 
 def files_of(folder):

@@ -4,9 +4,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from opgauge.client import Client
 from opgauge_cli.serving import running_service
-from service.samples import TOKEN
+from service.samples import TOKEN, Client
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -3,15 +3,21 @@
 import random
 import time
 
-from opgauge.protocol import Registration
+from opgauge import client
 from opgauge.records import Accuracy, CaseResult, Finding, Hardware, Latency, Metric, Report, Revision, Score, Timing
+from opgauge.worker_client import WorkerClient
+from opgauge.worker_protocol import Registration
 
 TOKEN = "the-administrators-token"
 HARDWARE = Hardware(fingerprint="5f1c09aa", cpu="Example CPU", cores=2, vector_extensions=["avx2"])
 
 
-def registration(name="bench", labels=()):
-    return Registration(name=name, labels=list(labels), hardware=HARDWARE)
+class Client(client.Client, WorkerClient):
+    """Plays both the user and the worker."""
+
+
+def registration(name="bench", labels=(), hardware=HARDWARE, **more):
+    return Registration(name=name, labels=list(labels), hardware=hardware, **more)
 
 
 def unchanged_cases(count):

@@ -3,11 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from opgauge.client import Client, Refused
+from opgauge.client import Refused
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import PROTOCOL_HEADER, JobProgress
+from opgauge.protocol import JobProgress
 from opgauge.records import Report
-from service.samples import claimed, eventually, finished_run, registration, regressed_report
+from opgauge.worker_protocol import PROTOCOL_HEADER
+from service.samples import Client, claimed, eventually, finished_run, registration, regressed_report
 
 
 def assert_problem(response, status, saying):
@@ -190,31 +191,6 @@ def test_a_projects_name_is_taken_once(client, project):
 def test_a_worker_that_is_too_old_is_told_so(http):
     reply = http.post("/api/v1/workers", json={"in": "an old form"}, headers={PROTOCOL_HEADER: "0"})
     assert_problem(reply, 400, "the worker is too old")
-
-
-def test_every_route_needs_a_token_of_its_scope(client, browser):
-    assert browser.get("/healthz").json() == {"status": "ok"}
-    secrets = {scope: client.create_token(scope, [scope]).token for scope in ("read", "submit", "worker")}
-    routes = [
-        (method.upper(), path)
-        for path, methods in browser.get("/openapi.json").json()["paths"].items()
-        for method in methods
-        if path.startswith("/api/")
-    ]
-    assert len(routes) > 15
-    for method, path in routes:
-        resource = path.split("/")[3]
-        if resource in ("workers", "jobs"):
-            allowed = {"worker"}
-        elif method == "GET" and resource != "tokens":
-            allowed = {"read", "submit"}
-        else:
-            allowed = {"submit"} if resource == "runs" else set()
-        address = path.format(name="absent", run_id=0, job_id=0, token_id=0)
-        assert_problem(browser.request(method, address), 401, "Authorization: Bearer")
-        for scope, secret in secrets.items():
-            status = browser.request(method, address, headers={"Authorization": f"Bearer {secret}"}).status_code
-            assert (status == 403) == (scope not in allowed), (method, path, scope)
 
 
 def test_revoking_a_workers_token_stops_it_and_frees_its_job(client, http, project):

@@ -34,7 +34,7 @@ def test_a_job_fails_after_losing_three_workers(serve):
         assert [claimed(client, name).attempt for name in "abc"] == [1, 2, 3]
         run = client.wait(run.id, timeout=60)
         assert (run.status, run.verdict) == ("failed", "error")
-        assert "3 times (a, b, c)" in run.message
+        assert "3 times, and may be the cause (a: it went silent; b: it went silent; c: " in run.message
         assert client.report(run.id) == Report(verdict="error", reason=run.message)
         assert client.claim("a") is None
 

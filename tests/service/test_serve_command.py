@@ -10,8 +10,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from opgauge.client import Client
-from service.samples import TOKEN, claimed, eventually, regressed_report
+from service.samples import TOKEN, Client, claimed, eventually, regressed_report
 
 OPGAUGE = [sys.executable, "-m", "opgauge_cli"]
 

@@ -4,12 +4,12 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from pydantic import create_model
 
 from opgauge.errors import OpgaugeError
 from opgauge.protocol import NewProject, NewRun
 from opgauge.records import Accuracy, CaseResult, Report, Score
-from opgauge_service.store import passes, projects, reports, result_rows, runs, tokens
+from opgauge_service import app  # noqa: F401  (it imports every table)
+from opgauge_service.store import passes, projects, reports, runs, tokens
 from opgauge_service.store.database import Database, database_url
 from opgauge_service.store.models import Base, CaseRow, HardwareRow, SoftwareRow, now
 from service.samples import regressed_report, unchanged_cases
@@ -70,14 +70,13 @@ def test_an_accuracy_result_takes_at_most_200_bytes(database):
     assert (bytes_on_disk(database) - before) / len(report.cases) <= 200
 
 
-def test_a_field_added_to_the_records_needs_no_column(database, monkeypatch):
-    later_score = create_model("Score", __base__=Score, bias=(float, 0.0))
-    later_accuracy = create_model("Accuracy", __base__=Accuracy, head=(later_score | None, None))
-    later_case = create_model("Case", __base__=CaseResult, accuracy=(later_accuracy, ...), tags=(list[str], ["a"]))
-    monkeypatch.setattr(result_rows, "CaseResult", later_case)
-    accuracy = later_accuracy(verdict="passed", head=later_score(within_tolerance=True, bias=0.25))
-    case = later_case(id="exp/1", op="exp", dtype="float32", accuracy=accuracy, tags=[])
-    assert stored_and_loaded(database, Report(verdict="passed", cases=[case])).cases == [case]
+def test_a_field_with_no_column_is_kept(database):
+    remarks = [{}, {"wrong_zero_sign": 2}, {"deterministic": False}, {"fallback": "cpu"}]
+    scores = [Score(within_tolerance=True, **remark) for remark in remarks]
+    verdicts = [Accuracy(verdict="same", base=base, head=head) for base in [None, *scores] for head in [None, *scores]]
+    verdicts.append(Accuracy(verdict="failed", head=scores[0], known="listed"))
+    cases = [CaseResult(id=f"exp/{n}", op="exp", dtype="float32", accuracy=each) for n, each in enumerate(verdicts)]
+    assert stored_and_loaded(database, Report(verdict="passed", cases=cases)).cases == cases
 
 
 def test_no_token_is_stored_in_the_clear(database, tmp_path):

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from opgauge.client import Client, Unreachable
+from opgauge.client import Unreachable
 from opgauge.errors import OpgaugeError
 from opgauge.records import Report
 from opgauge_runner.worker import work
-from service.samples import TOKEN, claimed, eventually, registration, regressed_report
+from service.samples import TOKEN, Client, claimed, eventually, registration, regressed_report
 
 
 def submitted(client):
@@ -24,7 +24,7 @@ def test_heartbeats_keep_a_job_that_outlasts_its_lease(serve):
         progress("building", 1, 2)
         eventually(lambda: client.run(job.run).progress)
         assert client.claim("bench", wait=3) is None  # a lease that ran out would be offered again
-        return regressed_report(), {"pow/int8/9/timed": {"samples": [1.0]}}
+        return regressed_report(), {"pow/int8/9/timed": {"samples": [1.0]}}, None
 
     with serve(lease=2) as client:
         run = submitted(client)
@@ -45,7 +45,7 @@ def test_a_job_that_cannot_be_judged_fails_its_run_and_spares_the_worker(serve):
         outcome = list(outcomes.values())[int(job.head)]
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome, {}
+        return outcome, {}, None
 
     with serve() as client:
         client.create_project("kernels", "/srv/kernels")
@@ -91,7 +91,7 @@ def test_worker_and_waiting_client_outlast_a_restart(serve):
         with pytest.raises(Unreachable):
             outside.run(job.run)
         measured.append(job)
-        return regressed_report(), {}
+        return regressed_report(), {}, None
 
     is_down, measured = False, []
     with ThreadPoolExecutor(2) as pool:

@@ -1,24 +1,33 @@
-"""What routes ask for: the service, a token of some scope, a window of a list."""
+"""What routes ask for: the service, a token of some scope, a reader, a window of a list."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session
 
 from opgauge.protocol import MAX_WAIT_SECONDS, Scope
-from opgauge_service.refusals import Unauthenticated
+from opgauge_service.refusals import NotFound, Unauthenticated
 from opgauge_service.service import Service
-from opgauge_service.store import tokens
-from opgauge_service.store.models import TokenRow
+from opgauge_service.store import projects, runs, tokens
+from opgauge_service.store.models import ProjectRow, RunRow, TokenRow
 from opgauge_service.store.paging import Window
 
-# How soon a request that is held open sees what another replica did.
-RECHECK_SECONDS = 2.5
+# A request that is held open is woken by the bell; this is for a ring that got lost.
+RECHECK_SECONDS = 5.0
+NO_TOKEN = "give a token in the header `Authorization: Bearer TOKEN`"
 
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+async def _address(request: Request, service: TheService) -> str:
+    return service.public_url or str(request.base_url).rstrip("/")
 
 
 async def _window(
@@ -28,7 +37,7 @@ async def _window(
     return Window(cursor, limit)
 
 
-TheService = Annotated[Service, Depends(_service)]
+TheAddress = Annotated[str, Depends(_address)]
 TheWindow = Annotated[Window, Depends(_window)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to hold the request open.")]
@@ -37,7 +46,7 @@ Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to
 def _needs(scope: Scope) -> Any:
     def authorize(service: TheService, bearer: Bearer) -> TokenRow:
         if bearer is None:
-            raise Unauthenticated("give a token in the header `Authorization: Bearer TOKEN`")
+            raise Unauthenticated(NO_TOKEN)
         with service.database.reading() as session:
             return tokens.authorize(session, bearer.credentials, scope)
 
@@ -45,3 +54,45 @@ def _needs(scope: Scope) -> Any:
 
 
 READ, SUBMIT, WORKER, ADMIN = _needs("read"), _needs("submit"), _needs("worker"), _needs("admin")
+
+
+class Reader:
+    """With a token, it reads all; with none, the public projects, and it cannot tell a private one from none."""
+
+    def __init__(self, token: TokenRow | None) -> None:
+        self.token = token
+
+    def check(self, project: ProjectRow | None) -> None:
+        """None stands for what belongs to no one project."""
+        if self.token is None and not (project and project.public):
+            raise Unauthenticated(NO_TOKEN)
+
+    def project(self, session: Session, name: str) -> ProjectRow:
+        try:
+            project = projects.named(session, name)
+        except NotFound:
+            self.check(None)
+            raise
+        self.check(project)
+        return project
+
+    def run(self, session: Session, run_id: int) -> RunRow:
+        try:
+            run = runs.get(session, run_id)
+        except NotFound:
+            self.check(None)
+            raise
+        self.check(run.project)
+        return run
+
+
+def _reader(service: TheService, bearer: Bearer) -> Reader:
+    with service.database.reading() as session:
+        if bearer:
+            return Reader(tokens.authorize(session, bearer.credentials, "read"))
+        if not projects.any_public(session):
+            raise Unauthenticated(NO_TOKEN)
+    return Reader(None)
+
+
+TheReader = Annotated[Reader, Depends(_reader)]

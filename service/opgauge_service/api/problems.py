@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from opgauge.errors import OpgaugeError
 from opgauge.protocol import Problem
@@ -27,25 +28,35 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(OpgaugeError)
     async def refused(request: Request, error: OpgaugeError) -> Response:
         status = error.status if isinstance(error, Refusal) else Invalid.status
-        return _problem(status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+        return problem(status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
-        return _problem(Invalid.status, "; ".join(map(_mistake, error.errors()[:MAX_MISTAKES_NAMED])))
+        return problem(Invalid.status, "; ".join(map(_mistake, error.errors()[:MAX_MISTAKES_NAMED])))
 
     @app.exception_handler(HTTPException)
     async def misdirected(request: Request, error: HTTPException) -> Response:
-        return _problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
+        return problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
 
     @app.exception_handler(sa.exc.OperationalError)
     @app.exception_handler(sa.exc.TimeoutError)
     async def database_away(request: Request, error: Exception) -> Response:
         log.warning("the database does not answer: %s", error)
-        return _problem(503, "the database does not answer", {"Retry-After": "5"})
+        return problem(503, "the database does not answer", {"Retry-After": "5"})
+
+    @app.exception_handler(sa.exc.DataError)
+    @app.exception_handler(OverflowError)
+    @app.exception_handler(UnicodeEncodeError)
+    async def unstorable(request: Request, error: Exception) -> Response:
+        return problem(Invalid.status, "a number is too large to store, or a text holds NUL or is not Unicode")
+
+    @app.exception_handler(ClientDisconnect)
+    async def broken_off(request: Request, error: Exception) -> Response:
+        return problem(400, "the request was broken off")
 
     @app.exception_handler(Exception)
     async def broken(request: Request, error: Exception) -> Response:
-        return _problem(500, "the service failed; its log has the cause")
+        return problem(500, "the service failed; its log has the cause")
 
 
 def _mistake(error: Mapping[str, Any]) -> str:
@@ -57,7 +68,7 @@ def _mistake(error: Mapping[str, Any]) -> str:
     return f"{'.'.join(str(part)[:100] for part in error['loc'][1:])}: {error['msg']}"
 
 
-def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
     detail = detail.encode(errors="replace").decode()
-    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from opgauge.protocol import NewProject, Page, Project
-from opgauge_service.api.access import ADMIN, READ, TheService, TheWindow
+from opgauge.protocol import NewProject, Page, Project, ProjectChange
+from opgauge_service.api.access import ADMIN, TheReader, TheService, TheWindow
 from opgauge_service.store import projects
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import page_of
@@ -17,14 +17,20 @@ def create_project(new: NewProject, service: TheService) -> Project:
         return projects.describe(projects.create(session, new))
 
 
-@router.get("", dependencies=[READ])
-def list_projects(service: TheService, window: TheWindow) -> Page[Project]:
+@router.patch("/{name}", dependencies=[ADMIN])
+def change_project(name: str, changes: ProjectChange, service: TheService) -> Project:
+    with service.database.writing() as session:
+        return projects.describe(projects.change(session, name, changes))
+
+
+@router.get("")
+def list_projects(reader: TheReader, service: TheService, window: TheWindow) -> Page[Project]:
     with service.database.reading() as session:
-        rows, cursor = page_of(session, ProjectRow, window)
+        rows, cursor = page_of(session, ProjectRow, window, *([] if reader.token else [ProjectRow.public]))
     return Page(items=[projects.describe(row) for row in rows], next=cursor)
 
 
-@router.get("/{name}", dependencies=[READ])
-def get_project(name: str, service: TheService) -> Project:
+@router.get("/{name}")
+def get_project(name: str, reader: TheReader, service: TheService) -> Project:
     with service.database.reading() as session:
-        return projects.describe(projects.named(session, name))
+        return projects.describe(reader.project(session, name))

@@ -1,19 +1,29 @@
-"""The worker protocol: register, claim a job, keep its lease, deliver its result."""
+"""The worker protocol: register, claim a job, keep its lease, share builds, deliver its result."""
 
+import logging
+import tempfile
+import time
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
 
 from opgauge import protocol
-from opgauge.protocol import PROTOCOL_HEADER, PROTOCOL_VERSION
+from opgauge import worker_protocol as wire
+from opgauge.worker_protocol import LEASE_HEADER, PROTOCOL_HEADER, PROTOCOL_VERSION
 from opgauge_service.api.access import RECHECK_SECONDS, WORKER, TheService, Wait
 from opgauge_service.bell import JOB_OFFERED
-from opgauge_service.refusals import WrongProtocol
-from opgauge_service.service import Service
-from opgauge_service.store import jobs, workers
-from opgauge_service.store.models import TokenRow, WorkerRow, now
+from opgauge_service.dispatcher import Dispatcher
+from opgauge_service.refusals import Forbidden, WrongProtocol
+from opgauge_service.store import builds, leases, workers
+from opgauge_service.store.leases import Holder
+from opgauge_service.store.models import RunRow, TokenRow, WorkerRow, now
+
+log = logging.getLogger(__name__)
 
 
 async def _check_protocol(version: Annotated[int, Header(alias=PROTOCOL_HEADER)] = 0) -> None:
@@ -27,62 +37,134 @@ async def _check_protocol(version: Annotated[int, Header(alias=PROTOCOL_HEADER)]
 
 router = APIRouter(tags=["worker protocol"], dependencies=[WORKER, Depends(_check_protocol)])
 
+TheToken = Annotated[TokenRow, WORKER]
+LeaseHeader = Annotated[str, Header(alias=LEASE_HEADER)]
+BuildKey = Annotated[str, Path(pattern=r"^[0-9a-f]{8,64}$")]
+
 
 @router.post("/workers")
-def register_worker(registration: protocol.Registration, service: TheService) -> protocol.Worker:
+def register_worker(registration: wire.Registration, service: TheService, token: TheToken) -> protocol.Worker:
     with service.database.writing() as session:
-        return workers.describe(workers.register(session, registration, now=now()), now=now())
+        worker = workers.register(session, registration, token, term=service.lease, now=now())
+        return workers.describe_all(session, [worker], now=now())[0]
 
 
-@router.post("/workers/{name}/claim", response_model=protocol.Assignment, responses={204: {"description": "No job"}})
+@router.post("/workers/{name}/condition", status_code=204)
+def report_condition(name: str, condition: wire.Condition, service: TheService, token: TheToken) -> None:
+    """Sets the worker aside, or with no trouble brings it back."""
+    with service.database.writing() as session:
+        worker = workers.check_in(session, name, token.id, term=service.lease, now=now())
+        worker.trouble = condition.trouble.model_dump() if condition.trouble else None
+
+
+@router.post("/workers/{name}/leave", status_code=204)
+def leave(name: str, service: TheService, token: TheToken) -> None:
+    with service.database.writing() as session:
+        workers.own(session, name, token.id).online_until = now()
+
+
+@router.post("/workers/{name}/claim", response_model=wire.Assignment, responses={204: {"description": "No job"}})
 async def claim_job(
-    name: str, request: Request, service: TheService, token: Annotated[TokenRow, WORKER], wait: Wait = 0
-) -> protocol.Assignment | Response:
+    name: str, claim: wire.Claim, request: Request, service: TheService, token: TheToken, wait: Wait = 0
+) -> wire.Assignment | Response:
     """With `wait`, answers as soon as there is a job for this worker."""
-    worker = await run_in_threadpool(_check_in, service, name)
+
+    def check_in() -> tuple[WorkerRow, wire.Assignment | None]:
+        with service.database.writing() as session:
+            worker = workers.check_in(session, name, token.id, term=service.lease, now=now())
+            return worker, leases.claimed_with(session, worker, claim.lease, term=service.lease, now=now())
+
+    dispatcher: Dispatcher = request.app.state.dispatcher
     bell = service.database.bell
-    async with aclosing(bell.moments_within(wait, JOB_OFFERED, pause=RECHECK_SECONDS)) as moments:
+    check_in_seconds = max(service.lease, workers.LEAST_ONLINE).total_seconds() / 3
+    due = 0.0
+    async with aclosing(
+        bell.moments_within(wait, JOB_OFFERED, pause=min(RECHECK_SECONDS, check_in_seconds))
+    ) as moments:
         async for _ in moments:
             # A job leased to a worker that has gone would lie idle for a whole term.
             if bell.closed or await request.is_disconnected():
                 break
-            if assignment := await run_in_threadpool(_claim_next, service, worker, token.id):
+            if time.monotonic() >= due:
+                worker, assignment = await run_in_threadpool(check_in)
+                due = time.monotonic() + check_in_seconds
+            if assignment := assignment or await dispatcher.job_for(worker, claim.lease):
+                log.info("job leased", extra={"run": assignment.run, "job": assignment.job, "worker": name})
                 return assignment
     return Response(status_code=204)
 
 
 @router.post("/jobs/{job_id:int}/heartbeat", status_code=204)
-def renew_lease(job_id: int, beat: protocol.Heartbeat, service: TheService) -> None:
+def renew_lease(job_id: int, beat: wire.Heartbeat, service: TheService, token: TheToken) -> None:
     with service.database.writing() as session:
-        jobs.renew(session, job_id, beat, term=service.lease, now=now())
+        leases.renew(session, Holder(job_id, token.id, beat.lease), beat, term=service.lease, now=now())
 
 
-@router.post("/jobs/{job_id:int}/result", status_code=204)
-def deliver_result(job_id: int, delivery: protocol.Delivery, service: TheService) -> None:
+@router.post("/jobs/{job_id:int}/commits")
+def pin_commits(job_id: int, found: wire.Resolution, service: TheService, token: TheToken) -> wire.Commits:
     with service.database.writing() as session:
-        jobs.complete(session, job_id, delivery)
+        return leases.pin_commits(session, Holder(job_id, token.id, found.lease), found.commits)
+
+
+@router.post("/jobs/{job_id:int}/split", status_code=204)
+def split_job(job_id: int, split: wire.Split, service: TheService, token: TheToken) -> None:
+    with service.database.writing() as session:
+        leases.split(session, Holder(job_id, token.id, split.lease), split.shards)
 
 
 @router.post("/jobs/{job_id:int}/release", status_code=204)
-def release_job(job_id: int, holding: protocol.Holding, service: TheService) -> None:
+def release_job(job_id: int, release: wire.Release, service: TheService, token: TheToken) -> None:
     with service.database.writing() as session:
-        jobs.release(session, job_id, holding.lease)
+        leases.release(session, Holder(job_id, token.id, release.lease), release.failure)
 
 
-def _check_in(service: Service, name: str) -> WorkerRow:
-    with service.database.writing() as session:
-        worker = workers.named(session, name)
-        worker.last_seen_at = now()
-    return worker
+@router.post("/jobs/{job_id:int}/result", status_code=204)
+async def deliver_result(job_id: int, request: Request, service: TheService, token: TheToken) -> None:
+    """The body is `{lease, report, evidence, annex}`. It may be large, so it is read only after the token."""
 
-
-def _claim_next(service: Service, worker: WorkerRow, token_id: int) -> protocol.Assignment | None:
-    while True:
-        with service.database.reading() as session:  # most looks find nothing, and need no write lock
-            offered = jobs.next_for(session, worker)
-            # The token may have been revoked while the request was held open.
-            if offered is None or session.get_one(TokenRow, token_id).revoked_at:
-                return None
+    def store(body: bytes) -> None:
+        try:
+            delivery = wire.Delivery.model_validate_json(body)
+        except ValidationError as error:
+            mistakes = error.errors(include_input=False)
+            raise RequestValidationError([{**each, "loc": ("body", *each["loc"])} for each in mistakes]) from None
         with service.database.writing() as session:
-            if assignment := jobs.claim(session, offered, worker, token_id=token_id, term=service.lease, now=now()):
-                return assignment
+            leases.complete(session, Holder(job_id, token.id, delivery.lease), delivery)
+
+    await run_in_threadpool(store, await request.body())
+
+
+@router.get("/jobs/{job_id:int}/builds/{key}", response_class=StreamingResponse)
+def fetch_build(job_id: int, key: BuildKey, lease: LeaseHeader, service: TheService, token: TheToken) -> Response:
+    with service.database.writing() as session:
+        run = session.get_one(RunRow, leases.held(session, Holder(job_id, token.id, lease)).run_id)
+        build = builds.use(session, run.project_id, key)
+    headers = {"Content-Length": str(build.size)}
+    return StreamingResponse(builds.pieces(service.database, build), headers=headers, media_type="application/gzip")
+
+
+@router.put("/jobs/{job_id:int}/builds/{key}", status_code=204)
+async def share_build(
+    job_id: int, key: BuildKey, lease: LeaseHeader, request: Request, service: TheService, token: TheToken
+) -> None:
+    """The body is the build's archive."""
+
+    def project_id() -> int:
+        with service.database.writing() as session:
+            job = leases.held(session, Holder(job_id, token.id, lease))
+            if job.untrusted:
+                raise Forbidden("what a fork's run built is never shared")
+            return session.get_one(RunRow, job.run_id).project_id
+
+    def trim() -> None:
+        with service.database.writing() as session:
+            builds.trim(session, limit=service.settings.builds_gb * 1e9, now=now())
+
+    project = await run_in_threadpool(project_id)
+    with tempfile.TemporaryFile() as archive:
+        async for piece in request.stream():
+            archive.write(piece)
+        size = archive.tell()
+        archive.seek(0)
+        await run_in_threadpool(builds.store, service.database, project, key, archive, size=size)
+    await run_in_threadpool(trim)

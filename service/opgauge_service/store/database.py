@@ -1,7 +1,10 @@
-"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+"""Connections and transactions. What differs between SQLite and PostgreSQL is here."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,8 @@ from opgauge.errors import OpgaugeError
 from opgauge_migrations import upgrade
 from opgauge_service.bell import Bell
 
+DATABASE_FILE, FLOWS_FILE = "opgauge.sqlite3", "flows.sqlite3"
+CHANNEL = "opgauge"
 SQLITE_BUSY_SECONDS = 60
 MIGRATION_LOCK = int.from_bytes(b"opgauge")
 
@@ -32,7 +37,8 @@ def database_url(configured: str | None, *, file: Path) -> sa.URL:
 def create_engine(url: sa.URL) -> sa.Engine:
     # Statements carry secrets, which must stay out of logged errors.
     if url.get_backend_name() != "sqlite":
-        return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        options = {"connect_timeout": 10}
+        return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=10, connect_args=options)
     engine = sa.create_engine(
         url, hide_parameters=True, connect_args={"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
     )
@@ -54,33 +60,87 @@ class Database:
     def __init__(self, url: sa.URL) -> None:
         self.engine = create_engine(url)
         self.bell = Bell()
+        self.is_shared = url.get_backend_name() != "sqlite"  # with other replicas, perhaps
+        self.sender = secrets.token_hex(4)  # marks this process's rings
         self._writer = self.engine.execution_options(writes=True)
+        self._memory: dict[str, Any] = {}
+        # SQLite's own wait for its one writer is a poll, which starves some and makes all slow.
+        self._writers_turn = nullcontext() if self.is_shared else threading.RLock()
 
-    def migrate(self) -> None:
+    def migrate(self, revision: str = "head") -> None:
         try:
-            with self._writer.begin() as connection:
-                if connection.dialect.name == "postgresql":  # replicas may start together
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
-                upgrade(connection)
+            with self.starting_alone(), self._writer.begin() as connection:
+                upgrade(connection, revision)
         except sa.exc.DBAPIError as error:
             raise OpgaugeError(f"cannot open the database {self.engine.url}: {error.orig}") from None
 
     @contextmanager
+    def starting_alone(self) -> Iterator[None]:
+        """Replicas may start together."""
+        if not self.is_shared:
+            yield
+            return
+        # Polled, outside any transaction: CREATE INDEX CONCURRENTLY would wait for a statement that waits for it.
+        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(MIGRATION_LOCK))):
+                time.sleep(0.1)
+            try:
+                yield
+            finally:
+                connection.invalidate()  # which ends the lock, also where the server has restarted meanwhile
+
+    @contextmanager
     def reading(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
+        with Session(self.engine, info={"memory": self._memory}) as session:
             yield session
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+        session = Session(self._writer, expire_on_commit=False, info={"memory": self._memory})
+        with self._writers_turn, session, session.begin():
             yield session
-        for topic in session.info.get("topics", ()):
+            topics = dict.fromkeys(session.info.get("topics", ()))
+            for topic in topics if self.is_shared else ():
+                session.execute(sa.select(sa.func.pg_notify(CHANNEL, f"{self.sender} {topic}")))
+        for action in session.info.get("after_commit", ()):
+            action()
+        for topic in topics:
             self.bell.ring(topic)
 
 
 def announce(session: Session, topic: str) -> None:
-    """Rings the bell once the session has committed."""
+    """Rings the bell of every replica once the session has committed."""
     session.info.setdefault("topics", []).append(topic)
+
+
+def after_commit(session: Session, action: Callable[[], object]) -> None:
+    session.info.setdefault("after_commit", []).append(action)
+
+
+def memory(session: Session) -> dict[str, Any]:
+    """Where this process keeps what it has read of rows that never change."""
+    remembered: dict[str, Any] = session.info["memory"]
+    return remembered
+
+
+def insert_many(session: Session, table: sa.Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """The driver's fastest way, which takes JSON as text."""
+    if not rows:
+        return
+    connection = session.connection()
+    quote = connection.dialect.identifier_preparer.quote
+    into = f"{quote(table.name)} ({', '.join(map(quote, columns))})"
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"INSERT INTO {into} VALUES ({', '.join('?' * len(columns))})", rows)
+        return
+    driver: Any = connection.connection.driver_connection
+    errors = connection.dialect.loaded_dbapi.Error
+    try:
+        with driver.cursor().copy(f"COPY {into} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    except errors as error:
+        raise sa.exc.DBAPIError.instance(f"COPY {table.name}", None, error, errors) from error
 
 
 def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:

@@ -1,114 +1,85 @@
-"""The lease table, through which flows offer jobs and workers take them. Retries are the flow's business.
+"""The lease table, through which flows offer jobs to workers. Retries and fan-out are the flow's business.
 
-A transaction that changes both a run and a job changes the run first, so that two never deadlock.
+A transaction that changes both a run and a job locks the run first, so that two never deadlock.
 """
 
-import hmac
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge import protocol
-from opgauge_service.bell import JOB_OFFERED, job_ended
-from opgauge_service.refusals import Conflict, Forbidden, NotFound
-from opgauge_service.store import reports, workers
+from opgauge.protocol import JobState
+from opgauge_service.bell import JOB_OFFERED, job_ended_in
 from opgauge_service.store.database import announce
-from opgauge_service.store.models import MAX_ID, OPEN_JOB_STATES, JobRow, JobState, RunRow, WorkerRow
-from opgauge_service.store.secrets import digest_of, new_secret
+from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ReportRow, RunRow, WorkerRow, now
+from opgauge_service.store.workers import Demand
 
-# A heartbeat's reply is also how a worker learns that its run was cancelled.
-MAX_HEARTBEAT_SECONDS = 3.0
-
-WHY_ENDED: dict[JobState, str] = {
-    "done": "its result is stored already",
-    "released": "it was handed back",
-    "lost": "its lease ran out",
-    "cancelled": "its run was cancelled",
-}
+QUEUE_ORDER = (JobRow.priority, JobRow.run_id, JobRow.id)
 
 
-def offer(session: Session, run_id: int, *, part: int, attempt: int) -> int | None:
-    """The attempt's job, made if this is the first call for it; None where the run has ended."""
-    run = _locked_run(session, run_id)
-    job = session.scalar(sa.select(JobRow).filter_by(run_id=run_id, part=part, attempt=attempt))
-    if job is None:
-        if run.status not in protocol.OPEN_STATUSES:
-            return None
-        hardware = run.hardware[part] if run.hardware else None
-        job = JobRow(run_id=run_id, part=part, attempt=attempt, hardware=hardware, state="queued")
+class Part(NamedTuple):
+    """What one worker measures of a run: one kind of hardware, and one shard there."""
+
+    target: int
+    shards: int = 1
+    shard: int = 0
+
+
+def offer(session: Session, run_id: int, part: Part, attempt: int) -> int | None:
+    """The attempt's job, made if this is the first call for it; None where nothing is left to measure."""
+    run = locked_run(session, run_id)
+    if known := session.scalar(sa.select(JobRow.id).filter_by(run_id=run_id, attempt=attempt, **part._asdict())):
+        return known
+    reported = session.scalar(sa.select(ReportRow.id).filter_by(run_id=run_id, target=part.target))
+    if reported or run.status not in protocol.OPEN_STATUSES:
+        return None
+    job = JobRow(
+        run_id=run_id,
+        attempt=attempt,
+        priority=run.priority,
+        hardware=run.hardware[part.target] if run.hardware else None,
+        machine_id=_machine_for(session, run, part),
+        untrusted=run.untrusted,
+        state="queued",
+        **part._asdict(),
+    )
+    if not session.scalar(sa.select(JobRow.id).filter_by(run_id=run_id, state="leased").limit(1)):
         run.status = "queued"
-        session.add(job)
-        session.flush()
-        announce(session, JOB_OFFERED)
+    session.add(job)
+    session.flush()
+    announce(session, JOB_OFFERED)
     return job.id
 
 
-def next_for(session: Session, worker: WorkerRow) -> JobRow | None:
-    suits = JobRow.hardware.is_(None) | JobRow.hardware.in_(workers.answers_to(worker))
-    return session.scalar(sa.select(JobRow).where(JobRow.state == "queued", suits).order_by(JobRow.run_id).limit(1))
-
-
-def claim(
-    session: Session, offered: JobRow, worker: WorkerRow, *, token_id: int, term: timedelta, now: datetime
-) -> protocol.Assignment | None:
-    """Leases the job to the worker; None where another was quicker."""
-    run = _locked_run(session, offered.run_id)
-    job = session.get_one(JobRow, offered.id, with_for_update=True)
-    if job.state != "queued":
+def _machine_for(session: Session, run: RunRow, part: Part) -> int | None:
+    machines = sa.select(WorkerRow.hardware_id)
+    if part.shards > 1:  # one report, so one fingerprint: that of the worker which split it
+        splitter = machines.join(JobRow).filter_by(run_id=run.id, target=part.target, state="split")
+        return session.scalars(splitter).one()
+    if run.fingerprint is None:
         return None
-    lease = new_secret()
-    run.status = "running"
-    job.state, job.worker_id, job.token_id = "leased", worker.id, token_id
-    job.lease_digest, job.claimed_at, job.lease_expires_at = digest_of(lease), now, now + term
-    return protocol.Assignment(
-        job=job.id,
-        lease=lease,
-        heartbeat_seconds=min(term.total_seconds() / 4, MAX_HEARTBEAT_SECONDS),
-        run=run.id,
-        attempt=job.attempt,
-        project=run.project.name,
-        repository=run.project.repository,
-        head=run.head,
-        base=run.base,
-        suite_path=run.project.suite_path,
-        suite_text=run.project.suite_text,
-        checks=run.checks,
-    )
+    # A report's fingerprint has only the accelerator that its suite used, so it may differ from its worker's.
+    kind = session.scalars(sa.select(HardwareRow.id).filter_by(fingerprint=run.fingerprint)).one()
+    reporters = machines.join(ReportRow).filter_by(project_id=run.project_id, hardware_id=kind)
+    return session.scalar(reporters.order_by(ReportRow.id.desc()).limit(1)) or kind
 
 
-def renew(session: Session, job_id: int, beat: protocol.Heartbeat, *, term: timedelta, now: datetime) -> None:
-    job = _held(session, job_id, beat.lease)
-    job.lease_expires_at = now + term
-    if beat.progress:
-        job.progress = beat.progress.model_dump()
-    session.execute(sa.update(WorkerRow).where(WorkerRow.id == job.worker_id).values(last_seen_at=now))
+def demands(session: Session) -> list[Demand]:
+    asked = sa.select(JobRow.hardware, JobRow.machine_id, JobRow.untrusted).where(JobRow.state == "queued")
+    return [Demand(*row) for row in session.execute(asked.distinct())]
 
 
-def complete(session: Session, job_id: int, delivery: protocol.Delivery) -> None:
-    job = _held(session, job_id, delivery.lease, also="done")
-    if job.state == "done":  # the worker missed the reply and sent it again
-        return
-    reports.store(session, job.run_id, delivery.report, delivery.evidence, worker=job.worker)
-    _end(session, "done", JobRow.id == job_id)
+def first_ended(session: Session, job_ids: list[int]) -> JobRow | None:
+    ended = sa.select(JobRow).where(JobRow.id.in_(job_ids), JobRow.state.not_in(OPEN_JOB_STATES))
+    return session.scalar(ended.order_by(JobRow.id).limit(1))
 
 
-def release(session: Session, job_id: int, lease: str) -> None:
-    _held(session, job_id, lease, also="released")
-    _end(session, "released", JobRow.id == job_id)
-
-
-def lose_if_expired(session: Session, job_id: int, *, now: datetime) -> None:
-    _end(session, "lost", JobRow.id == job_id, JobRow.lease_expires_at <= now)
-
-
-def lose_leases_of(session: Session, *, token_id: int) -> None:
-    _end(session, "lost", JobRow.token_id == token_id)
-
-
-def cancel_all(session: Session, run_id: int) -> None:
-    _end(session, "cancelled", JobRow.run_id == run_id)
+def lose_overdue(session: Session, *, limit: timedelta, now: datetime) -> None:
+    end(session, "lost", JobRow.state == "leased", JobRow.lease_expires_at <= now, note="it went silent")
+    too_long = f"the job took over {limit.total_seconds():g} s (OPGAUGE_JOB_SECONDS)"
+    end(session, "lost", JobRow.state == "leased", JobRow.claimed_at <= now - limit, note=too_long)
 
 
 def extend_leases(session: Session, *, until: datetime) -> None:
@@ -120,24 +91,26 @@ def of_run(session: Session, run_id: int) -> list[JobRow]:
     return list(session.scalars(sa.select(JobRow).filter_by(run_id=run_id).order_by(JobRow.id)))
 
 
-def _locked_run(session: Session, run_id: int) -> RunRow:
+def queue(session: Session, *, project_id: int | None = None, limit: int = 100) -> list[JobRow]:
+    """The jobs being measured, then those that wait, in the order in which they are handed out."""
+    query = sa.select(JobRow).where(JobRow.state.in_(OPEN_JOB_STATES))
+    if project_id is not None:
+        query = query.join(RunRow).where(RunRow.project_id == project_id)
+    return list(session.scalars(query.order_by(JobRow.state == "queued", *QUEUE_ORDER).limit(limit)))
+
+
+def describe(job: JobRow) -> protocol.Job:
+    same = {field: getattr(job, field) for field in protocol.Job.model_fields.keys() - {"run", "worker"}}
+    return protocol.Job(run=job.run_id, worker=job.worker.name if job.worker else None, **same)
+
+
+def locked_run(session: Session, run_id: int) -> RunRow:
     # FOR NO KEY UPDATE, which lets a report that refers to the run be stored meanwhile.
     query = sa.select(RunRow).filter_by(id=run_id).with_for_update(of=RunRow, key_share=True)
-    return session.scalars(query).one()
+    return session.scalars(query.execution_options(populate_existing=True)).one()
 
 
-def _held(session: Session, job_id: int, lease: str, *, also: JobState | None = None) -> JobRow:
-    job = session.get(JobRow, job_id, with_for_update=True) if job_id <= MAX_ID else None
-    if job is None:
-        raise NotFound(f"there is no job {job_id}")
-    if not hmac.compare_digest(job.lease_digest or "", digest_of(lease)):
-        raise Forbidden(f"job {job_id} is not leased to this worker")
-    if job.state not in ("leased", also):
-        raise Conflict(f"job {job_id} has ended: {WHY_ENDED[job.state]}")
-    return job
-
-
-def _end(session: Session, state: JobState, *where: Any) -> None:
-    ending = sa.update(JobRow).where(JobRow.state.in_(OPEN_JOB_STATES), *where).values(state=state)
-    for job_id in session.scalars(ending.returning(JobRow.id)).all():
-        announce(session, job_ended(job_id))
+def end(session: Session, state: JobState, *where: Any, **values: object) -> None:
+    ending = sa.update(JobRow).where(JobRow.state.in_(OPEN_JOB_STATES), *where)
+    for run_id in set(session.scalars(ending.values(state=state, ended_at=now(), **values).returning(JobRow.run_id))):
+        announce(session, job_ended_in(run_id))

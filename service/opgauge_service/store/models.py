@@ -1,18 +1,16 @@
 """The tables. A change here needs a migration in `opgauge_migrations`; a test holds the two equal."""
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from opgauge.protocol import RunStatus, Scope
+from opgauge.protocol import JobState, RunStatus, Scope
 from opgauge.records import Check, Verdict
 
 MAX_ID = 2**31 - 1
 
-# `released` was handed back by a worker that was asked to stop; `lost` went silent.
-JobState = Literal["queued", "leased", "done", "released", "lost", "cancelled"]
 OPEN_JOB_STATES: tuple[JobState, ...] = ("queued", "leased")
 
 Json = sa.JSON(none_as_null=True)
@@ -94,6 +92,7 @@ class ProjectRow(Numbered):
     # Not hashed: signatures are checked with the one, and the forge is called with the other's token.
     webhook_secret: Mapped[str | None]
     forge: Mapped[dict[str, Any] | None]
+    public: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -121,7 +120,14 @@ class WorkerRow(Numbered):
     name: Mapped[str] = mapped_column(unique=True)
     labels: Mapped[list[str]]
     hardware_id: Mapped[int] = mapped_column(sa.ForeignKey("hardware.id"))
+    devices: Mapped[list[dict[str, Any]]] = mapped_column(Json)
+    token_id: Mapped[int] = mapped_column(sa.ForeignKey("tokens.id"))  # the one that it registered with
+    takes_forks: Mapped[bool]
+    drained: Mapped[bool] = mapped_column(default=False)
+    trouble: Mapped[dict[str, Any] | None]  # why it has set itself aside
     last_seen_at: Mapped[datetime]
+    online_until: Mapped[datetime] = mapped_column(index=True)
+    revoked_at: Mapped[datetime | None]
 
     hardware: Mapped[HardwareRow] = relationship(lazy="joined", innerjoin=True)
 
@@ -135,8 +141,20 @@ class RunRow(Numbered):
     base: Mapped[str | None]
     hardware: Mapped[list[str]]  # the names or labels asked for; empty for any worker
     checks: Mapped[list[Check] | None] = mapped_column(Json)
+    purpose: Mapped[str]  # what started it
+    priority: Mapped[int]  # its place in `protocol.PRIORITIES`
+    shards: Mapped[int | None]  # null leaves it to the first worker
+    untrusted: Mapped[bool]  # a fork's code
+    fingerprint: Mapped[str | None]  # only machines that give reports with this one
+    case_ids: Mapped[list[str] | None] = mapped_column(deferred=True)
+    errand: Mapped[dict[str, Any] | None]
+    # What the first worker found the refs to be. Every job measures these, however the refs move.
+    head_commit: Mapped[str | None]
+    base_commit: Mapped[str | None]
+    retry_of: Mapped[int | None] = mapped_column(sa.ForeignKey("runs.id"))
     idempotency_key: Mapped[str | None]
     flow: Mapped[str]  # its DBOS workflow id
+    flow_began: Mapped[bool] = mapped_column(default=False)
     status: Mapped[RunStatus] = mapped_column(sa.Text, index=True)
     verdict: Mapped[Verdict | None] = mapped_column(sa.Text)
     message: Mapped[str | None]
@@ -150,31 +168,89 @@ class JobRow(Numbered):
     """One attempt at one part of a run: the gateway between its flow and a worker. A retry is a new row."""
 
     __tablename__ = "jobs"
-    __table_args__ = (sa.UniqueConstraint("run_id", "part", "attempt"), sa.Index(None, "state", "run_id"))
+    __table_args__ = (
+        sa.UniqueConstraint("run_id", "target", "shards", "shard", "attempt"),
+        sa.Index(None, "state", "priority", "run_id"),
+    )
 
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
-    part: Mapped[int]
+    target: Mapped[int]  # which of the run's `hardware`
+    shards: Mapped[int]
+    shard: Mapped[int]
     attempt: Mapped[int]
+    priority: Mapped[int]
     hardware: Mapped[str | None]  # the name or label that a worker must have
+    machine_id: Mapped[int | None] = mapped_column(sa.ForeignKey("hardware.id"))  # and the fingerprint
+    untrusted: Mapped[bool]
     state: Mapped[JobState] = mapped_column(sa.Text)
+    split_into: Mapped[int | None]
+    note: Mapped[str | None]  # why it was lost
     worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))
     token_id: Mapped[int | None] = mapped_column(sa.ForeignKey("tokens.id"))
-    lease_digest: Mapped[str | None]
+    lease_digest: Mapped[str | None] = mapped_column(unique=True)
     lease_expires_at: Mapped[datetime | None]
     progress: Mapped[dict[str, Any] | None]
+    logged: Mapped[int] = mapped_column(default=0)  # characters
     offered_at: Mapped[datetime] = mapped_column(default=now)
     claimed_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
 
     worker: Mapped[WorkerRow | None] = relationship()
+
+
+class LogRow(Numbered):
+    __tablename__ = "logs"
+    __table_args__ = (sa.Index(None, "run_id", "id"),)
+
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
+    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id"))
+    text: Mapped[str]
+
+
+class ShardRow(Base):
+    """A shard's report and evidence, until its siblings are done."""
+
+    __tablename__ = "shards"
+
+    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id"), primary_key=True)
+    compressed: Mapped[bytes]
+
+
+class BuildRow(Numbered):
+    """What one worker built, for like ones to fetch. It is in the database so that every replica has it."""
+
+    __tablename__ = "builds"
+    __table_args__ = (sa.UniqueConstraint("project_id", "key"),)
+
+    project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
+    key: Mapped[str | None]  # null until all its pieces are there
+    size: Mapped[int] = mapped_column(sa.BigInteger)
+    used_at: Mapped[datetime]
+
+
+build_pieces = sa.Table(
+    "build_pieces",
+    Base.metadata,
+    sa.Column("build_id", sa.ForeignKey("builds.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
 
 
 class ReportRow(Numbered):
     """A run on one kind of hardware."""
 
     __tablename__ = "reports"
-    __table_args__ = (sa.UniqueConstraint("run_id", "hardware_id"),)
+    __table_args__ = (
+        sa.UniqueConstraint("run_id", "target"),
+        sa.Index(None, "project_id", "hardware_id", "id"),
+        sa.Index(None, "thinned", "id"),
+    )
 
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
+    target: Mapped[int]  # which of the run's `hardware`
+    project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
+    thinned: Mapped[bool] = mapped_column(default=False)
     hardware_id: Mapped[int | None] = mapped_column(sa.ForeignKey("hardware.id"))  # null where no worker answered
     worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))
     method: Mapped[int]
@@ -199,7 +275,8 @@ class CaseRow(Numbered):
     dtype: Mapped[str]
 
 
-# By far the largest table. Wide columns come first, since PostgreSQL pads each to its own width.
+# By far the largest table. It has no index by case, to which each report would add a row on every page; a history
+# picks its reports first and finds the case in each by the key. Wide columns come first, since PostgreSQL pads.
 results = sa.Table(
     "results",
     Base.metadata,
@@ -208,10 +285,12 @@ results = sa.Table(
     sa.Column("base_max_error", sa.Double),
     sa.Column("base_rms_error", sa.Double),
     sa.Column("base_max_absolute_error", sa.Double),
+    sa.Column("base_tolerance_share", sa.Double),
     sa.Column("base_outputs", sa.BigInteger),
     sa.Column("head_max_error", sa.Double),
     sa.Column("head_rms_error", sa.Double),
     sa.Column("head_max_absolute_error", sa.Double),
+    sa.Column("head_tolerance_share", sa.Double),
     sa.Column("head_outputs", sa.BigInteger),
     sa.Column("base_seconds", sa.Double),
     sa.Column("head_seconds", sa.Double),
@@ -224,7 +303,6 @@ results = sa.Table(
     sa.Column("accuracy_verdict", sa.Text),
     sa.Column("latency_verdict", sa.Text),
     sa.Column("rest", Json),  # every other field that is not at its default; null for most accuracy results
-    sa.Index(None, "case_id", "report_id"),
     sqlite_with_rowid=False,
 )
 

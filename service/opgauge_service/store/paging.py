@@ -22,12 +22,16 @@ def page_of(session: Session, table: type[Row], window: Window, *where: Any) -> 
     """The rows in the window, and the cursor of the next one."""
     query = sa.select(table).where(*where).order_by(table.id.desc()).limit(window.limit + 1)
     if cursor := window.cursor:
-        if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 10 and int(cursor) <= MAX_ID):
-            raise Invalid("cursor: give the `next` of the page before")
-        query = query.where(table.id < int(cursor))
+        query = query.where(table.id < position(cursor))
     rows = list(session.scalars(query))
     shown = rows[: window.limit]
     return shown, str(shown[-1].id) if len(rows) > window.limit else None
+
+
+def position(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= 10 and int(cursor) <= MAX_ID):
+        raise Invalid("cursor: give the `next` of the page before")
+    return int(cursor)
 
 
 def by_id(session: Session, table: type[Row], row_id: int) -> Row | None:

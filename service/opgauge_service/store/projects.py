@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from sqlalchemy.orm import Session
 
 from opgauge import protocol, revision_names
+from opgauge.errors import OpgaugeError
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import ProjectRow
@@ -18,15 +19,37 @@ from opgauge_service.store.models import ProjectRow
 
 def create(session: Session, new: protocol.NewProject) -> ProjectRow:
     revision_names.check_repository(new.repository)
-    suite_path, suite_text = _path_or_text(new.suite)
+    suite_path, suite_text = _checked_suite(new.suite)
     values = new.model_dump(exclude={"suite", "packages"}) | {
         "suite_path": suite_path,
         "suite_text": suite_text,
-        "packages": sorted({canonicalize_name(package) for package in new.packages}),
+        "packages": _canonical(new.packages),
     }
     if not session.scalar(upsert(session, ProjectRow).values(values).on_conflict_do_nothing().returning(ProjectRow.id)):
         raise Conflict(f"a project named {new.name!r} exists already")
     return named(session, new.name)
+
+
+def change(session: Session, name: str, changes: protocol.ProjectChange) -> ProjectRow:
+    project, given = named(session, name), changes.model_fields_set
+    if changes.repository is not None:
+        revision_names.check_repository(changes.repository)
+        project.repository = changes.repository
+    if changes.packages is not None:
+        project.packages = _canonical(changes.packages)
+    if changes.public is not None:
+        project.public = changes.public
+    if "suite" in given:
+        project.suite_path, project.suite_text = _checked_suite(changes.suite)
+    if "webhook_secret" in given:
+        project.webhook_secret = changes.webhook_secret
+    if "forge" in given:
+        project.forge = changes.forge.model_dump() if changes.forge else None
+    return project
+
+
+def any_public(session: Session) -> bool:
+    return session.scalar(sa.select(ProjectRow.id).where(ProjectRow.public).limit(1)) is not None
 
 
 def named(session: Session, name: str) -> ProjectRow:
@@ -44,6 +67,7 @@ def describe(project: ProjectRow) -> protocol.Project:
         packages=project.packages,
         has_webhook_secret=project.webhook_secret is not None,
         forge=protocol.Forge.model_validate(project.forge) if project.forge else None,
+        public=project.public,
         created_at=project.created_at,
     )
 
@@ -63,12 +87,32 @@ def check_revision(project: ProjectRow, revision: str) -> None:
             )
 
 
+def _canonical(packages: list[str]) -> list[str]:
+    return sorted({canonicalize_name(package) for package in packages})
+
+
+def _checked_suite(suite: str | dict[str, Any] | None) -> tuple[str | None, str | None]:
+    path, text = _path_or_text(suite)
+    if text is not None:
+        from opgauge.suite.reading import parse_suite  # it brings NumPy and SciPy, which few services need
+
+        try:
+            parse_suite(text, "suite")
+        except OpgaugeError as error:
+            # A vendor's framework is installed on its workers alone.
+            if mistakes := [line for line in str(error).splitlines() if ": unknown framework " not in line]:
+                raise Invalid("; ".join(mistakes)) from None
+    return path, text
+
+
 def _path_or_text(suite: str | dict[str, Any] | None) -> tuple[str | None, str | None]:
     if suite is None:
         return None, None
     if isinstance(suite, dict):
-        # Not as JSON text: YAML would read its 1e-05 as a string.
-        return None, yaml.safe_dump(suite, sort_keys=False)
+        try:
+            return None, yaml.safe_dump(suite, sort_keys=False)
+        except RecursionError:
+            raise Invalid("suite: it nests too deep") from None
     if "\n" in suite or ": " in suite or suite.lstrip().startswith("{"):
         return None, suite
     path = PurePosixPath(suite)

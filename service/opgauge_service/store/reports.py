@@ -4,6 +4,7 @@ import hashlib
 import json
 import zlib
 from collections import Counter
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,15 +15,19 @@ from opgauge.protocol import OPEN_STATUSES
 from opgauge.records import CaseResult, Evidence, Report, Revision
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store import cases, workers
-from opgauge_service.store.database import upsert
+from opgauge_service.store.database import insert_many, upsert
 from opgauge_service.store.models import CaseRow, ReportRow, RunRow, SoftwareRow, WorkerRow, evidence, results
-from opgauge_service.store.result_rows import from_row, to_row
+from opgauge_service.store.result_rows import FULL_ROW, PLAIN_ROW, from_row, to_rows
 
 
-def store(session: Session, run_id: int, report: Report, details: Evidence, *, worker: WorkerRow | None) -> None:
+def store(
+    session: Session, run_id: int, report: Report, details: Evidence, *, worker: WorkerRow | None, target: int = 0
+) -> None:
     case_ids = cases.ids_for(session, report.cases)
     stored = ReportRow(
         run_id=run_id,
+        target=target,
+        project_id=session.get_one(RunRow, run_id).project_id,
         hardware_id=workers.hardware_id(session, report.hardware) if report.hardware else worker and worker.hardware_id,
         worker=worker,
         method=report.method,
@@ -42,22 +47,19 @@ def store(session: Session, run_id: int, report: Report, details: Evidence, *, w
     )
     session.add(stored)
     session.flush()
-    result_rows = [
-        to_row(case) | {"report_id": stored.id, "case_id": case_ids[case.id], "position": position}
-        for position, case in enumerate(report.cases)
-    ]
-    evidence_rows = [
-        {"report_id": stored.id, "case_id": case_ids[name], "compressed": _compressed(detail)}
-        for name, detail in details.items()
-        if name in case_ids
-    ]
-    for table, rows in ((results, result_rows), (evidence, evidence_rows)):
-        if rows:  # in key order, which fills the index's pages
-            session.connection().execute(sa.insert(table), sorted(rows, key=lambda row: row["case_id"]))
+    plain, full = to_rows(stored.id, list(case_ids.values()), report.cases)
+    kept = [(stored.id, case_ids[name], _compressed(detail)) for name, detail in details.items() if name in case_ids]
+    for table, columns, rows in (
+        (results, PLAIN_ROW, plain),
+        (results, FULL_ROW, full),
+        (evidence, evidence.c.keys(), kept),
+    ):
+        rows.sort(key=itemgetter(1))  # in key order, which fills the index's pages
+        insert_many(session, table, columns, rows)
 
 
 def of_run(session: Session, run_id: int) -> list[ReportRow]:
-    return list(session.scalars(sa.select(ReportRow).filter_by(run_id=run_id).order_by(ReportRow.id)))
+    return list(session.scalars(sa.select(ReportRow).filter_by(run_id=run_id).order_by(ReportRow.target)))
 
 
 def summaries(session: Session, run_ids: list[int]) -> dict[int, dict[str, Any]]:
@@ -69,11 +71,16 @@ def choose(session: Session, run: RunRow, hardware: str | None) -> ReportRow:
     """The run's report from the hardware with that name, label or fingerprint."""
     if run.status in OPEN_STATUSES or run.status == "cancelled":
         raise Conflict(f"run {run.id} is {run.status}, so it has no report")
-    matching = [report for report in of_run(session, run.id) if not hardware or hardware in _names(report, run)]
+    matching = of_run(session, run.id)
+    if hardware in run.hardware:
+        return matching[run.hardware.index(hardware)]
+    matching = [report for report in matching if not hardware or hardware in _names(report)]
     if not matching:
         raise NotFound(f"run {run.id} has no report from the hardware {hardware!r}")
     if len(matching) > 1:
-        raise Invalid(f"run {run.id} has {len(matching)} reports; choose one with ?hardware=")
+        raise Invalid(
+            f"run {run.id} has {len(matching)} reports; choose among {', '.join(run.hardware)} with ?hardware="
+        )
     return matching[0]
 
 
@@ -112,10 +119,9 @@ def evidence_json(session: Session, report: ReportRow, case: str) -> bytes:
     return zlib.decompress(compressed)
 
 
-def _names(report: ReportRow, run: RunRow) -> list[str]:
-    if report.worker is None or report.hardware is None:
-        return run.hardware
-    return [*workers.answers_to(report.worker), report.hardware.fingerprint]
+def _names(report: ReportRow) -> list[str]:
+    names = workers.answers_to(report.worker) if report.worker else []
+    return [*names, report.hardware.fingerprint] if report.hardware else names
 
 
 def _compressed(detail: dict[str, Any]) -> bytes:
@@ -126,7 +132,10 @@ def _software_id(session: Session, revision: Revision | None) -> int | None:
     if revision is None:
         return None
     digest = hashlib.sha256(json.dumps(revision.software, sort_keys=True).encode()).hexdigest()
+    known = sa.select(SoftwareRow.id).filter_by(digest=digest)
+    if found := session.scalar(known):
+        return found
     session.execute(
         upsert(session, SoftwareRow).values(digest=digest, versions=revision.software).on_conflict_do_nothing()
     )
-    return session.scalars(sa.select(SoftwareRow.id).filter_by(digest=digest)).one()
+    return session.scalars(known).one()

@@ -1,41 +1,111 @@
 """Runs: asked for once, ended once."""
 
+import logging
 import uuid
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge import protocol
+from opgauge.errands import Errand
+from opgauge.protocol import PRIORITIES, Priority
 from opgauge.records import Report, Verdict
-from opgauge_service.bell import run_ended
+from opgauge_service.bell import run_changed
 from opgauge_service.refusals import Conflict, Invalid, NotFound
-from opgauge_service.store import jobs, projects, reports
+from opgauge_service.store import jobs, projects, reports, shards, workers
 from opgauge_service.store.database import announce, upsert
-from opgauge_service.store.models import JobRow, RunRow
+from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ProjectRow, RunRow, now
 from opgauge_service.store.paging import Window, by_id, page_of
+from opgauge_service.tracking import events
 
 WORST_FIRST: tuple[Verdict, ...] = ("error", "regressed", "failed", "passed")
+_REQUEST = ("head", "base", "hardware", "checks", "shards", "case_ids", "fingerprint", "untrusted")
+
+log = logging.getLogger(__name__)
 
 
-def create(session: Session, new: protocol.NewRun, *, idempotency_key: str | None) -> RunRow:
+def create(
+    session: Session,
+    new: protocol.NewRun,
+    *,
+    idempotency_key: str | None,
+    priority: Priority | None = None,
+    purpose: str = "api",
+    untrusted: bool = False,
+    case_ids: Sequence[str] | None = None,
+    errand: Errand | None = None,
+    fingerprint: str | None = None,
+) -> RunRow:
+    """`fingerprint` is that of a stored report, and keeps the run to like machines."""
     project = projects.named(session, new.project)
     for revision in filter(None, (new.head, new.base)):
         projects.check_revision(project, revision)
+    if fingerprint and not session.scalar(sa.select(HardwareRow.id).filter_by(fingerprint=fingerprint)):
+        raise NotFound(f"no hardware has the fingerprint {fingerprint!r}")
     asked = {
         "head": new.head,
         "base": new.base,
-        "hardware": [new.hardware] if new.hardware else [],
+        "hardware": [new.hardware] if isinstance(new.hardware, str) else list(dict.fromkeys(new.hardware or ())),
         "checks": new.checks and sorted(set(new.checks)),
+        "shards": new.shards,
+        "case_ids": None if case_ids is None else list(case_ids),
+        "fingerprint": fingerprint,
+        "untrusted": untrusted,
     }
-    key = {"project_id": project.id, "idempotency_key": idempotency_key}
-    insert = upsert(session, RunRow).values(**asked, **key, status="queued", flow=f"run-{uuid.uuid4()}")
+    rank = PRIORITIES.index(priority or new.priority)
+    how = {"priority": rank, "purpose": purpose, "errand": errand and errand.model_dump()}
+    run, is_new = _insert(session, project.id, idempotency_key, asked | how)
+    # A worker may have replaced the base of a run with an errand.
+    compared = () if is_new else (field for field in asked if not (errand and field == "base"))
+    if differing := [field for field in compared if getattr(run, field) != asked[field]]:
+        raise Invalid(f"this Idempotency-Key was used for run {run.id}, which has another {differing[0]}")
+    return run
+
+
+def retry(session: Session, run_id: int) -> RunRow:
+    """A new run of the same commits, since an ended run never changes. While one retry is open, it is that one."""
+    earlier = jobs.locked_run(session, get(session, run_id).id)
+    if earlier.status in protocol.OPEN_STATUSES:
+        raise Conflict(f"run {run_id} is still {earlier.status}; cancel it first")
+    if earlier.purpose == "import":
+        raise Conflict(f"run {run_id} was imported, so no worker can repeat it")
+    if pending := session.scalar(sa.select(RunRow).where(RunRow.retry_of == run_id, is_open())):
+        return pending
+    fields = (*_REQUEST, "priority", "purpose", "errand", "head_commit", "base_commit")
+    values = {field: getattr(earlier, field) for field in fields}
+    return _insert(session, earlier.project_id, None, values | {"retry_of": run_id})[0]
+
+
+def store_imported(session: Session, project: ProjectRow, report: Report, *, key: str) -> tuple[RunRow, bool]:
+    """Another tool's results as an ended run, and whether it is new; a `key` that was seen before stores nothing."""
+    commit = report.head and report.head.commit
+    values = {"head": commit or "", "head_commit": commit, "hardware": [], "untrusted": False, "flow_began": True}
+    how = {"purpose": "import", "priority": len(PRIORITIES) - 1}
+    run, is_new = _insert(session, project.id, f"import\n{key}", values | how)
+    if is_new:
+        reports.store(session, run.id, report, {}, worker=None)
+        conclude(session, run.id, now=now())
+        session.refresh(run)
+    return run, is_new
+
+
+def _insert(session: Session, project_id: int, key: str | None, values: dict[str, Any]) -> tuple[RunRow, bool]:
+    identity = {"project_id": project_id, "idempotency_key": key}
+    insert = upsert(session, RunRow).values(**values, **identity, status="queued", flow=new_flow_id())
     if run_id := session.scalar(insert.on_conflict_do_nothing().returning(RunRow.id)):
-        return get(session, run_id)
-    earlier = session.scalars(sa.select(RunRow).filter_by(**key)).one()
-    if differing := [field for field, value in asked.items() if getattr(earlier, field) != value]:
-        raise Invalid(f"this Idempotency-Key was used for run {earlier.id}, which has another {differing[0]}")
-    return earlier
+        return get(session, run_id), True
+    return session.scalars(sa.select(RunRow).filter_by(**identity)).one(), False
+
+
+def new_flow_id() -> str:
+    return f"run-{uuid.uuid4()}"
+
+
+def is_open() -> sa.ColumnElement[bool]:
+    return RunRow.status.in_(protocol.OPEN_STATUSES)
 
 
 def get(session: Session, run_id: int) -> RunRow:
@@ -45,59 +115,100 @@ def get(session: Session, run_id: int) -> RunRow:
     return run
 
 
-def newest(session: Session, window: Window, *, project: str | None) -> tuple[list[RunRow], str | None]:
+def newest(
+    session: Session, window: Window, *, project: str | None, purpose: str | None = None, status: str | None = None
+) -> tuple[list[RunRow], str | None]:
     where = [RunRow.project_id == projects.named(session, project).id] if project else []
+    where += [column == value for column, value in ((RunRow.purpose, purpose), (RunRow.status, status)) if value]
     return page_of(session, RunRow, window, *where)
 
 
-def never_offered(session: Session) -> list[RunRow]:
-    has_job = sa.exists().where(JobRow.run_id == RunRow.id)
-    return list(session.scalars(sa.select(RunRow).where(RunRow.status == "queued", ~has_job).order_by(RunRow.id)))
+def without_flow(session: Session) -> list[RunRow]:
+    return list(session.scalars(sa.select(RunRow).where(is_open(), ~RunRow.flow_began).order_by(RunRow.id)))
 
 
 def cancel(session: Session, run_id: int, *, now: datetime) -> RunRow:
     run = get(session, run_id)
     if _end(session, run_id, "cancelled", now=now):
-        jobs.cancel_all(session, run_id)
+        jobs.end(session, "cancelled", JobRow.run_id == run_id)
     session.refresh(run)
     if run.status != "cancelled":
         raise Conflict(f"run {run_id} has {run.status} already")
     return run
 
 
+def give_up(session: Session, job_id: int) -> None:
+    """Puts an error in place of the report that this job was part of. Other hardware goes on."""
+    job = session.get_one(JobRow, job_id)
+    run = jobs.locked_run(session, job.run_id)
+    reported = [report.target for report in reports.of_run(session, run.id)]
+    if run.status not in protocol.OPEN_STATUSES or job.target in reported:
+        return
+    attempts = sa.select(JobRow).filter_by(run_id=run.id, target=job.target, shards=job.shards, shard=job.shard)
+    lost = session.scalars(attempts.filter_by(state="lost").order_by(JobRow.attempt))
+    losses = [f"{each.worker.name}: {each.note}" for each in lost if each.worker]
+    reason = f"the job lost its worker {len(losses)} times, and may be the cause ({'; '.join(losses)})"
+    reports.store(session, run.id, Report(verdict="error", reason=reason), {}, worker=None, target=job.target)
+    jobs.end(session, "cancelled", JobRow.run_id == run.id, JobRow.target == job.target)
+
+
 def conclude(session: Session, run_id: int, *, now: datetime) -> None:
     """Ends the run with the worst verdict of its reports."""
+    run = jobs.locked_run(session, run_id)
+    if run.status not in protocol.OPEN_STATUSES:
+        return
+    shards.merge(session, run_id)
     worst = min(reports.of_run(session, run_id), key=lambda report: WORST_FIRST.index(report.verdict))
     if worst.verdict == "error":
-        _end(session, run_id, "failed", verdict="error", message=worst.header["reason"], now=now)
+        where = f"on {run.hardware[worst.target]}: " if len(run.hardware) > 1 else ""
+        _end(session, run_id, "failed", verdict="error", message=where + worst.header["reason"], now=now)
     else:
         _end(session, run_id, "finished", verdict=worst.verdict, now=now)
 
 
-def fail(session: Session, run_id: int, message: str, *, now: datetime) -> None:
-    """Ends a run that no worker reported on, with an error report in place of theirs."""
-    if _end(session, run_id, "failed", verdict="error", message=message, now=now):
-        reports.store(session, run_id, Report(verdict="error", reason=message), {}, worker=None)
-
-
 def describe(session: Session, run: RunRow, *, service_url: str) -> protocol.Run:
-    leased = sa.select(JobRow.progress).filter_by(run_id=run.id, state="leased")
-    progress = session.scalar(leased) if run.status == "running" else None
+    still_open = run.status in protocol.OPEN_STATUSES
+    of_run = sa.select(JobRow).where(JobRow.run_id == run.id, JobRow.state.in_(OPEN_JOB_STATES)).order_by(JobRow.id)
+    open_jobs = session.scalars(of_run).all() if still_open else []
+    demands = [workers.demand_of(job) for job in open_jobs if job.state == "queued"]
+    if run.status == "queued" and not demands:  # its flow is about to offer them
+        demands = [workers.Demand(hardware, None, run.untrusted) for hardware in run.hardware or [None]]
+    reasons = [workers.why_waiting(session, run, demand, now=now()) for demand in dict.fromkeys(demands)]
     return protocol.Run(
         id=run.id,
         url=f"{service_url.rstrip('/')}/runs/{run.id}",
         project=run.project.name,
         base=run.base,
         head=run.head,
-        hardware=run.hardware[0] if run.hardware else None,
+        hardware=run.hardware,
         checks=run.checks,
+        purpose=run.purpose,
+        priority=PRIORITIES[run.priority],
+        retry_of=run.retry_of,
         status=run.status,
         verdict=run.verdict,
         message=run.message,
-        progress=protocol.JobProgress.model_validate(progress) if progress else None,
+        waiting=". ".join(reasons) or None,
+        progress=_progress([job.progress for job in open_jobs if job.progress]),
+        reports=[
+            protocol.RunReport(
+                hardware=run.hardware[report.target] if run.hardware else None,
+                fingerprint=report.hardware.fingerprint if report.hardware else None,
+                verdict=report.verdict,
+            )
+            for report in (reports.of_run(session, run.id) if run.verdict else ())
+        ],
         created_at=run.created_at,
         finished_at=run.finished_at,
     )
+
+
+def _progress(of_jobs: list[dict[str, Any]]) -> protocol.JobProgress | None:
+    if not of_jobs:
+        return None
+    alike = [each for each in of_jobs if each["stage"] == of_jobs[0]["stage"]]
+    done, total = (min(sum(each[key] for each in alike), 2**62) for key in ("done", "total"))
+    return protocol.JobProgress(stage=alike[0]["stage"], done=done, total=total)
 
 
 def _end(
@@ -112,7 +223,12 @@ def _end(
     """False where the run had ended before, which leaves it as it was."""
     # A build's log may hold NUL, which PostgreSQL's text cannot.
     message = message and message.replace("\0", "\ufffd")
-    ending = sa.update(RunRow).where(RunRow.id == run_id, RunRow.status.in_(protocol.OPEN_STATUSES))
+    ending = sa.update(RunRow).where(RunRow.id == run_id, is_open())
     ending = ending.values(status=status, verdict=verdict, message=message, finished_at=now)
-    announce(session, run_ended(run_id))
-    return session.scalar(ending.returning(RunRow.id)) is not None
+    if session.scalar(ending.returning(RunRow.id)) is None:
+        return False
+    shards.discard(session, run_id)
+    events.run_ended(session, run_id)
+    announce(session, run_changed(run_id))
+    log.info("run ended", extra={"run": run_id, "status": status, "verdict": verdict})
+    return True

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from opgauge.errors import OpgaugeError
 from opgauge.protocol import Scope
 from opgauge_service.refusals import Forbidden, NotFound, Unauthenticated
-from opgauge_service.store import jobs
+from opgauge_service.store import jobs, workers
 from opgauge_service.store.database import upsert
-from opgauge_service.store.models import TokenRow, now
+from opgauge_service.store.models import JobRow, TokenRow, WorkerRow, now
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.secrets import digest_of, new_secret
 
@@ -38,7 +38,7 @@ def authorize(session: Session, secret: str, scope: Scope) -> TokenRow:
     token = session.scalar(sa.select(TokenRow).where(TokenRow.digest == digest_of(secret)))
     if token is None or token.revoked_at:
         raise Unauthenticated("the token is unknown or was revoked")
-    if GRANTED_BY[scope].isdisjoint(token.scopes):
+    if not allows(token, scope):
         raise Forbidden(f"this needs a token with the scope {scope!r}; yours has {', '.join(token.scopes)}")
     return token
 
@@ -48,7 +48,24 @@ def revoke(session: Session, token_id: int) -> None:
     if token is None:
         raise NotFound(f"there is no token {token_id}")
     token.revoked_at = token.revoked_at or now()
-    jobs.lose_leases_of(session, token_id=token.id)
+    jobs.end(session, "lost", JobRow.token_id == token.id, note="its token was revoked")
+    session.execute(sa.update(WorkerRow).filter_by(token_id=token.id).values(online_until=now()))
+
+
+def revoke_worker(session: Session, name: str) -> WorkerRow:
+    """Its token goes too, or it could register under another name; but not one that serves for anything else."""
+    worker = workers.named(session, name)
+    worker.revoked_at = worker.revoked_at or now()
+    jobs.end(session, "lost", JobRow.worker_id == worker.id, note="it was revoked")
+    sharing = sa.select(WorkerRow.id).filter_by(token_id=worker.token_id, revoked_at=None).limit(1)
+    token = session.get_one(TokenRow, worker.token_id)
+    if token.scopes == ["worker"] and token.role is None and not session.scalar(sharing):
+        revoke(session, token.id)
+    return worker
+
+
+def allows(token: TokenRow, scope: Scope) -> bool:
+    return not GRANTED_BY[scope].isdisjoint(token.scopes)
 
 
 def in_role(session: Session, role: str) -> list[TokenRow]:

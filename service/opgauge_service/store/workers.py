@@ -1,35 +1,77 @@
-"""Workers and the hardware that they run on."""
+"""Workers, the hardware that they run on, and which jobs they can take."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge import protocol
 from opgauge.records import Hardware
-from opgauge_service.refusals import Invalid, NotFound
-from opgauge_service.store.database import upsert
-from opgauge_service.store.models import HardwareRow, WorkerRow
+from opgauge.worker_protocol import Registration
+from opgauge_service.bell import JOB_OFFERED
+from opgauge_service.refusals import Forbidden, Invalid, NotFound
+from opgauge_service.store.database import announce, upsert
+from opgauge_service.store.models import HardwareRow, JobRow, RunRow, TokenRow, WorkerRow
 
-# An idle worker is heard once for each claim that it holds open.
-OFFLINE_AFTER = timedelta(seconds=2 * protocol.MAX_WAIT_SECONDS + 10)
+# With a short lease, an idle worker would otherwise blink offline between two claims.
+LEAST_ONLINE = timedelta(seconds=5)
 
 
-def register(session: Session, registration: protocol.Registration, *, now: datetime) -> WorkerRow:
+class Demand(NamedTuple):
+    """What a job asks of a worker."""
+
+    hardware: str | None
+    machine_id: int | None
+    untrusted: bool
+
+    def suits(self, worker: WorkerRow) -> bool:
+        return (
+            (self.hardware is None or self.hardware in answers_to(worker))
+            and self.machine_id in (None, worker.hardware_id)
+            and (worker.takes_forks or not self.untrusted)
+        )
+
+
+def demand_of(job: JobRow) -> Demand:
+    return Demand(job.hardware, job.machine_id, job.untrusted)
+
+
+def register(
+    session: Session, registration: Registration, token: TokenRow, *, term: timedelta, now: datetime
+) -> WorkerRow:
     values = {
         "labels": sorted(set(registration.labels)),
         "hardware_id": hardware_id(session, registration.hardware),
-        "last_seen_at": now,
+        "devices": [device.model_dump() for device in registration.devices],
+        "token_id": token.id,
+        # A token with a role is that of the service's own worker, which can read the service's files.
+        "takes_forks": registration.takes_forks and token.role in (None, "administrator"),
+        "trouble": None,
+        **seen(term=term, now=now),
     }
     insert = upsert(session, WorkerRow).values(name=registration.name, **values)
     session.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
-    return named(session, registration.name)
+    return own(session, registration.name, token.id)
+
+
+def seen(*, term: timedelta, now: datetime) -> dict[str, datetime]:
+    return {"last_seen_at": now, "online_until": now + max(term, LEAST_ONLINE)}
+
+
+def check_in(session: Session, name: str, token_id: int, *, term: timedelta, now: datetime) -> WorkerRow:
+    worker = own(session, name, token_id)
+    session.execute(sa.update(WorkerRow).filter_by(id=worker.id).values(seen(term=term, now=now)))
+    return worker
 
 
 def hardware_id(session: Session, hardware: Hardware) -> int:
     if not (0 < len(hardware.fingerprint) <= 200 and hardware.fingerprint.isprintable()):
         raise Invalid("a hardware fingerprint is 1 to 200 printable characters")
     known = sa.select(HardwareRow.id).where(HardwareRow.fingerprint == hardware.fingerprint)
+    if found := session.scalar(known):
+        return found
     values = {"fingerprint": hardware.fingerprint, "description": hardware.model_dump(mode="json")}
     session.execute(upsert(session, HardwareRow).values(values).on_conflict_do_nothing())
     return session.scalars(known).one()
@@ -42,20 +84,92 @@ def named(session: Session, name: str) -> WorkerRow:
     return worker
 
 
+def own(session: Session, name: str, token_id: int) -> WorkerRow:
+    """The worker, for a request of its own."""
+    worker = named(session, name)
+    if worker.revoked_at:
+        raise Forbidden(f"the worker {name!r} was revoked; an administrator can resume it")
+    if worker.token_id != token_id:
+        raise Forbidden(f"the name {name!r} has since been registered with another token")
+    return worker
+
+
+def drain(session: Session, name: str) -> WorkerRow:
+    worker = named(session, name)
+    worker.drained = True
+    return worker
+
+
+def resume(session: Session, name: str) -> WorkerRow:
+    worker = named(session, name)
+    worker.drained, worker.revoked_at = False, None
+    announce(session, JOB_OFFERED)
+    return worker
+
+
 def answers_to(worker: WorkerRow) -> list[str]:
-    return [worker.name, *worker.labels]
+    return [worker.name, *worker.labels, *(device["name"].partition(":")[0] for device in worker.devices)]
 
 
-def any_online(session: Session, hardware: str | None, *, now: datetime) -> bool:
-    online = session.scalars(sa.select(WorkerRow).where(WorkerRow.last_seen_at > now - OFFLINE_AFTER))
-    return any(hardware is None or hardware in answers_to(worker) for worker in online)
+def takes_jobs(worker: WorkerRow) -> bool:
+    return not (worker.drained or worker.trouble or worker.revoked_at)
 
 
-def describe(worker: WorkerRow, *, now: datetime) -> protocol.Worker:
+def idle_like(session: Session, worker: WorkerRow, job: JobRow, *, now: datetime) -> int:
+    """How many other workers could take a shard of the job right now."""
+    busy = sa.select(JobRow.worker_id).where(JobRow.state == "leased")
+    like = sa.select(WorkerRow).where(WorkerRow.online_until > now, WorkerRow.hardware_id == worker.hardware_id)
+    others = session.scalars(like.where(WorkerRow.id != worker.id, WorkerRow.id.not_in(busy)))
+    return sum(takes_jobs(other) and demand_of(job).suits(other) for other in others)
+
+
+def why_waiting(session: Session, run: RunRow, demand: Demand, *, now: datetime) -> str:
+    """Narrows the workers down, and names the first condition that none meets."""
+    asked = f" named or labelled {demand.hardware!r}" if demand.hardware else ""
+    left = list(session.scalars(sa.select(WorkerRow).where(WorkerRow.revoked_at.is_(None)).order_by(WorkerRow.name)))
+    if not (left := [worker for worker in left if Demand(demand.hardware, None, False).suits(worker)]):
+        return f"no worker{asked} is registered"
+    if not (left := [worker for worker in left if demand.machine_id in (None, worker.hardware_id)]):
+        machine = session.get_one(HardwareRow, demand.machine_id)
+        return f"no worker{asked} has the fingerprint {machine.fingerprint}"
+    if not (left := [worker for worker in left if demand.suits(worker)]):
+        return f"no worker{asked} takes a fork's job; the service's own never does"
+    if not (online := [worker for worker in left if worker.online_until > now]):
+        return f"no worker{asked} is online; last seen: {max(left, key=lambda worker: worker.last_seen_at).name}"
+    if not any(map(takes_jobs, online)):
+        first = online[0]
+        cause = f"set aside, since {first.trouble['reason']}" if first.trouble else "drained"
+        return f"no worker{asked} takes jobs; {first.name} is {cause}"
+    before = sa.tuple_(JobRow.priority, JobRow.run_id) < (run.priority, run.id)
+    ahead = session.scalars(sa.select(sa.func.count()).where(JobRow.state == "queued", before)).one()
+    return f"waiting for a worker{asked} to be free" + (f", with {ahead} ahead in the queue" if ahead else "")
+
+
+def describe_all(session: Session, rows: Sequence[WorkerRow], *, now: datetime) -> list[protocol.Worker]:
+    held = session.execute(sa.select(JobRow.worker_id, JobRow.run_id).where(JobRow.state == "leased")).all()
+    return [_describe(row, [run for holder, run in held if holder == row.id], now) for row in rows]
+
+
+def _describe(worker: WorkerRow, runs: list[int], now: datetime) -> protocol.Worker:
+    online = worker.online_until > now and not worker.revoked_at
+    states: dict[protocol.WorkerState, object] = {
+        "revoked": worker.revoked_at,
+        "offline": not online,
+        "set_aside": worker.trouble,
+        "draining": worker.drained and runs,
+        "drained": worker.drained,
+        "busy": runs,
+        "idle": True,
+    }
     return protocol.Worker(
         name=worker.name,
         labels=worker.labels,
-        online=worker.last_seen_at > now - OFFLINE_AFTER,
+        online=online,
+        state=next(state for state, applies in states.items() if applies),
+        trouble=protocol.Trouble.model_validate(worker.trouble) if worker.trouble else None,
+        runs=runs,
+        takes_forks=worker.takes_forks,
         last_seen_at=worker.last_seen_at,
+        devices=[protocol.Device.model_validate(device) for device in worker.devices],
         hardware=Hardware.model_validate(worker.hardware.description),
     )

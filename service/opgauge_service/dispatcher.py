@@ -1,0 +1,45 @@
+"""Hands jobs to the workers whose claims are held open, without a query for each of them at each offer."""
+
+import asyncio
+import time
+
+from fastapi.concurrency import run_in_threadpool
+
+from opgauge.worker_protocol import Assignment
+from opgauge_service.service import Service
+from opgauge_service.store import jobs, leases, workers
+from opgauge_service.store.models import WorkerRow, now
+
+FRESH_SECONDS = 2.0
+
+
+class Dispatcher:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._turn = asyncio.Lock()  # first come, first served, so work goes to the worker that has waited longest
+        self._demands: list[workers.Demand] = []
+        self._read_at = (-1, 0.0)  # the count of offers, and the time
+
+    async def job_for(self, worker: WorkerRow, lease: str) -> Assignment | None:
+        async with self._turn:
+            offers = self._service.database.bell.offers
+            if offers != self._read_at[0] or time.monotonic() - self._read_at[1] > FRESH_SECONDS:
+                self._demands = await run_in_threadpool(self._read_demands)
+                self._read_at = (offers, time.monotonic())
+            if not any(demand.suits(worker) for demand in self._demands):
+                return None
+            return await run_in_threadpool(self._claim, worker.id, lease)
+
+    def _read_demands(self) -> list[workers.Demand]:
+        with self._service.database.reading() as session:
+            return jobs.demands(session)
+
+    def _claim(self, worker_id: int, lease: str) -> Assignment | None:
+        while True:
+            with self._service.database.writing() as session:
+                try:
+                    assignment = leases.claim_next(session, worker_id, lease, term=self._service.lease, now=now())
+                except leases.Outrun:
+                    continue
+                self._demands = jobs.demands(session)
+                return assignment

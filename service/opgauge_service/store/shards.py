@@ -1,0 +1,48 @@
+"""Shards' reports wait here, so that `results` only ever holds whole reports."""
+
+import zlib
+from itertools import groupby
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from opgauge.records import Report
+from opgauge.worker_protocol import Delivery
+from opgauge_service.refusals import Invalid
+from opgauge_service.store import cases, reports
+from opgauge_service.store.models import JobRow, ShardRow
+
+
+def keep(session: Session, job: JobRow, delivery: Delivery) -> None:
+    cases.check(delivery.report.cases)
+    kept = Delivery(lease="spent", report=delivery.report, evidence=delivery.evidence)
+    session.add(ShardRow(job_id=job.id, compressed=zlib.compress(kept.model_dump_json().encode(), 1)))
+
+
+def merge(session: Session, run_id: int) -> None:
+    """Stores a report for each kind of hardware whose shards are all there."""
+    kept = sa.select(JobRow, ShardRow.compressed).join(ShardRow).where(JobRow.run_id == run_id)
+    rows = session.execute(kept.order_by(JobRow.target, JobRow.shard)).all()
+    for target, group in groupby(rows, key=lambda row: row[0].target):
+        parts = [(job, Delivery.model_validate_json(zlib.decompress(compressed))) for job, compressed in group]
+        first = parts[0][0]
+        if len(parts) == first.shards:
+            evidence = {case: detail for _, part in parts for case, detail in part.evidence.items()}
+            report = _merged([part.report for _, part in parts])
+            reports.store(session, run_id, report, evidence, worker=first.worker, target=target)
+
+
+def discard(session: Session, run_id: int) -> None:
+    session.execute(sa.delete(ShardRow).where(ShardRow.job_id.in_(sa.select(JobRow.id).filter_by(run_id=run_id))))
+
+
+def _merged(parts: list[Report]) -> Report:
+    from opgauge.verdicts.overall import merge_reports  # it brings NumPy and SciPy, which few services need
+
+    try:
+        cases.check([case for part in parts for case in part.cases])
+        if len({part.hardware.fingerprint for part in parts if part.hardware}) > 1:
+            raise Invalid("their workers have different accelerators; register those with --device")
+    except Invalid as error:
+        return Report(verdict="error", reason=f"the shards do not fit together: {error}")
+    return merge_reports(parts)
