@@ -21,7 +21,11 @@ def main(descriptor: int, framework: str) -> None:
     control = socket.socket(fileno=descriptor)
     # Collections during the import only cost time; frozen objects are not copied into each child.
     gc.disable()
-    backend: type[Backend] = entry_points(group="opgauge.backends")[framework].load()
+    try:
+        backend: type[Backend] = entry_points(group="opgauge.backends")[framework].load()
+    except ModuleNotFoundError as error:
+        control.sendall(wire.encode({"missing": error.name}))
+        raise
     gc.freeze()
     gc.enable()
     control.sendall(wire.encode({}))

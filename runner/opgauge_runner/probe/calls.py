@@ -1,5 +1,7 @@
 """Making one case's calls and reading back what they did."""
 
+from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import Backend, Unsupported
-from opgauge_runner.probe.functions import Function
+from opgauge_runner.probe.functions import Function, describe_error
 from opgauge_runner.probe.wire import Message, Tensor
 
 _COPIED_BELOW = 1 << 15  # bytes; small arrays compare fastest as copies
@@ -16,23 +18,42 @@ _COPIED_BELOW = 1 << 15  # bytes; small arrays compare fastest as copies
 class Argument:
     """An operand on the device, and the means to see what a kernel did to it."""
 
-    def __init__(self, backend: Backend, tensor: Tensor, layout: str, scalar: bool = False) -> None:
-        self._backend, self._layout, self._scalar = backend, layout, scalar
-        if scalar:
-            self.value = tensor.data.item()
+    def __init__(self, backend: Backend, tensor: Tensor, layout: str, on_host: bool = False) -> None:
+        """An operand `on_host` is a Python number, or with several elements a NumPy array."""
+        self._backend, self._layout, self._on_host = backend, layout, on_host
+        if on_host:
+            self.value = tensor.as_array().copy() if tensor.data.ndim else tensor.data.item()
             return
+        if layouts.view_source(layout) and not backend.has_views:
+            raise Unsupported("this framework has no strided arrays")
         self._before = Tensor(tensor.dtype, layouts.buffer_for(tensor, layout))
         self._buffer = backend.to_native(self._before)
         self.value = layouts.view(self._buffer, layout)
 
+    def dress(self, options: Message, position: int) -> "Argument":
+        if not self._on_host and ("format" in options or options.get("named")):
+            storage_format = storage_format_of(options, position)
+            dressed = self._backend.dressed(self.value, storage_format=storage_format, named=bool(options.get("named")))
+            if self.value is self._buffer:
+                self._buffer = dressed
+            self.value = dressed
+        return self
+
     def changed(self, *, only_gaps: bool = False) -> bool:
-        if self._scalar or (only_gaps and not layouts.view_source(self._layout)):
+        if self._on_host or (only_gaps and not layouts.view_source(self._layout)):
             return False
-        now = self._backend.to_numpy(self._buffer).data
+        dtype, now = self._backend.to_numpy(self._buffer)
+        if dtype != self._before.dtype:  # a device may hold indices in fewer bits
+            now = now.astype(self._before.data.dtype)
         if only_gaps:
             now = now.copy()
             layouts.view(now, self._layout)[...] = layouts.view(self._before.data, self._layout)
         return not _same_bits(now, self._before.data)
+
+
+def storage_format_of(options: Message, position: int) -> int | None:
+    formats = options.get("format")
+    return formats[position] if isinstance(formats, list | tuple) else formats
 
 
 def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
@@ -43,10 +64,13 @@ def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
 
 
 def arguments_for(backend: Backend, call: Message, tensors: list[Tensor], draw: int) -> list[Argument]:
-    return [
-        Argument(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, scalar)
-        for (_, layout, scalar), tensor in zip(call["operands"], tensors, strict=False)
-    ]
+    options = call.get("options", {})
+    arguments = []
+    for position, ((_, layout, scalar), tensor) in enumerate(zip(call["operands"], tensors, strict=False)):
+        on_host = scalar or position == options.get("host_operand")
+        argument = Argument(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, on_host)
+        arguments.append(argument.dress(options, position))
+    return arguments
 
 
 def as_list(result: Any) -> list[Any]:
@@ -66,16 +90,32 @@ def run_call(
 ) -> tuple[Message, list[Tensor]]:
     reply: Message = {"unscored": function.unscored} if function.unscored else {}
     try:
-        draws = [_one_draw(backend, function, call, tensors, draw, reply) for draw in range(call["draws"])]
+        with backend.fallbacks(function.call) as fallbacks:
+            draws = [_one_draw(backend, function, call, tensors, draw, reply) for draw in range(call["draws"])]
+    except AttributeError as error:
+        if not function.is_kernel and str(error).startswith("module "):
+            raise Unsupported(f"not in this release: {error}") from None
+        raise
     except TypeError as error:
         # Compiled extensions have no signature to ask.
         if function.is_kernel and call["keywords"] and any(sign in str(error) for sign in _NO_SUCH_KEYWORD):
             raise Unsupported(f"the kernel does not take {', '.join(call['keywords'])}") from None
+        if "host_operand" in call["options"]:
+            raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
         raise
     outputs = [Tensor(each[0].dtype, _stacked([one.data for one in each])) for each in zip(*draws, strict=True)]
     if not function.is_kernel:
         backend.check_native_result(call, outputs)
-    return reply, outputs
+    if backend.narrow_indices and not call["gradient"]:
+        kinds = chain(call["result"], repeat(call["result"][-1]))
+        outputs = [
+            _as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds, strict=False)
+        ]
+    return reply | ({"fallback": "; ".join(dict.fromkeys(fallbacks))} if fallbacks else {}), outputs
+
+
+def _as_index(output: Tensor) -> Tensor:
+    return Tensor("int64", output.data.astype(np.int64)) if output.dtype == "int32" else output
 
 
 _NO_SUCH_KEYWORD = ("takes no keyword", "unexpected keyword", "invalid keyword", "incompatible function arguments")
@@ -90,19 +130,19 @@ def _one_draw(
 ) -> list[Tensor]:
     arguments = arguments_for(backend, call, tensors, draw)
     values = [argument.value for argument in arguments]
-    written = None
+    written, reads_result = None, call["options"].get("reads_result")
     if call["gradient"]:
         outputs, backward = backend.differentiate(function.call, values, call["gradient"])
         results = backward(upstream_for(backend, tensors[-1], draw, outputs))
     elif function.form == "out":
-        written = _poisoned_buffer(backend, function, call, tensors, draw)
-        function.call(*values, written.value)
-        results = [written.value]
+        written = _out_buffer(backend, function, call, tensors, draw).dress(call["options"], 0)
+        result = function.call(*values, written.value)
+        results = [result if reads_result else written.value]
     elif function.form == "inplace":
         written = arguments[0]
         result = function.call(*values)
         # An augmented operator may rebind its name instead of writing, as Python allows.
-        results = [result if call["form"] == "augmented" else written.value]
+        results = [result if reads_result or call["form"] == "augmented" else written.value]
     else:
         results = as_list(function.call(*values))
     backend.synchronize()
@@ -115,15 +155,24 @@ def _one_draw(
     return [Tensor(dtype, data.copy() if call["draws"] > 1 else data) for dtype, data in map(backend.to_numpy, results)]
 
 
-def _poisoned_buffer(backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int) -> Argument:
+def _out_buffer(backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int) -> Argument:
     values = [argument.value for argument in arguments_for(backend, call, tensors, draw)]
     dtype, data = backend.to_numpy(as_list(function.call(*values, None))[0])
-    layout = call["out_layout"]
-    if layout == "resized":
-        if function.is_kernel or not backend.resizes_out:
-            raise Unsupported("out= is not resized here")
-        return Argument(backend, Tensor(dtype, np.empty(0, data.dtype)), "contiguous")
-    if data.ndim < (2 if layout == "transposed" else 1):
-        layout = "contiguous"
-    poisoned = np.asarray(~data) if dtype == "bool" else layouts.poison(dtype, data, data.shape)
-    return Argument(backend, Tensor(dtype, poisoned), layout)
+    shape, layout = out_arrangement(call["options"], call["out_layout"], data.shape)
+    if (shape != data.shape or call["out_layout"] == "resized") and (function.is_kernel or not backend.resizes_out):
+        raise Unsupported("out= is not resized here")
+    if "out_fill" in call["options"]:
+        start = Tensor(dtype, np.empty(shape, data.dtype))
+        start.as_array()[...] = call["options"]["out_fill"]
+    elif dtype == "bool" and shape == data.shape:
+        start = Tensor(dtype, np.asarray(~data))
+    else:
+        start = Tensor(dtype, layouts.poison(dtype, data, shape))
+    return Argument(backend, start, layout)
+
+
+def out_arrangement(options: Mapping[str, Any], layout: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
+    """The shape and the layout that an out= buffer starts with, for a result of that shape."""
+    if layout == "resized" or "out_shape" in options:
+        return tuple(options.get("out_shape", (0,))), "contiguous"
+    return shape, layout if len(shape) >= (2 if layout == "transposed" else 1) else "contiguous"

@@ -20,6 +20,7 @@ class Function(NamedTuple):
     source: str
     form: str  # how its result is read: "plain", "out" or "inplace"
     is_kernel: bool
+    is_staged: bool  # `call` is not the source itself, but what the backend's `in_mode` made of it
     unscored: dict[str, str]  # what the framework defines otherwise, and why
 
 
@@ -91,6 +92,7 @@ class Functions:
     def resolve(self, call: Message) -> Function:
         if call["mode"] not in self._backend.modes:
             raise Unsupported(f"this framework has no {call['mode']} mode")
+        self._backend.begin(call)
         names = input_names(len(call["operands"]))
         is_kernel = call["op"] in self._kernels or call["op"] in self._errors
         unscored: dict[str, str] = {}
@@ -104,12 +106,11 @@ class Functions:
         source = f"lambda {', '.join(parameters)}: {body}"
         key = (source, *imports)
         if key not in self._compiled:
-            namespace: dict[str, Any] = {}
+            namespace = dict(self._backend.helpers)
             exec("\n".join(imports), namespace)
             self._compiled[key] = eval(source, namespace)
-        return Function(
-            self._backend.in_mode(self._compiled[key], call["mode"]), imports, source, form, is_kernel, unscored
-        )
+        function = self._backend.in_mode(self._compiled[key], call["mode"])
+        return Function(function, imports, source, form, is_kernel, function is not self._compiled[key], unscored)
 
     def _kernel_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str]:
         if call["op"] in self._errors:

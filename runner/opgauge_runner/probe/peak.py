@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgauge_runner.probe.backends.base import Backend
+from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _TRIES = 5
@@ -16,6 +17,10 @@ _ONE = {"bfloat16": 0x3F80}
 def measure_peak(backend: Backend, dtypes: list[str]) -> Message:
     """Bytes a second by the size of the working set, since caches are faster; FLOP a second by dtype."""
     on_device = backend.accelerator() is not None
+    if not backend.measures_peak:
+        # The peak is the machine's, so on the CPU NumPy can show it.
+        wide = [dtype for dtype in dtypes if dtype in ("float32", "float64")]
+        return {} if on_device else measure_peak(NumpyBackend("cpu", backend.threads), wide)
     bandwidth = []
     for size in (1 << shift for shift in range(15, 31 if on_device else 27, 2)):
         # An odd length, since buffers a power of two apart evict each other.

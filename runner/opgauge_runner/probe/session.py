@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgauge_runner.probe import system, wire
-from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
 from opgauge_runner.probe.peak import measure_peak
@@ -53,6 +53,8 @@ class _Session:
             reply: Reply = handler(request, tensors)
         except Unsupported as error:
             return {"unsupported": str(error)}, []
+        except BadOption as error:
+            return {"bad_option": str(error)}, []
         except BaseException as error:  # a kernel may even call sys.exit
             missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
             return {"unsupported" if missing else "exception": describe_error(error)}, []
@@ -69,10 +71,10 @@ class _Session:
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         system.steady_allocator()
-        self.backend = self._backend_class(request["device"], request["threads"])
+        self.backend = self._backend_class(request["device"], request["threads"], request["options"])
         self.functions = Functions(self.backend, request["kernels"], request["in_place"])
         if request["core"] is not None:
-            system.pin_to(request["core"])
+            system.pin_process_to(request["core"])
         if request["poison"]:
             system.poison_new_memory()
         return {"kernels": self.functions.describe()}, []
@@ -95,7 +97,8 @@ class _Session:
 
     def _source(self, call: Message, tensors: list[Tensor]) -> Reply:
         function = self.functions.resolve(call)
-        return {"imports": function.imports, "source": function.source, "form": function.form}, []
+        source = f'in_mode({function.source}, "{call["mode"]}")' if function.is_staged else function.source
+        return {"imports": function.imports, "source": source, "form": function.form}, []
 
     def _prepare(self, call: Message, tensors: list[Tensor]) -> Reply:
         self.timed = None
@@ -115,6 +118,11 @@ class _Session:
 
     def _peak(self, request: Message, tensors: list[Tensor]) -> Reply:
         return measure_peak(self.backend, request["dtypes"]), []
+
+    def _opinfo(self, request: Message, tensors: list[Tensor]) -> Reply:
+        from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import
+
+        return opinfo.answer(self.backend, request)
 
     def _find(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {"origin": load(request["path"])[1]}, []

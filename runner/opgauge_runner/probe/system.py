@@ -43,6 +43,13 @@ def pin_to(core: int) -> None:
         os.sched_setaffinity(0, {core})
 
 
+def pin_process_to(core: int) -> None:
+    """Also the threads that a framework has started already."""
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), {core})
+
+
 @contextlib.contextmanager
 def pinned_to(core: int | None) -> Iterator[None]:
     if core is None or not _LINUX:

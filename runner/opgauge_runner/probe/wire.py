@@ -15,11 +15,32 @@ _LENGTHS = struct.Struct("<QQ")
 _ALIGNMENT = 16
 # NumPy itself has no such dtypes, so they travel as their bits.
 BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+# A dtype's `name` is computed in Python on every use.
+_NAMES = {dtype: dtype.name for dtype in map(np.dtype, "hHiIlLqQefdgFDG")}
 
 
 class Tensor(NamedTuple):
+    """An array and the name of its dtype. For those in BITS, `data` holds the bits."""
+
     dtype: str
     data: NDArray[Any]
+
+    @classmethod
+    def of(cls, value: Any) -> "Tensor":
+        """From whatever NumPy can take as an array, ml_dtypes' dtypes included."""
+        array = np.asarray(value)
+        name = array.dtype.name if array.dtype.kind == "V" or array.itemsize == 1 else _NAMES.get(array.dtype)
+        if name is None or (array.dtype.kind == "V" and name not in BITS):
+            raise TypeError(f"the result is {type(value).__name__}, not an array of numbers")
+        return cls(name, array.view(BITS[name]) if name in BITS else array)
+
+    def as_array(self) -> NDArray[Any]:
+        """A view in the dtype itself, for which the narrow ones need ml_dtypes."""
+        if self.dtype not in BITS:
+            return self.data
+        import ml_dtypes
+
+        return self.data.view(np.dtype(getattr(ml_dtypes, self.dtype)))
 
 
 def encode(message: Message, tensors: Sequence[Tensor] = ()) -> bytes:

@@ -55,6 +55,7 @@ class Trial:
             "operator": case.op.operator,
             "dtype": case.dtype,
             "operands": [(operand.dtype, operand.layout, operand.scalar) for operand in case.operands],
+            "shapes": case.shapes,
             "keywords": case.keywords,
             "defaults": case.op.keywords,
             "form": case.form,
@@ -62,6 +63,8 @@ class Trial:
             "gradient": case.gradient,
             "mode": case.mode,
             "draws": case.draws,
+            "options": case.options,
+            "result": case.op.result,
         }
 
 
@@ -73,6 +76,7 @@ class Outcome:
     unsupported: str | None = None
     skipped: bool = False  # not run, which says nothing of the kernel
     unscored: dict[str, str] = field(default_factory=dict)
+    fallback: str | None = None  # how it ran, if not as it was asked to
 
     @classmethod
     def of(cls, reply: Message, outputs: Sequence[Tensor]) -> "Outcome":
@@ -81,11 +85,11 @@ class Outcome:
         for fault in ("exception", "mutation"):
             if fault in reply:
                 return cls(outputs, fault, reply[fault])
-        return cls(outputs, unscored=reply.get("unscored", {}))
+        return cls(outputs, unscored=reply.get("unscored", {}), fallback=reply.get("fallback"))
 
     @cached_property
     def digest(self) -> str:
-        return _digest(f"{self.fault} {self.detail} {self.unsupported} {self.unscored}", self.outputs)
+        return _digest(f"{self.fault} {self.detail} {self.unsupported} {self.unscored} {self.fallback}", self.outputs)
 
     @property
     def arrays(self) -> list[Array]:

@@ -23,7 +23,16 @@ from opgauge_runner.revisions.environments import Environment
 _POLL_SECONDS = 0.05
 _IMPORT_SECONDS = 600
 _SOCKET_BYTES = 4 << 20
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
+                     "PJRT_NPROC", "TVM_NUM_THREADS")  # fmt: skip
+# What to install where a backend cannot import a module.
+_PACKAGES = {
+    **dict.fromkeys(("jax", "jaxlib"), "jax"),
+    **dict.fromkeys(("onnx", "onnxruntime"), "onnx onnxruntime"),
+    **dict.fromkeys(("tvm", "tvm_ffi"), "apache-tvm"),
+    "paddle": "paddlepaddle",
+    "torch": "torch",
+}
 
 
 class ProbeLost(Exception):
@@ -97,9 +106,19 @@ class Parent:
                 raise EOFError
 
         try:
-            return wire.receive(self._control, waiting)[0]
+            reply = wire.receive(self._control, waiting)[0]
         except EOFError:
             raise OpgaugeError(f"{self._framework} could not be started:\n{end_of(self._log, 12)}") from None
+        if "missing" in reply:
+            raise OpgaugeError(_missing_module(self._framework, reply["missing"]))
+        return reply
+
+
+def _missing_module(framework: str, module: str) -> str:
+    problem = f"the framework {framework} needs the module {module}, which is not installed"
+    if module not in _PACKAGES:
+        return problem
+    return f"{problem}. Run 'pip install {_PACKAGES[module]}', or name that under the suite's 'requirements'"
 
 
 class Probe:

@@ -96,6 +96,7 @@ class Side:
                 "variables": {name: str(caches / name.lower()) for name in _JIT_CACHES},
                 "device": "cpu" if bare else self.suite.device,
                 "threads": self.suite.latency.threads,
+                "options": {} if bare else self.suite.options,
                 "kernels": {} if bare else {name: kernel.call for name, kernel in self._kernels.items()},
                 "in_place": [name for name, kernel in self._kernels.items() if "inplace" in kernel.forms],
                 "poison": poison,
@@ -111,6 +112,8 @@ class Side:
             raise OpgaugeError(f"importing the kernels of {self.prepared.name} failed: {lost}") from None
         if "kernels" not in reply:
             probe.close()
+            if "bad_option" in reply:
+                raise OpgaugeError(f"the suite's options do not fit {self.suite.framework}: {reply['bad_option']}")
             raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
         # Every probe of a side imports the same files.
         for name, found in reply["kernels"].items() if reply != self._checked else ():
@@ -163,7 +166,7 @@ class Side:
         unversioned = uuid4() if self._kernels and self.prepared.has_unversioned_files else None
         suite = self.suite
         settings = [suite.framework, suite.device, suite.latency.threads, self._kernels, self.description["software"]]
-        return key_of(self.prepared.key, machine, settings, unversioned)
+        return key_of(self.prepared.key, machine, settings, suite.options, unversioned)
 
     @property
     def abilities(self) -> Abilities:

@@ -170,7 +170,8 @@ class _Reproduction:
             )
             if dtypes.real_part(expected.dtype) == "float64":  # the script can only hold it rounded
                 limit = limit + np.nan_to_num(np.abs(stored - dtypes.rounded(stored, expected.dtype)))
-        any_integer = case.op.reference_key and "int" in expected.dtype
+        is_index = "index" in case.op.result and expected.dtype == "int64" and self._fault != "dtype"
+        any_integer = is_index or (case.op.reference_key and "int" in expected.dtype)
         signs = (
             case.op.signed_zero and not case.gradient and expected.dtype in dtypes.FLOATS and bool((stored == 0).any())
         )

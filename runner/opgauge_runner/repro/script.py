@@ -175,13 +175,11 @@ def write_script(
     header = [*textwrap.wrap(title, 115), "Exits with 1 while the fault is there, and with 0 otherwise."]
     already = {"import numpy as np", *prelude.splitlines()}
     imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
-    mode = trial.case.mode
-    call = function["source"] if mode == "eager" else f'in_mode({function["source"]}, "{mode}")'
     parts = [
         "\n".join([*(f"# {line}" for line in header), *(f"import {name}" for name in modules)]),
         "import numpy as np\nfrom numpy import inf, nan",
         "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
-        f"\ndef main():\n    call = {call}\n{textwrap.indent(body, '    ')}\n",
+        f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n",
         prelude.strip() + "\n",
         _CHECK.strip() + "\n",
         ending.lstrip(),

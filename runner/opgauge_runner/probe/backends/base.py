@@ -1,8 +1,9 @@
 """What opgauge needs from a framework."""
 
+import contextlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from opgauge_runner.probe import system
@@ -23,15 +24,21 @@ class Unsupported(Exception):
     """The case cannot be run here. That is no failure."""
 
 
+class BadOption(ValueError):
+    """The suite's `options` do not fit this backend."""
+
+
 class Entry(NamedTuple):
     """A catalogue op as an expression of the inputs x, y and z and of the op's keywords."""
 
     plain: str
-    out: bool = False  # its outermost call takes out=
+    out: bool | str = False  # its outermost call takes out=; or the expression that does
     inplace: str | None = None
     scalars: bool = False  # its second input may be a Python number
     # What the framework defines otherwise, each with the reason: "nan" (outputs of NaN inputs), or a dtype's name.
     differs: Mapping[str, str] = {}
+    # Conditions on the keywords, `form`, `ndim` (of x) and `within` (the dtype), each with why it is needed.
+    needs: Mapping[str, str] = {}
 
 
 class Backend(ABC):
@@ -40,11 +47,28 @@ class Backend(ABC):
     has_gradients: ClassVar[bool] = False
     gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
     resizes_out: ClassVar[bool] = False
+    has_views: ClassVar[bool] = True  # slicing an array gives a strided view, not a packed copy
+    has_operators: ClassVar[bool] = True  # `x + y` runs the framework's own kernel
+    narrow_indices: ClassVar[bool] = False  # positions and counts may come as int32
+    measures_peak: ClassVar[bool] = False  # `assign`, `+=` and `@` show the best that the device can do
+    default_options: ClassVar[Mapping[str, Any]] = {}  # all that a suite's `options` may set
+    helpers: ClassVar[Mapping[str, Any]] = {}  # names that entries use and that `script` defines too
     imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use
     entries: ClassVar[Mapping[str, Entry]]
 
-    def __init__(self, device: str, threads: int) -> None:
+    def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         self.device, self.threads = device, threads
+        for name in options or ():
+            if name not in self.default_options:
+                known = f"has {', '.join(self.default_options)}" if self.default_options else "has none"
+                raise BadOption(f"there is no option {name!r}; this framework {known}")
+        self.options = {**self.default_options, **(options or {})}
+
+    def chosen(self, option: str, *valid: Any) -> Any:
+        """The option's value, which must be one of those given."""
+        if self.options[option] not in valid:
+            raise BadOption(f"{option} is one of {', '.join(map(str, valid))}, not {self.options[option]!r}")
+        return self.options[option]
 
     @abstractmethod
     def to_native(self, tensor: Tensor) -> Any:
@@ -65,8 +89,24 @@ class Backend(ABC):
     def accelerator(self) -> str | None:
         return None
 
+    def begin(self, call: Message) -> None:  # noqa: B027
+        """Comes before each case, and may refuse it as Unsupported."""
+
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         return function
+
+    def dressed(self, value: Any, *, storage_format: int | None, named: bool) -> Any:
+        """An operand as a vendor's case asks for it: in an Ascend storage format, or with named axes."""
+        if storage_format:
+            raise Unsupported(f"storage format {storage_format} exists only on an Ascend device")
+        if named:
+            raise Unsupported("this framework has no named tensors")
+        return value
+
+    @contextlib.contextmanager
+    def fallbacks(self, function: Callable[..., Any]) -> Iterator[list[str]]:
+        """Surrounds a case's calls, and then holds what ran elsewhere or otherwise than it was asked to."""
+        yield []
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
@@ -104,6 +144,16 @@ class Backend(ABC):
             raise Unsupported(f"this framework has no {op}")
         if call["dtype"] in entry.differs:
             raise Unsupported(entry.differs[call["dtype"]])
+        facts = (
+            call["defaults"]
+            | call["keywords"]
+            | {"form": form, "ndim": len(call["shapes"][0]), "within": call["dtype"]}
+        )
+        for condition, reason in entry.needs.items():
+            if not eval(condition, facts):
+                raise Unsupported(reason)
+        if form in ("operator", "augmented") and not self.has_operators:
+            raise Unsupported("this framework has no operators")
         if form == "operator":
             body, form = (f"x {symbol} y" if len(names) == 2 else f"{symbol}x"), "plain"
         elif form == "augmented":
@@ -111,7 +161,7 @@ class Backend(ABC):
         elif any(scalar for _, _, scalar in call["operands"]) and not entry.scalars:
             raise Unsupported(f"{op} takes no Python number here")
         elif form == "out" and entry.out:
-            body = entry.plain.removesuffix(")") + ", out=out)"
+            body = entry.out if isinstance(entry.out, str) else entry.plain.removesuffix(")") + ", out=out)"
         elif form == "inplace" and entry.inplace:
             body = entry.inplace
         elif form == "plain":

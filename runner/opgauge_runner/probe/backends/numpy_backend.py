@@ -1,17 +1,16 @@
 """NumPy, with SciPy for the special functions."""
 
 import sys
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any, ClassVar
-
-import numpy as np
 
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.numpy_entries import ENTRIES
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _NARROW = ("float16", *BITS)
-_SCRIPT = """
+SCRIPT = """
 def to_native(array, dtype):
     if dtype.startswith(("bfloat", "float8")):
         import ml_dtypes
@@ -23,7 +22,8 @@ def to_native(array, dtype):
 def to_numpy(value):
     value = np.asarray(value)
     return value.astype(np.float32) if "float" in value.dtype.name and value.itemsize < 4 else value, value.dtype.name
-
+"""
+_IN_MODE = """
 
 def in_mode(function, mode):
     return function
@@ -39,28 +39,21 @@ class NumpyBackend(Backend):
         "ml_dtypes": "import ml_dtypes",
     }
     entries = ENTRIES
+    measures_peak = True
 
-    def __init__(self, device: str, threads: int) -> None:
+    def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         if device != "cpu":
             raise ValueError(f"NumPy has no device {device!r}")
-        super().__init__(device, threads)
+        super().__init__(device, threads, options)
 
     def to_native(self, tensor: Tensor) -> Any:
-        if tensor.dtype not in BITS:
-            return tensor.data.copy()
-        import ml_dtypes
-
-        return tensor.data.view(getattr(ml_dtypes, tensor.dtype)).copy()
+        return tensor.as_array().copy()
 
     def to_numpy(self, value: Any) -> Tensor:
-        array = np.asarray(value)
-        name = array.dtype.name if array.dtype.kind == "V" or array.itemsize == 1 else _NAMES.get(array.dtype)
-        if name is None or (array.dtype.kind == "V" and name not in BITS):
-            raise TypeError(f"the result is {type(value).__name__}, not an array of numbers")
-        return Tensor(name, array.view(BITS[name]) if name in BITS else array)
+        return Tensor.of(value)
 
     def script(self) -> str:
-        return _SCRIPT
+        return SCRIPT + _IN_MODE
 
     def software(self) -> dict[str, str]:
         return {
@@ -75,7 +68,7 @@ class NumpyBackend(Backend):
 
     def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:
         dtype = call["dtype"]
-        if call["op"] == "astype" or not outputs:
+        if "dtype" in call["keywords"] or call["op"] == "astype" or not outputs:
             return
         # Where there is no loop for a narrow dtype, NumPy and SciPy widen it without a word.
         widened = (
@@ -83,7 +76,3 @@ class NumpyBackend(Backend):
         )
         if widened and all(operand[0] == dtype or "int" in operand[0] for operand in call["operands"]):
             raise Unsupported(f"{call['op']} has no {dtype} loop, and computes in {outputs[0].dtype}")
-
-
-# A dtype's `name` is computed in Python on every use.
-_NAMES = {dtype: dtype.name for dtype in map(np.dtype, "hHiIlLqQefdgFDG")}

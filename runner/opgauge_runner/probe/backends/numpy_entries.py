@@ -2,15 +2,15 @@
 
 from opgauge_runner.probe.backends.base import Entry
 
-_RENAMED = {
+RENAMED = {
     "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan", "atanh": "arctanh",
     "atan2": "arctan2", "pow": "power", "round": "rint", "bitwise_invert": "invert",
     "bitwise_left_shift": "left_shift", "bitwise_right_shift": "right_shift",
 }  # fmt: skip
-_UNARY = """abs acos acosh asin asinh atan atanh bitwise_invert cbrt ceil conj cos cosh exp exp2 expm1 floor isfinite
+UNARY = """abs acos acosh asin asinh atan atanh bitwise_invert cbrt ceil conj cos cosh exp exp2 expm1 floor isfinite
     isinf isnan log log10 log1p log2 logical_not negative positive reciprocal round sign signbit sin sinh sqrt square
     tan tanh trunc"""
-_BINARY = """add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign divide equal
+BINARY = """add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign divide equal
     floor_divide fmod greater greater_equal heaviside hypot less less_equal logaddexp logical_and logical_or
     logical_xor maximum minimum multiply nextafter not_equal pow remainder subtract"""
 _SPECIAL = "digamma entr erf erfc erfinv expit gamma gammaln i0 i1 logit ndtr ndtri"
@@ -27,11 +27,12 @@ def _scan(function: str, start: int) -> Entry:
 
 
 ENTRIES = {
-    **{op: _ufunc(f"np.{_RENAMED.get(op, op)}", "x") for op in _UNARY.split()},
-    **{op: _ufunc(f"np.{_RENAMED.get(op, op)}", "x, y") for op in _BINARY.split()},
+    **{op: _ufunc(f"np.{RENAMED.get(op, op)}", "x") for op in UNARY.split()},
+    **{op: _ufunc(f"np.{RENAMED.get(op, op)}", "x, y") for op in BINARY.split()},
     **{op: _ufunc(f"special.{op}", "x") for op in _SPECIAL.split()},
     **{op: _ufunc(f"special.{op}", "x, y") for op in ("xlogy", "xlog1py")},
-    **{op: Entry(f"np.{op}(x, {_REDUCE})", True) for op in ("sum", "prod", "mean", "max", "min", "all", "any")},
+    **{op: Entry(f"np.{op}(x, {_REDUCE})", True) for op in ("mean", "max", "min", "all", "any")},
+    **{op: Entry(f"np.{op}(x, {_REDUCE}, dtype=dtype)", True) for op in ("sum", "prod")},
     **{op: Entry(f"np.{op}(x, {_REDUCE})") for op in ("argmax", "argmin", "count_nonzero")},
     **{op: Entry(f"np.{op}(x, {_REDUCE}, ddof=correction)", True) for op in ("var", "std")},
     **{op: Entry(f"np.linalg.{op}(x)") for op in ("det", "slogdet", "inv", "pinv", "qr", "eigh", "eigvalsh")},
@@ -63,6 +64,7 @@ ENTRIES = {
         "x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, 'stable'), axis) "
         "if descending else np.argsort(x, axis, 'stable')"
     ),
+    "argpartition": Entry("np.argpartition(x, kth)"),
     "searchsorted": Entry("np.searchsorted(x, y, side)"),
     "nonzero": Entry("np.nonzero(x)"),
     "unique_values": Entry("np.unique(x)"),

@@ -1,6 +1,6 @@
 """PyTorch, eager and compiled, on any device that it knows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, ClassVar
 
@@ -66,11 +66,12 @@ class TorchBackend(Backend):
     has_gradients = True
     gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
     resizes_out = True
+    measures_peak = True
     imports: ClassVar = {"torch": "import torch", "F": "import torch\nimport torch.nn.functional as F"}
     entries = ENTRIES
 
-    def __init__(self, device: str, threads: int) -> None:
-        super().__init__(device, threads)
+    def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(device, threads, options)
         torch.set_num_threads(threads)
         self._device = torch.device(device)
         self._on_host = self._device.type == "cpu"

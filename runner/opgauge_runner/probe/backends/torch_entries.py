@@ -12,6 +12,7 @@ _WITH_SCALARS = """add bitwise_and bitwise_left_shift bitwise_or bitwise_right_s
     floor_divide fmod greater greater_equal less less_equal multiply not_equal pow remainder subtract xlogy"""
 _TENSORS_ONLY = "atan2 heaviside hypot logical_and logical_or logical_xor nextafter"
 _SIGNED_TOTAL = {"uint8": "torch accumulates unsigned integers in int64, not in uint64"}
+_DTYPE = "dtype=dtype and getattr(torch, dtype)"
 _EACH_AXIS = "tuple(range(x.ndim)) if axis is None else axis"
 
 
@@ -69,13 +70,15 @@ ENTRIES = {
     "softsign": Entry("F.softsign(x)"),
     "gelu": Entry("F.gelu(x)"),
     "gelu_tanh": Entry("F.gelu(x, approximate='tanh')"),
-    "sum": Entry("torch.sum(x, axis, keepdims)", True, differs=_SIGNED_TOTAL),
+    "sum": Entry(f"torch.sum(x, axis, keepdims, {_DTYPE})", True, differs=_SIGNED_TOTAL),
     # torch multiplies along one axis at a time.
     "prod": Entry(
-        "torch.prod(x, axis, keepdims) if isinstance(axis, int) "
-        "else torch.prod(x).reshape((1,) * x.ndim * keepdims) if axis is None "
-        "else torch.prod(x.movedim(axis, tuple(range(len(axis)))).flatten(0, len(axis) - 1), 0)",
+        f"torch.prod(x, axis, keepdims, {_DTYPE}) if isinstance(axis, int) "
+        f"else torch.prod(x, {_DTYPE}).reshape((1,) * x.ndim * keepdims) if axis is None "
+        f"else torch.prod(x.movedim(axis, tuple(range(len(axis)))).flatten(0, len(axis) - 1), 0, {_DTYPE})",
+        "torch.prod(x, axis, keepdims, dtype=dtype and getattr(torch, dtype), out=out)",
         differs=_SIGNED_TOTAL,
+        needs={"form != 'out' or isinstance(axis, int)": "torch.prod takes out= only along one axis"},
     ),
     "count_nonzero": Entry("torch.sum(x != 0, axis, True) if keepdims else torch.count_nonzero(x, axis)"),
     "logsumexp": Entry(f"torch.logsumexp(x, {_EACH_AXIS}, keepdims)", True),
@@ -96,6 +99,7 @@ ENTRIES = {
     "rms_norm": Entry("F.rms_norm(x, x.shape[-1:], y, eps)"),
     "group_norm": Entry("F.group_norm(x, groups, y, z, eps)"),
     "batch_norm": Entry("F.batch_norm(x, None, None, y, z, training=True, eps=eps)"),
+    "local_response_norm": Entry("F.local_response_norm(x, size, alpha, beta, bias)"),
     "linear": Entry("F.linear(x, y, z)"),
     "attention": Entry("F.scaled_dot_product_attention(x, y, z, is_causal=causal, scale=scale)"),
     "cross_entropy": Entry("F.cross_entropy(x, y, reduction='none')"),

@@ -1,0 +1,54 @@
+"""For frameworks that build a graph or a kernel for given shapes before they can run anything."""
+
+import contextlib
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+from opgauge_runner.probe.backends.base import Backend
+
+Call = Callable[..., Any]
+Built = tuple[Call, str | None]  # what to call, and how it falls back if it does
+_MOST_KEPT = 64
+
+
+class Staged:
+    """Builds on the first call with each set of shapes and dtypes, and then only runs."""
+
+    def __init__(self, build: Callable[[Sequence[Any]], Built]) -> None:
+        self._build = build
+        self._built: dict[tuple[Any, ...], Built] = {}
+        self.fallback: str | None = None  # of the latest call
+
+    def __call__(self, *inputs: Any) -> Any:
+        key = tuple([(each.shape, each.dtype) if hasattr(each, "dtype") else each for each in inputs])
+        if (built := self._built.get(key)) is None:
+            built = self._built[key] = self._build(inputs)
+        run, self.fallback = built
+        return run(*inputs)
+
+
+class StagingBackend(Backend):
+    _staged: dict[Call, Staged] | None = None
+
+    @abstractmethod
+    def build(self, function: Call, inputs: Sequence[Any]) -> Built: ...
+
+    def in_mode(self, function: Call, mode: str) -> Call:
+        if self._staged is None or len(self._staged) > _MOST_KEPT:
+            self._staged = {}
+        return self._staged.setdefault(function, Staged(lambda inputs: self.build(function, inputs)))
+
+    @contextlib.contextmanager
+    def fallbacks(self, function: Call) -> Iterator[list[str]]:
+        found: list[str] = []
+        yield found
+        if isinstance(function, Staged) and function.fallback:
+            found.append(function.fallback)
+
+
+def source_of(module: ModuleType) -> str:
+    """Without its docstring, for a reproducer."""
+    return inspect.getsource(module).split('"""', 2)[2].strip() + "\n"
