@@ -44,7 +44,8 @@ def gradients(function, inputs, wanted, upstream):
 
     outputs, pull = jax.vjp(of_wanted, *(inputs[index] for index in wanted))
     seeds = [upstream(index, y.shape).astype(y.dtype) for index, y in enumerate(outputs)]
-    return pull([g if "float" in g.dtype.name else np.zeros(g.shape, jax.dtypes.float0) for g in seeds])
+    seeds = [np.zeros(g.shape, jax.dtypes.float0) if g.dtype.kind in "biu" else g.conj() for g in seeds]
+    return [each.conj() for each in pull(seeds)]
 """
 
 
@@ -116,7 +117,8 @@ class JaxBackend(Backend):
             raise Unsupported("the kernel leaves JAX, so it has no gradient") from None
 
         def backward(upstream: list[Any]) -> list[Any]:
-            return list(pull([_cotangent(*pair) for pair in zip(upstream, outputs, strict=True)]))
+            found = pull([_cotangent(*pair) for pair in zip(upstream, outputs, strict=True)])
+            return [_conjugated(each) for each in found]
 
         return outputs, backward
 
@@ -134,6 +136,11 @@ class JaxBackend(Backend):
 
 
 def _cotangent(upstream: Any, output: Any) -> Any:
-    if "int" in output.dtype.name or output.dtype == bool:
+    if output.dtype.kind in "biu":
         return np.zeros(output.shape, jax.dtypes.float0)
-    return upstream if upstream.dtype == output.dtype else upstream.astype(output.dtype)
+    return _conjugated(upstream if upstream.dtype == output.dtype else upstream.astype(output.dtype))
+
+
+def _conjugated(gradient: Any) -> Any:
+    """JAX's complex gradients are the conjugates of torch's and Paddle's, which the references follow."""
+    return gradient.conj() if gradient.dtype.kind == "c" else gradient
