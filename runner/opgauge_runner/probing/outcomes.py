@@ -62,6 +62,7 @@ class Trial:
             "out_layout": case.out_layout,
             "gradient": case.gradient,
             "mode": case.mode,
+            "must_raise": case.must_raise,
             "draws": case.draws,
             "options": case.options,
             "result": case.op.result,

@@ -20,7 +20,8 @@ from opgauge_runner.revisions.environments import Environment
 from opgauge_runner.revisions.preparation import Prepared
 
 START_SECONDS = 600  # importing a kernel may compile it
-_JIT_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
+_JIT_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR",
+               "JAX_COMPILATION_CACHE_DIR")  # fmt: skip
 
 
 class Parents:
@@ -85,7 +86,8 @@ class Side:
         prepared = self.prepared
         parent = self.parents.of(prepared.environment)
         probe = Probe(parent, self._memory_limit)
-        caches = cache_folder("jit") / prepared.key
+        # The framework's own ops compile alike in every revision that shares its environment.
+        caches = cache_folder("jit") / (prepared.key if self._kernels else key_of(prepared.environment.folder))
         probe.send(
             {
                 "do": "start",
@@ -94,6 +96,7 @@ class Side:
                 "last_folders": [str(prepared.beside_suite)] if prepared.beside_suite else [],
                 "folder": str(prepared.root or parent.scratch.name),
                 "variables": {name: str(caches / name.lower()) for name in _JIT_CACHES},
+                "modes": self.suite.modes,
                 "device": "cpu" if bare else self.suite.device,
                 "threads": self.suite.latency.threads,
                 "options": {} if bare else self.suite.options,

@@ -37,8 +37,13 @@ class Entry(NamedTuple):
     scalars: bool = False  # its second input may be a Python number
     # What the framework defines otherwise, each with the reason: "nan" (outputs of NaN inputs), or a dtype's name.
     differs: Mapping[str, str] = {}
-    # Conditions on the keywords, `form`, `ndim` (of x) and `within` (the dtype), each with why it is needed.
+    # Conditions on the keywords, `form`, `shapes`, `ndim` (of x), `within` (the dtype) and `must_raise`, each with why.
     needs: Mapping[str, str] = {}
+
+
+def _facts(call: Message) -> Message:
+    facts = {name: call[name] for name in ("form", "shapes", "must_raise")}
+    return {**call["defaults"], **call["keywords"], **facts, "ndim": len(call["shapes"][0]), "within": call["dtype"]}
 
 
 class Backend(ABC):
@@ -144,13 +149,8 @@ class Backend(ABC):
             raise Unsupported(f"this framework has no {op}")
         if call["dtype"] in entry.differs:
             raise Unsupported(entry.differs[call["dtype"]])
-        facts = (
-            call["defaults"]
-            | call["keywords"]
-            | {"form": form, "ndim": len(call["shapes"][0]), "within": call["dtype"]}
-        )
         for condition, reason in entry.needs.items():
-            if not eval(condition, facts):
+            if not eval(condition, _facts(call)):
                 raise Unsupported(reason)
         if form in ("operator", "augmented") and not self.has_operators:
             raise Unsupported("this framework has no operators")

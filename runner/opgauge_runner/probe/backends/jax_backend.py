@@ -1,5 +1,6 @@
 """JAX, op by op and under jax.jit."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -70,6 +71,9 @@ class JaxBackend(Backend):
         jax.config.update("jax_enable_x64", self._x64)
         # Handing each call to another thread would only add noise to its time.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+        # Most ops compile in less than the second below which JAX would not keep them.
+        jax.config.update("jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         self._platform, _, index = device.partition(":")
         if self._platform == "cpu":  # or JAX would open every accelerator, and reserve most of its memory
             jax.config.update("jax_platforms", "cpu")

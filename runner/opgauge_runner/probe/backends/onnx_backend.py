@@ -13,6 +13,7 @@ from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, s
 from opgauge_runner.probe.wire import Message, Tensor
 
 _SUFFIX = "ExecutionProvider"
+_TAKE_OTHER_DTYPES = ("where", "take", "embedding", "cross_entropy")
 _IN_MODE = """
 
 def in_mode(function, mode):
@@ -61,9 +62,7 @@ class OnnxBackend(StagingBackend):
         return None if self.device == "cpu" else str(self._settings["provider"]).removesuffix(_SUFFIX)
 
     def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+        found = super().framework_call(call, names)
         if len({dtype for dtype, _, _ in call["operands"]}) > 1 and call["op"] not in _TAKE_OTHER_DTYPES:
             raise Unsupported("ONNX does not promote dtypes")
-        return super().framework_call(call, names)
-
-
-_TAKE_OTHER_DTYPES = ("where", "take", "embedding", "cross_entropy")
+        return found

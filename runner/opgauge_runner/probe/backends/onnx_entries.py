@@ -19,6 +19,7 @@ _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _NARROW_TOTAL = dict.fromkeys(set(_INTEGERS) - {"int64"}, "ONNX accumulates integers in their own dtype")
 _ONLY_BOOL = dict.fromkeys(_INTEGERS + _FLOATS, "ONNX has this reduction for bool alone")
 _SINGLE_ATTRIBUTE = {"float64": "ONNX holds this op's constants in float32"}
+_SOME_TERMS = {"not (must_raise and 0 in shapes[0])": "ONNX defines the extreme of no terms as an infinity"}
 _WINDOW = "kernel_shape=[kernel_size] * 2, strides=[stride or kernel_size] * 2, pads=[padding] * 4"
 
 
@@ -56,7 +57,8 @@ ENTRIES = {
     **{op: Entry(f"node('{op.capitalize()}', x)") for op in _UNARY.split()},
     **{op: Entry(f"node('{name}', x)") for op, name in _RENAMED_UNARY.items()},
     **{op: Entry(f"node('{name}', x, y)") for op, name in _BINARY.items()},
-    **{op: Entry(_reduction(f"'Reduce{op.capitalize()}'")) for op in ("mean", "max", "min")},
+    **{op: Entry(_reduction(f"'Reduce{op.capitalize()}'"), needs=_SOME_TERMS) for op in ("max", "min")},
+    "mean": Entry(_reduction("'ReduceMean'")),
     "sum": _total("'ReduceSum'"),
     "prod": _total("'ReduceProd'"),
     "all": Entry(_reduction("'ReduceMin'"), differs=_ONLY_BOOL),
@@ -109,7 +111,9 @@ ENTRIES = {
     "outer": Entry("node('Einsum', x, y, equation='i,j->ij')"),
     "vecdot": Entry(
         "node('Einsum', x, y, equation='i...,i...->...' if axis == 0 else '...i,...i->...')",
-        needs={"axis in (0, -1)": "only the first or the last axis is mapped"},
+        needs={
+            "axis in (0, -1) and len(shapes[1]) == ndim": "Einsum takes equal ranks, and the first or the last axis"
+        },
     ),
     "matrix_transpose": Entry("node('Transpose', x, perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])"),
 }
