@@ -93,10 +93,12 @@ def run_call(
         with backend.fallbacks(function.call) as fallbacks:
             draws = [_one_draw(backend, function, call, tensors, draw, reply) for draw in range(call["draws"])]
     except AttributeError as error:
-        if not function.is_kernel and str(error).startswith("module "):
+        if not function.is_kernel and str(error).startswith(("module ", "type object ")):
             raise Unsupported(f"not in this release: {error}") from None
         raise
     except TypeError as error:
+        if not function.is_kernel and "keyword argument 'out'" in str(error):
+            raise Unsupported(f"{call['op']} has no out form here") from None
         # Compiled extensions have no signature to ask.
         if function.is_kernel and call["keywords"] and any(sign in str(error) for sign in _NO_SUCH_KEYWORD):
             raise Unsupported(f"the kernel does not take {', '.join(call['keywords'])}") from None

@@ -43,7 +43,7 @@ class TimedCall:
             fresh = arguments_for(backend, call, tensors, 0)
             self._restore = partial(_copy_back, backend, [(values[index], fresh[index].value) for index in changed])
         moved = [*values, *results]
-        self._bytes = sum(int(getattr(value, "nbytes", 0)) for value in moved)
+        self._bytes = sum(_bytes_of(backend, value) for value in moved)
         self._is_prepared_each_time = bool(changed) or call["cache"] == "cold"
         self._clock = backend.clock(self._call, self._restore, call["cache"])
 
@@ -69,6 +69,12 @@ class TimedCall:
     def details(self) -> dict[str, str]:
         fresh = {"inputs": "restored before each call"} if self._restore else {}
         return self._clock.details() | fresh
+
+
+def _bytes_of(backend: Backend, value: Any) -> int:
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
+    return backend.to_numpy(value).data.nbytes if hasattr(value, "shape") else 0
 
 
 def _copy_back(backend: Backend, pairs: list[tuple[Any, Any]]) -> None:

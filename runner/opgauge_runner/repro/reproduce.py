@@ -18,6 +18,7 @@ from opgauge.reference_values import evaluate
 from opgauge.report_text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
 from opgauge.tolerances import Tolerance, rule_for
+from opgauge_runner.adopted.scripts import adopted_script
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
@@ -48,6 +49,8 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
     sides = [report.head, *([report.base] if report.base and result.accuracy.verdict == "regressed" else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
     with running(job, folder, revisions, Repeating(progress)) as setup:
+        if script := adopted_script(setup, result, report.seed):
+            return script
         if result.id not in setup.plan.cases:
             raise OpgaugeError(
                 f"this version of opgauge no longer makes the case {result.id}; run the comparison again"

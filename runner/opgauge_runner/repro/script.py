@@ -10,9 +10,11 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases import CONTIGUOUS
+from opgauge.catalogue.definition import Keywords
 from opgauge.dtypes import Array
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import input_names
+from opgauge_runner.probe.calls import out_arrangement, storage_format_of
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probing.outcomes import Trial
 
@@ -96,17 +98,40 @@ def _buffer(name: str, array: Array, dtype: str, layout: str) -> list[str]:
     )
 
 
+def _dressing(name: str, options: Keywords, position: int) -> list[str]:
+    storage_format = storage_format_of(options, position)
+    lines = [f"{name} = torch_npu.npu_format_cast({name}, {storage_format})"] if storage_format else []
+    return lines + [f'{name} = {name}.refine_names(*"NCHWDEFG"[: {name}.ndim])'] * bool(options.get("named"))
+
+
+def _writing_call(call: str, target: str, layout: str, reads_result: bool, *, watch_gaps: bool) -> list[str]:
+    lines = [f"results = [{call}]"] if reads_result else [call, f"results = [{target}]"]
+    if not watch_gaps or layout == CONTIGUOUS:
+        return lines
+    buffer, view = f"to_numpy({target}_buffer)[0].copy()", layouts.view_source(layout)
+    return [
+        f"earlier = {buffer}",
+        *lines,
+        f"later = {buffer}",
+        f"later{view}[...] = earlier{view}",
+        "if later.tobytes() != earlier.tobytes():",
+        '    return "memory between the output\'s elements was written"',
+    ]
+
+
 def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inputs: bool) -> list[str]:
     case = trial.case
     names = input_names(len(case.operands))
     lines = []
-    for name, operand, array in zip(names, case.operands, trial.inputs, strict=False):
-        lines += (
-            [f"{name} = {_number(array[0].item())}"]
-            if operand.scalar
-            else _buffer(name, array[0, ...], operand.dtype, operand.layout)
-        )
-    arguments = ", ".join(names)
+    for position, (name, operand, array) in enumerate(zip(names, case.operands, trial.inputs, strict=False)):
+        if operand.scalar:
+            lines.append(f"{name} = {_number(array[0].item())}")
+        elif position == case.options.get("host_operand"):
+            lines.append(f"{name} = {_literal(array[0, ...])}")
+        else:
+            lines += _buffer(name, array[0, ...], operand.dtype, operand.layout)
+            lines += _dressing(name, case.options, position)
+    arguments, reads_result = ", ".join(names), bool(case.options.get("reads_result"))
     if case.must_raise:
         return [
             *lines,
@@ -118,8 +143,9 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
         ]
     watched = [
         name if operand.layout == CONTIGUOUS else f"{name}_buffer"
-        for name, operand in zip(names, case.operands, strict=True)
-        if not operand.scalar and not (name == "x" and function["form"] == "inplace")
+        for position, (name, operand) in enumerate(zip(names, case.operands, strict=True))
+        if not (operand.scalar or position == case.options.get("host_operand"))
+        and not (name == "x" and function["form"] == "inplace")
     ]
     snapshot = f"[to_numpy(each)[0].tobytes() for each in [{', '.join(watched)}]]"
     lines += [f"before = {snapshot}"] if watch_inputs else []
@@ -131,17 +157,17 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
             f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)",
         ]
     elif function["form"] == "out":
-        dtype, shape = checks[0].dtype or "int64", (0,) if case.out_layout == "resized" else checks[0].expected.shape
+        dtype, expected = checks[0].dtype or "int64", checks[0].expected
+        shape, layout = out_arrangement(case.options, case.out_layout, expected.shape)
         like = np.zeros((), np.float32 if dtypes.is_narrow(dtype) else dtype)
-        poisoned = ~checks[0].expected if dtype == "bool" and shape != (0,) else layouts.poison("", like, shape)
-        usable = case.out_layout != "resized" and len(shape) >= (2 if case.out_layout == "transposed" else 1)
-        lines += [
-            *_buffer("out", poisoned, dtype, case.out_layout if usable else CONTIGUOUS),
-            f"call({arguments}, out)",
-            "results = [out]",
-        ]
+        start = ~expected if dtype == "bool" and shape == expected.shape else layouts.poison("", like, shape)
+        if "out_fill" in case.options:
+            start = np.full_like(start, case.options["out_fill"])
+        lines += [*_buffer("out", start, dtype, layout), *_dressing("out", case.options, 0)]
+        lines += _writing_call(f"call({arguments}, out)", "out", layout, reads_result, watch_gaps=watch_inputs)
     elif function["form"] == "inplace" and case.form != "augmented":
-        lines += [f"call({arguments})", "results = [x]"]
+        layout = case.operands[0].layout
+        lines += _writing_call(f"call({arguments})", "x", layout, reads_result, watch_gaps=watch_inputs)
     elif len(checks) > 1:
         lines.append(f"results = call({arguments})")
     else:

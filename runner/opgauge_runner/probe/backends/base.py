@@ -52,7 +52,7 @@ class Backend(ABC):
     has_gradients: ClassVar[bool] = False
     gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
     resizes_out: ClassVar[bool] = False
-    has_views: ClassVar[bool] = True  # slicing an array gives a strided view, not a packed copy
+    has_views = True  # slicing an array gives a strided view, not a packed copy
     has_operators: ClassVar[bool] = True  # `x + y` runs the framework's own kernel
     narrow_indices: ClassVar[bool] = False  # positions and counts may come as int32
     measures_peak: ClassVar[bool] = False  # `assign`, `+=` and `@` show the best that the device can do

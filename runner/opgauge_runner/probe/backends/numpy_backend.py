@@ -1,9 +1,12 @@
 """NumPy, with SciPy for the special functions."""
 
+import re
 import sys
 from collections.abc import Mapping
-from importlib import metadata
+from importlib import import_module, metadata
 from typing import Any, ClassVar
+
+import numpy as np
 
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.numpy_entries import ENTRIES
@@ -65,6 +68,15 @@ class NumpyBackend(Backend):
             sign in str(error) for sign in ("not supported for the input types", "is unsupported in linalg")
         )
         return no_loop or super().means_unsupported(error)
+
+    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+        found = super().framework_call(call, names)
+        # In place, a widened result is narrowed again, and so leaves no trace.
+        ufunc = re.match(r"special\.(\w+)", found[1])
+        if ufunc and call["form"] == "inplace" and call["dtype"] in _NARROW:
+            zeros = [Tensor(call["dtype"], np.zeros(1, BITS.get(call["dtype"], "float16"))).as_array()] * len(names)
+            self.check_native_result(call, [Tensor.of(getattr(import_module("scipy.special"), ufunc[1])(*zeros))])
+        return found
 
     def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:
         dtype = call["dtype"]

@@ -17,15 +17,15 @@ _MOST_KEPT = 64
 class Staged:
     """Builds on the first call with each set of shapes and dtypes, and then only runs."""
 
-    def __init__(self, build: Callable[[Sequence[Any]], Built]) -> None:
-        self._build = build
+    def __init__(self, function: Call, build: Callable[[Call, Sequence[Any]], Built]) -> None:
+        self.function, self._build = function, build
         self._built: dict[tuple[Any, ...], Built] = {}
         self.fallback: str | None = None  # of the latest call
 
     def __call__(self, *inputs: Any) -> Any:
         key = tuple([(each.shape, each.dtype) if hasattr(each, "dtype") else each for each in inputs])
         if (built := self._built.get(key)) is None:
-            built = self._built[key] = self._build(inputs)
+            built = self._built[key] = self._build(self.function, inputs)
         run, self.fallback = built
         return run(*inputs)
 
@@ -39,7 +39,7 @@ class StagingBackend(Backend):
     def in_mode(self, function: Call, mode: str) -> Call:
         if self._staged is None or len(self._staged) > _MOST_KEPT:
             self._staged = {}
-        return self._staged.setdefault(function, Staged(lambda inputs: self.build(function, inputs)))
+        return self._staged.setdefault(function, Staged(function, self.build))
 
     @contextlib.contextmanager
     def fallbacks(self, function: Call) -> Iterator[list[str]]:
