@@ -41,6 +41,8 @@ class _Kernel(NamedTuple):
 
 def describe_error(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
+    if lines and lines[0].endswith(":"):  # a heading, with a traceback or the cause below it
+        lines = [line.strip() for line in lines if "Error: " in line][-1:] or [" ".join(lines[:2])]
     text = f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
     return text.encode(errors="replace").decode()
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from opgauge_runner.probe import system, wire
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
+from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
 from opgauge_runner.probe.peak import measure_peak
@@ -57,7 +58,8 @@ class _Session:
             return {"bad_option": str(error)}, []
         except BaseException as error:  # a kernel may even call sys.exit
             missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
-            return {"unsupported" if missing else "exception": describe_error(error)}, []
+            text = describe_error(error)
+            return {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}, []
         return reply
 
     def _start(self, request: Message, tensors: list[Tensor]) -> Reply:
@@ -71,7 +73,9 @@ class _Session:
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         system.steady_allocator()
-        self.backend = self._backend_class(request["device"], request["threads"], request["options"])
+        # References and generators need no device.
+        backend_class = self._backend_class if request["device"] else NumpyBackend
+        self.backend = backend_class(request["device"] or "cpu", request["threads"], request["options"])
         self.functions = Functions(self.backend, request["kernels"], request["in_place"])
         if request["core"] is not None:
             system.pin_process_to(request["core"])
@@ -82,13 +86,14 @@ class _Session:
     def _describe(self, request: Message, tensors: list[Tensor]) -> Reply:
         backend = self.backend
         software = {"python": sys.version.split()[0], "numpy": np.__version__, **backend.software()}
+        imports = [name for name, module in list(sys.modules.items()) if _is_safe_to_preload(name, module)]
         return {
             "software": software,
             "accelerator": backend.accelerator(),
             "dtypes": backend.dtypes,
             "gradients": backend.has_gradients,
             "script": backend.script(),
-            "imports": [name for name, module in list(sys.modules.items()) if _is_safe_to_preload(name, module)],
+            "imports": imports + [name for mode in request["modes"] for name in backend.mode_imports.get(mode, ())],
             "gradient_imports": backend.gradient_imports,
         }, []
 

@@ -96,8 +96,7 @@ class Side:
                 "last_folders": [str(prepared.beside_suite)] if prepared.beside_suite else [],
                 "folder": str(prepared.root or parent.scratch.name),
                 "variables": {name: str(caches / name.lower()) for name in _JIT_CACHES},
-                "modes": self.suite.modes,
-                "device": "cpu" if bare else self.suite.device,
+                "device": None if bare else self.suite.device,
                 "threads": self.suite.latency.threads,
                 "options": {} if bare else self.suite.options,
                 "kernels": {} if bare else {name: kernel.call for name, kernel in self._kernels.items()},
@@ -154,7 +153,7 @@ class Side:
     def description(self) -> Message:
         probe = self.open()
         try:
-            reply, _ = probe.ask({"do": "describe"}, timeout=START_SECONDS)
+            reply, _ = probe.ask({"do": "describe", "modes": self.suite.modes}, timeout=START_SECONDS)
         finally:
             probe.close()
         if "software" not in reply:

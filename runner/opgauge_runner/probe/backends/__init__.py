@@ -1,1 +1,9 @@
-"""One class for each framework, found through the `opgauge.backends` entry point."""
+"""One class for each framework, found through the `opgauge.backends` entry point.
+
+These names, and `torch_backend.TorchBackend`, are what a vendor's package builds on.
+"""
+
+from opgauge_runner.probe.backends.base import Backend, BadOption, Entry, Unsupported
+from opgauge_runner.probe.wire import Tensor
+
+__all__ = ["Backend", "BadOption", "Entry", "Tensor", "Unsupported"]

@@ -51,6 +51,7 @@ class Backend(ABC):
     modes: ClassVar[tuple[str, ...]] = ("eager",)
     has_gradients: ClassVar[bool] = False
     gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
+    mode_imports: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # likewise, for the first call in a mode
     resizes_out: ClassVar[bool] = False
     has_views = True  # slicing an array gives a strided view, not a packed copy
     has_operators: ClassVar[bool] = True  # `x + y` runs the framework's own kernel

@@ -13,9 +13,9 @@ from opgauge_runner.probe.backends.paddle_entries import ENTRIES, LEGACY_OPS
 from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, source_of
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
-_UNSUPPORTED = ("is not registered", "The data type of", "The type of", "Unsupported dtype", "unsupported data type",
-                "Type promotion only support", "does not have kernel", "(Unimplemented)", "has no grad op",
-                "Leaf Var", "not support")  # fmt: skip
+_UNSUPPORTED = ("is not registered", "The data type of", "Check data type error", "Unsupported dtype",
+                "unsupported data type", "Type promotion only support", "does not have kernel", "(Unimplemented)",
+                "has no grad op", "Leaf Var")  # fmt: skip
 _IPU_DTYPES = ("float32", "float16", "int32", "bool")
 _FALLBACK_FLAG = "FLAGS_enable_api_kernel_fallback"
 _SCRIPT = """

@@ -1,18 +1,23 @@
 """PyTorch, eager and compiled, on any device that it knows."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge_runner.probe.backends import ascend
+from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings
+from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
+from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from opgauge_runner.probe.calls import as_list
 from opgauge_runner.probe.clocks import Call, Clock
-from opgauge_runner.probe.wire import BITS, Tensor
+from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _SIGNED_BITS = {"uint16": (np.int16, torch.int16), "uint8": (np.int8, torch.int8)}
 _UNSUPPORTED = (
@@ -27,19 +32,21 @@ _UNSUPPORTED = (
     "leaf Variable that requires grad",
 )
 _SCRIPT = """import torch
-
+{plugin}
 
 def to_native(array, dtype):
-    return torch.from_numpy(array).to(device="{device}", dtype=getattr(torch, dtype), copy=True)
+    tensor = torch.from_numpy(array).to(getattr(torch, dtype)).to("{device}", copy=True)
+    return {stored}
 
 
 def to_numpy(value):
+    value = value.detach().cpu()
     narrow = value.is_floating_point() and value.element_size() < 4
     return (value.float() if narrow else value).numpy(force=True), str(value.dtype).removeprefix("torch.")
 
 
 def in_mode(function, mode):
-    return torch.compile(function, dynamic=False) if mode == "compiled" else function
+    return torch.compile(function, **{compiling})
 
 
 def gradients(function, inputs, wanted, upstream):
@@ -65,6 +72,8 @@ class TorchBackend(Backend):
     modes = ("eager", "compiled")
     has_gradients = True
     gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
+    mode_imports: ClassVar = {"compiled": COMPILER_IMPORTS}
+    default_options: ClassVar = {"plugin": None, "format": None, "compile_backend": "inductor", "compile_mode": None}
     resizes_out = True
     measures_peak = True
     imports: ClassVar = {"torch": "import torch", "F": "import torch\nimport torch.nn.functional as F"}
@@ -73,15 +82,41 @@ class TorchBackend(Backend):
     def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         super().__init__(device, threads, options)
         torch.set_num_threads(threads)
-        self._device = torch.device(device)
+        self._on_ascend = device.partition(":")[0] == "npu"
+        self._format = self.chosen("format", None, *ascend.FORMATS)
+        if self._format and not self._on_ascend:
+            raise BadOption(f"storage format {self._format} exists only on an Ascend device ('device: npu')")
+        self._plugin = (
+            None if device == "cpu" else self.options["plugin"] or (ascend.PLUGIN if self._on_ascend else None)
+        )
+        self._device, self._module = open_device(device, self._plugin)
         self._on_host = self._device.type == "cpu"
-        if self._device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this machine")
-            torch.cuda.set_device(self._device.index or 0)
-        self._module: Any = None if self._on_host else getattr(torch, self._device.type)
+        self._compiler = Compiler({"backend": self.options["compile_backend"], "mode": self.options["compile_mode"]})
+        self._signature: object = None  # of the present case: all but its values
+
+    def begin(self, call: Message) -> None:
+        if self._on_ascend:
+            ascend.check_dtype(call["dtype"])
+            ascend.check_dtype(call["keywords"].get("dtype"))
+        if call["mode"] == "compiled":
+            self._signature = [call[part] for part in ("operands", "shapes", "out_layout", "gradient", "options")]
+        elif "torch._dynamo" in sys.modules:  # a kernel may be compiled by its own decorator
+            lift_recompile_limit()
 
     def to_native(self, tensor: Tensor) -> Any:
+        copy = self._copy(tensor)
+        stored = self._on_ascend and self._format is not None and copy.is_floating_point()
+        return ascend.in_format(copy, self._format) if stored else copy
+
+    def dressed(self, value: Any, *, storage_format: int | None, named: bool) -> Any:
+        if self._on_ascend and storage_format is not None:
+            value, storage_format = ascend.in_format(value, storage_format), None
+        if named and not hasattr(value, "refine_names"):
+            raise Unsupported(f"torch {torch.__version__} has no named tensors")
+        value = super().dressed(value, storage_format=storage_format, named=False)
+        return value.refine_names(*"NCHWDEFG"[: value.ndim]) if named else value
+
+    def _copy(self, tensor: Tensor) -> Any:
         if tensor.dtype in BITS:
             bits = torch.from_numpy(tensor.data.view(_SIGNED_BITS[BITS[tensor.dtype]][0]))
             return bits.view(getattr(torch, tensor.dtype)).to(self._device, copy=True)
@@ -98,10 +133,20 @@ class TorchBackend(Backend):
         return Tensor(name, value.numpy(force=True))
 
     def script(self) -> str:
-        return _SCRIPT.format(device=self.device, threads=self.threads)
+        text = _SCRIPT.format(
+            plugin=f"import {self._plugin}\n" if self._plugin else "",
+            device=self.device,
+            stored=f"torch_npu.npu_format_cast(tensor, {self._format})" if self._format else "tensor",
+            compiling=self._compiler.settings,
+            threads=self.threads,
+        )
+        return text + ascend.SCRIPT * self._on_ascend
 
     def software(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__), "torch cpu capability": torch.backends.cpu.get_cpu_capability()}
+        versions |= {name: str(value) for name, value in self.options.items() if value != self.default_options[name]}
+        if self._on_ascend:
+            return versions | ascend.settings()
         return versions | (cuda_settings() if self._device.type == "cuda" else {})
 
     def accelerator(self) -> str | None:
@@ -113,9 +158,16 @@ class TorchBackend(Backend):
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         if mode == "eager":
             return function
-        # After eight shapes of one function, torch would go back to eager without a word.
-        torch.compiler.reset()
-        return torch.compile(function, dynamic=False)
+        signature, self._signature = self._signature, None
+        return self._compiler.compiled(function, signature)
+
+    @contextlib.contextmanager
+    def fallbacks(self, function: Callable[..., Any]) -> Iterator[list[str]]:
+        found: list[str] = []
+        has_every_op = self._device.type in ("cpu", "cuda")
+        with contextlib.nullcontext([]) if has_every_op else ops_on_the_cpu(self._device) as ops:
+            yield found
+        found += filter(None, [ops and f"{', '.join(ops)} ran on the CPU", self._compiler.fallback(function)])
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
@@ -141,7 +193,11 @@ class TorchBackend(Backend):
         target.detach().copy_(source)
 
     def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
-        return CudaClock(call, restore, cache) if self._device.type == "cuda" else super().clock(call, restore, cache)
+        if self._device.type == "cuda":
+            return CudaClock(call, restore, cache)
+        if hasattr(self._module, "Event") and cache == "warm":
+            return EventClock(self._module, call, restore)
+        return super().clock(call, restore, cache)
 
     def peak_memory(self, call: Call) -> int | None:
         return cuda_peak_memory(call) if self._device.type == "cuda" else super().peak_memory(call)

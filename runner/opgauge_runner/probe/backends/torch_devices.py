@@ -1,0 +1,113 @@
+"""Devices that plug into torch: opening them, timing on them, and noticing when an op runs on the CPU instead."""
+
+import contextlib
+import importlib
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+from opgauge_runner.probe.clocks import Call
+
+_COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+# What torch's own CPU fallback, which most plugins use, calls to fetch an op's inputs.
+_FETCH = "aten::_to_cpu"
+_WARNING = re.compile(r"operator '([^']+)'.*fall back to run on the CPU", re.DOTALL)
+
+_C: Any = torch._C
+
+
+def open_device(name: str, plugin: str | None) -> tuple[torch.device, Any]:
+    """The device and its module, such as torch.cuda; None for the CPU."""
+    if plugin:
+        try:
+            importlib.import_module(plugin)
+        except ModuleNotFoundError as error:
+            advice = ". Install CANN, source its set_env.sh, and run 'pip install torch-npu'"
+            raise RuntimeError(f"{error}{advice if error.name == 'torch_npu' else ''}") from None
+    try:
+        device = torch.device(name)
+        module = None if device.type == "cpu" else getattr(torch, device.type)
+    except (RuntimeError, AttributeError):
+        raise RuntimeError(
+            f"torch knows no such device. Install its plugin; if torch does not load that by itself, "
+            f"name its module in the suite: 'options: {{plugin: torch_{name.partition(':')[0]}}}'"
+        ) from None
+    if hasattr(module, "is_available") and not module.is_available():
+        raise RuntimeError(f"torch {torch.__version__} finds no {device.type.upper()} device on this machine")
+    if hasattr(module, "set_device"):
+        module.set_device(device.index or 0)
+    return device, module
+
+
+class EventClock:
+    """The device's own events, around a block of launches or around each call where it needs preparing."""
+
+    def __init__(self, module: Any, call: Call, restore: Call | None) -> None:
+        self._module, self._call, self._restore = module, call, restore
+
+    def seconds(self, calls: int) -> float:
+        if self._restore is None:
+            return self._between_events(calls)
+        total = 0.0
+        for _ in range(calls):
+            self._restore()
+            total += self._between_events(1)
+        return total
+
+    def _between_events(self, calls: int) -> float:
+        start, end = (self._module.Event(enable_timing=True) for _ in range(2))
+        self._module.synchronize()
+        start.record()
+        for _ in range(calls):
+            self._call()
+        end.record()
+        self._module.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
+
+    def details(self) -> dict[str, str]:
+        return {"clock": "device events", "cache": "warm"}
+
+
+@contextlib.contextmanager
+def ops_on_the_cpu(device: torch.device) -> Iterator[list[str]]:
+    """Plugins warn of an op's fallback once at most, so the profiler is asked which ops were dispatched."""
+    found: list[str] = []
+    try:
+        settings = _C._profiler._ExperimentalConfig(capture_overload_names=True)
+    except TypeError:  # before torch 2.7
+        settings = None
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        with torch.autograd.profiler.profile(experimental_config=settings) as profile:  # type: ignore[no-untyped-call]
+            yield found
+    key = _C._dispatch_key_for_device(device.type)
+    names = [name for event in profile.function_events if not event.cpu_parent for name in _fallen_back(event, key)]
+    names += [match[1] for each in warned if (match := _WARNING.search(str(each.message)))]
+    found += sorted({name.partition(".")[0] for name in names})
+
+
+def _fallen_back(event: Any, key: str, *, inside_kernel: bool = False) -> Iterator[str]:
+    overload = getattr(event, "overload_name", None)
+    kernel = "composite" if overload is None else _kernel_of(f"{event.name}.{overload}".rstrip("."), key)
+    if (kernel is None and not inside_kernel) or any(child.name == _FETCH for child in event.cpu_children):
+        yield event.name
+        return
+    # A device's own kernel may well use the CPU's ops, on shapes or scalars.
+    for child in event.cpu_children:
+        yield from _fallen_back(child, key, inside_kernel=inside_kernel or kernel == "own")
+
+
+@cache
+def _kernel_of(op: str, key: str) -> str | None:
+    if not re.fullmatch(r"\w+::[\w.]+", op) or not _C._dispatch_has_kernel(
+        op
+    ):  # a node of the backward pass, or a label
+        return "composite"
+    if _C._dispatch_has_kernel_for_dispatch_key(op, key):
+        return "own"
+    composite = any(_C._dispatch_has_kernel_for_dispatch_key(op, each) for each in (*_COMPOSITE_KEYS, f"Autograd{key}"))
+    return "composite" if composite else None
