@@ -96,6 +96,11 @@ def _ranks(x: Array) -> Array:
     return np.argsort(np.argsort(x, kind="stable")).astype(x.dtype)
 
 
+def _argpartition(x: Array, kth: int) -> Array:
+    """Each side in falling order, so that it is the answer for this `kth` alone."""
+    return np.concatenate([part[..., ::-1] for part in np.split(np.argsort(x), [kth, kth + 1], -1)], -1)
+
+
 def _each_side_sorted(indices: Array, kth: int) -> tuple[Array]:
     return (np.concatenate([np.sort(part) for part in np.split(indices, [kth, kth + 1], -1)], -1),)
 
@@ -166,7 +171,7 @@ OPS = [
     Op("sort", lambda x, axis, descending: np.take_along_axis(x, _argsort(x, axis, descending), axis), _SORTS, EXACT,
        REALS, **_SORT),
     Op("argsort", _argsort, _SORTS, EXACT, REALS, result=("index",), **_SORT),
-    Op("argpartition", lambda x, kth: np.argsort(x),
+    Op("argpartition", _argpartition,
        shaped(single, ROWS, (4099,), timed=[(64,), (100_003,), (2000, 256)]), EXACT,
        ("float32", "float64", "int32", "int64"), (Input(repair=_ranks),), {"kth": 20}, [{"kth": 0}, {"kth": 66}],
        ("index",), ("normal",), canonical=_each_side_sorted, depends_on_order=True),
