@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge_cli import tracking_commands
 from opgauge_cli.local_commands import Budget, Json, OnlyOption, Pattern, Repo, Seed, SuiteOption
 
 
@@ -47,3 +48,4 @@ def bisect(
 
 def register(app: typer.Typer) -> None:
     app.command()(bisect)
+    tracking_commands.register(app)

@@ -9,6 +9,9 @@ MAX_REPRODUCERS = 5
 MAX_REPRODUCER_LENGTH = 200_000
 
 Sha = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+# `merge_base`: where the head left the run's base. `before_push`: the run's base where the repository still has it,
+# else where the head left the default branch, else the head's parent.
+BaseRule = Literal["given", "merge_base", "before_push"]
 _Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=300)]
 
 
@@ -17,9 +20,7 @@ class _Frozen(BaseModel):
 
 
 class Errand(_Frozen):
-    # `merge_base`: where the head left the run's base. `before_push`: the run's base where the repository still has
-    # it, else where the head left the default branch, else the head's parent.
-    base: Literal["given", "merge_base", "before_push"] = "given"
+    base: BaseRule = "given"
     default_branch: str | None = None  # by default the repository's HEAD
     reproducers: bool = True
 

@@ -148,10 +148,10 @@ class BulkMuting(Muting):
 class Point(Reply):
     commit: str
     position: int | None = Field(description="Along the default branch's first parents, from 1.")
-    subject: str | None
+    subject: str
     committed_at: datetime
-    run: int | None = Field(description="Null where it was imported.")
-    source: str = Field(description="`opgauge`, or the tool that it was imported from.")
+    run: int
+    imported: bool
     paired: bool
     max_error: float | None = None
     rms_error: float | None = None

@@ -16,7 +16,7 @@ def read(kind: Check, result: CaseResult | None, original: CaseResult | None = N
     if result is None:
         return "untestable"
     if kind == "accuracy":
-        return _read_accuracy(result, original and original.accuracy)
+        return _read_accuracy(result, original.accuracy if original else None)
     return _read_latency(result, original.latency if original else None)
 
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from opgauge.bisection.culprits import Blame, CulpritSearch
 from opgauge.bisection.lines import Graph
 from opgauge.errands import Commit
@@ -45,9 +47,9 @@ class Range(Record):
 class Bisection(Record):
     verdict: Literal["passed", "regressed", "error"]
     reason: str = ""
-    culprits: list[Culprit] = []  # oldest first
-    ranges: list[Range] = []
-    skipped: dict[str, str] = {}  # commits that could not be measured, and why
+    culprits: list[Culprit] = Field(default=[])  # oldest first
+    ranges: list[Range] = Field(default=[])
+    skipped: dict[str, str] = Field(default={})  # commits that could not be measured, and why
     builds: int = 0  # the commits that were checked out and built, both ends among them
     seconds: float = 0.0
 

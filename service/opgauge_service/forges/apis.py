@@ -64,7 +64,7 @@ class ForgeApi:
         )
 
     def put_comment(self, thread: Thread, marker: str, text: str, known: str | None) -> str:
-        """Edits the comment that starts with the marker, or makes it. Returns its path, which is next time's `known`."""
+        """Edits the comment that starts with the marker, or makes it. Returns its path, next time's `known`."""
         body = {"body": f"{marker}\n{text}"}
         if known and self._edit(known, body):
             return known

@@ -1,0 +1,59 @@
+"""The runs that the service asks of itself."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy.orm import Session
+
+from opgauge.errands import BaseRule, Errand
+from opgauge.protocol import NewRun, Priority
+from opgauge.tracking import ChangeKind
+from opgauge_service.store import runs
+from opgauge_service.store.database import announce
+from opgauge_service.store.models import HardwareRow, ProjectRow, RunRow
+from opgauge_service.tracking import automation, chores
+from opgauge_service.tracking.models import AutomationRow
+
+Purpose = ChangeKind | Literal["bisection", "recheck", "schedule", "backfill"]
+_PRIORITIES: dict[Purpose, Priority] = {
+    "pull_request": "pull_request",
+    "merge_queue": "pull_request",
+    "push": "push",
+    "tag": "push",
+    "bisection": "bisection",
+    "recheck": "bisection",
+    "schedule": "schedule",
+    "backfill": "schedule",
+}
+
+
+def launch(
+    session: Session,
+    project: ProjectRow,
+    purpose: Purpose,
+    *,
+    head: str,
+    base: str | None = None,
+    base_rule: BaseRule = "given",
+    hardware: Sequence[str] = (),
+    like: HardwareRow | None = None,
+    cases: Sequence[str] | None = None,
+    reproducers: bool = True,
+    untrusted: bool = False,
+    key: str | None = None,
+) -> RunRow:
+    """On machines `like` the one that gave an earlier report, else on `hardware`, else on the project's."""
+    names = [] if like else list(hardware) or automation.settings_of(session, project.id).hardware
+    state = session.get(AutomationRow, project.id)
+    errand = Errand(base=base_rule, default_branch=state.default_branch if state else None, reproducers=reproducers)
+    announce(session, chores.CHORE_DUE)  # the thread that starts chores also starts the run's flow
+    return runs.create(
+        session,
+        NewRun(project=project.name, head=head, base=base, hardware=names, priority=_PRIORITIES[purpose]),
+        idempotency_key=key and f"{purpose}\n{key}",  # no header can hold a newline
+        purpose=purpose,
+        untrusted=untrusted,
+        case_ids=cases,
+        errand=errand,
+        fingerprint=like.fingerprint if like else None,
+    )
