@@ -66,7 +66,7 @@ def _write(path: Path, content: bytes, mode: str = "wb") -> None:
 
 
 def _annotate(report: "Report") -> None:
-    from opgauge.report_junit import failing_findings
+    from opgauge.report_text import failing_findings
 
     for finding in failing_findings(report)[:_ANNOTATIONS]:
         message = finding.summary.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

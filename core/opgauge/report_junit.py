@@ -4,14 +4,11 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from opgauge.records import RANKS, Accuracy, Check, Finding, Latency, Report
+from opgauge.records import Accuracy, Check, Latency, Report
+from opgauge.report_text import failing_findings
 
 _NOT_XML = re.compile(r"[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _CHECKS: tuple[Check, ...] = ("accuracy", "latency")
-
-
-def failing_findings(report: Report) -> list[Finding]:
-    return [finding for finding in report.findings if RANKS.index(finding.rank) <= RANKS.index(report.fail_on)]
 
 
 def junit(report: Report) -> bytes:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opgauge.records import CaseResult, Finding, Latency, Report, Revision
+from opgauge.records import RANKS, CaseResult, Finding, Latency, Report, Revision
 from opgauge.units import counted, format_quantity, format_seconds
 
 _CASES_SHOWN = 3
@@ -16,6 +16,10 @@ _STYLES = {"passed": "bold green", "regressed": "bold red", "failed": "bold red"
 class Line(NamedTuple):
     text: str = ""
     style: str = ""
+
+
+def failing_findings(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if RANKS.index(finding.rank) <= RANKS.index(report.fail_on)]
 
 
 def revision_label(revision: Revision) -> str:

@@ -130,6 +130,13 @@ def test_what_is_accepted_on_a_pull_request_stays_so_until_it_grows_and_after_th
         verdicts.append(lab.forge.states(head)[-1])
     assert verdicts == ["failure", "success", "success", "success", "failure", "success"]
 
+    for number, expected in ((6, "failure"), (5, "success")):
+        queued = lab.commit()
+        entry = {"head_sha": queued, "base_sha": lab.first, "base_ref": "main", "head_ref": f"queue/pr-{number}-{head}"}
+        lab.deliver(("merge_group", {"action": "checks_requested", "merge_group": entry}))
+        lab.settle()
+        assert lab.forge.states(queued)[-1] == expected
+
     lab.repository.git("switch", "main")
     squashed = lab.commit()
     lab.request(head, "close", second=9, merged_as=squashed)

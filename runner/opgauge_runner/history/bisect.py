@@ -14,7 +14,7 @@ from opgauge.bisection.lines import Graph
 from opgauge.errands import Commit
 from opgauge.errors import OpgaugeError
 from opgauge.records import Finding, Record, Report
-from opgauge.report_text import Line
+from opgauge.report_text import Line, failing_findings
 from opgauge.revision_names import WORKING_TREE, pip_requirements
 from opgauge.units import counted, format_seconds
 from opgauge_runner.history import graph
@@ -63,7 +63,7 @@ def bisect(job: Job, most_builds: int, progress: Progress) -> Bisection:
     ends = measure(replace(job, base=good, head=bad, budget=None), progress).report
     if ends.verdict == "error":
         raise OpgaugeError(ends.reason)
-    search = CulpritSearch(Graph(commits), good, bad, ends, ends.findings, most_builds)
+    search = CulpritSearch(Graph(commits), good, bad, ends, failing_findings(ends), most_builds)
     deadline, skipped = time.monotonic() + (job.budget or math.inf), {}
     while time.monotonic() < deadline and (step := search.next_step()):
 

@@ -61,6 +61,7 @@ def reproducers_for(job: Job, report: Report, progress: Progress) -> dict[str, s
     for case in leads[:MAX_REPRODUCERS]:
         try:
             scripts[case] = reproduce(report, case, job.repository, progress)
-        except OpgaugeError as error:  # the verdict stands without one
-            log.warning("no reproducer for %s: %s", case, error)
+        except Exception as error:  # the verdict stands without one
+            progress("Reproducing", 0, 0)  # raises again if it was the caller that ended the job
+            log.warning("no reproducer for %s: %s", case, error, exc_info=not isinstance(error, OpgaugeError))
     return {case: script for case, script in scripts.items() if len(script) <= MAX_REPRODUCER_LENGTH}

@@ -161,7 +161,8 @@ def _merge_group(payload: _Payload) -> Event:
         return Ignored(f"the action {action} brings no code to judge")
     branch = payload.name("merge_group.base_ref").removeprefix("refs/heads/")
     default_branch = payload.optional_name("repository.default_branch")
-    return Change("merge_queue", head, payload.sha("merge_group.base_sha"), branch, default_branch)
+    base, source = payload.sha("merge_group.base_sha"), payload.optional_name("merge_group.head_ref")
+    return Change("merge_queue", head, base, branch, default_branch, source_branch=source)
 
 
 def _gitlab(payload: _Payload, name: str) -> Event:

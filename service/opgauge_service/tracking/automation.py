@@ -43,6 +43,8 @@ def update(session: Session, project: ProjectRow, changes: Automation, *, servic
         # What was found before there was anyone to tell is no news.
         earlier = sa.update(FindingRow).filter_by(project_id=project.id, announced_at=None, muted_until=None)
         session.execute(earlier.values(announced_at=now()))
+    if "notify_url" in given:
+        chores.release(session, project.id, "announce")
     if "schedule" in given and given["schedule"] != row.settings.get("schedule"):
         row.scheduled_at = None
         chores.request(session, project.id, "schedule")

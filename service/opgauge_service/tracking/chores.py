@@ -20,6 +20,11 @@ def request(session: Session, project_id: int, kind: ChoreKind, at: datetime | N
     announce(session, CHORE_DUE)
 
 
+def release(session: Session, project_id: int, kind: ChoreKind) -> None:
+    """Ends the pause after a failure, whose cause may have been mended."""
+    session.execute(sa.update(ChoreRow).filter_by(project_id=project_id, kind=kind).values(held_until=None, failures=0))
+
+
 def request_answer(session: Session, project_id: int, *which: sa.ColumnElement[bool]) -> None:
     """The forge is to hear how these changes stand now."""
     news = sa.update(ChangeRow).where(ChangeRow.project_id == project_id, *which)

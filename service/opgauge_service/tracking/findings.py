@@ -14,7 +14,7 @@ from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store import projects
 from opgauge_service.store.models import now
 from opgauge_service.store.paging import Window, by_id, page_of
-from opgauge_service.tracking import chores, commits
+from opgauge_service.tracking import automation, chores, commits
 from opgauge_service.tracking.models import ChangeRow, FindingRow, SearchStepRow
 
 
@@ -133,6 +133,8 @@ def _fields(session: Session, finding: FindingRow) -> dict[str, Any]:
 
 def _unfixed(session: Session, finding_id: int) -> FindingRow:
     finding = get(session, finding_id)
+    automation.locked(session, finding.project_id)
+    session.refresh(finding)
     if finding.state == "fixed":
         raise Conflict(f"finding {finding_id} was fixed by {(finding.fixed_by or '')[:8]}")
     return finding

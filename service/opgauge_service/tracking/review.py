@@ -10,14 +10,11 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import CaseResult, Check, Finding, Report
+from opgauge.report_text import failing_findings
 from opgauge_service.store.models import HardwareRow, RunRow, now
-from opgauge_service.tracking import commits, findings, searches
+from opgauge_service.tracking import commits, findings, searches, sizes
 from opgauge_service.tracking.launching import launch
 from opgauge_service.tracking.models import AnnexRow, ChangeRow, FindingRow
-
-# How much larger than when it was accepted a regression may measure, by chance.
-_LEEWAY: dict[Check, float] = {"latency": 1.05, "accuracy": 2}
-_WRONG_KIND = 1e300
 
 
 @dataclass
@@ -36,7 +33,7 @@ class Review:
                 line = commits.graph_of(self.session, self.run).line(self.base, self.head)
                 searches.look_for_fix(self.session, finding, self.run, line)
         opened = []
-        for seen in self.report.findings:
+        for seen in failing_findings(self.report):
             if known := [finding for finding in earlier if self._explains(finding, seen)]:
                 self._check_between(known, seen)
             else:
@@ -50,8 +47,9 @@ class Review:
         earlier = {(each.op, each.kind): each for each in self._findings(pull_request=number)}
         for seen in self.report.findings:
             finding = earlier.pop((seen.op, seen.kind), None) or self._open(seen, pull_request=number)
-            if finding.state == "accepted" and self._is_within(finding, seen):
+            if finding.note and sizes.covers(finding, seen, self.report):  # also where it was gone for a push
                 finding.run_id, finding.good, finding.bad = self.run.id, self.base, self.head
+                finding.state, finding.fixed_by = "accepted", None
                 continue
             for name, value in self._fields(seen).items():
                 setattr(finding, name, value)
@@ -84,7 +82,7 @@ class Review:
             "rank": seen.rank,
             "summary": seen.summary.replace("\0", "\ufffd"),
             "cases": seen.cases,
-            "size": self._size(seen),
+            "size": sizes.size_of(seen, self.report),
             "reproducer": annex.reproducers.get(seen.cases[0]) if annex and seen.kind == "accuracy" else None,
             "good": self.base,
             "bad": self.head,
@@ -99,19 +97,6 @@ class Review:
         findings.changed(self.session, finding)
         return finding
 
-    def _size(self, seen: Finding) -> float:
-        results = [self._results[case] for case in seen.cases if case in self._results]
-        if seen.kind == "latency":
-            return max((each.latency.ratio or 1 for each in results if each.latency), default=1)
-        scores = [each.accuracy.head for each in results if each.accuracy]
-        errors = [each.max_error if each and not each.wrong_kind else None for each in scores]
-        return max((_WRONG_KIND if error is None else min(error, _WRONG_KIND) for error in errors), default=0)
-
-    def _is_within(self, accepted: FindingRow, seen: Finding) -> bool:
-        # Which timed cases cross the threshold varies from run to run.
-        same_cases = seen.kind == "latency" or set(seen.cases) <= set(accepted.cases)
-        return same_cases and self._size(seen) <= accepted.size * _LEEWAY[seen.kind]
-
     def _inherit_acceptance(self, finding: FindingRow, seen: Finding) -> None:
         """What was accepted on a pull request does not alarm again when it is merged."""
         merged = sa.select(ChangeRow.pull_request).where(
@@ -121,7 +106,7 @@ class Review:
         like = {name: getattr(finding, name) for name in ("project_id", "hardware_id", "op", "kind")}
         query = sa.select(FindingRow).filter_by(**like, state="accepted").where(FindingRow.pull_request.in_(merged))
         for accepted in self.session.scalars(query).all():
-            if self._is_within(accepted, seen):
+            if sizes.covers(accepted, seen, self.report):
                 findings.accept(self.session, finding.id, accepted.note or "")
 
     def _explains(self, finding: FindingRow, seen: Finding) -> bool:

@@ -1,5 +1,6 @@
 """A change's commit status and comment, as they should read now."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +9,12 @@ from sqlalchemy.orm import Session
 
 from opgauge.protocol import OPEN_STATUSES
 from opgauge.records import Finding, Report
-from opgauge.report_junit import failing_findings
 from opgauge.report_markdown import Entry, Section, code, headline, link, markdown
+from opgauge.report_text import failing_findings
 from opgauge_service.forges.apis import State, Status
 from opgauge_service.store import reports
 from opgauge_service.store.models import ReportRow, RunRow
-from opgauge_service.tracking import changes, commits, findings
+from opgauge_service.tracking import changes, commits, findings, sizes
 from opgauge_service.tracking.models import AnnexRow, ChangeRow, EndedRunRow, FindingRow
 
 _UNJUDGED: dict[str, tuple[State, str]] = {
@@ -50,7 +51,10 @@ def answer_to(session: Session, change: ChangeRow, service_url: str, *, most_byt
         report = reports.load(session, stored)
         own = [row for row in rows if row.hardware_id == stored.hardware_id]
         sections.append(Section(report, _entries(session, run, report, own, service_url)))
-        alarms += [each for each in failing_findings(report) if not _is_excused(each, own)]
+        queued = [row for row in _findings_before_queue(session, change) if row.hardware_id == stored.hardware_id]
+        for seen in failing_findings(report):
+            if not _is_excused(seen, own or [row for row in queued if sizes.covers(row, seen, report)]):
+                alarms.append(seen)
     found = sum(len(section.entries) for section in sections)
     verdict = run.verdict or "error"
     if verdict == "error":
@@ -69,6 +73,16 @@ def answer_to(session: Session, change: ChangeRow, service_url: str, *, most_byt
     footer = f"{link(f'Run {run.id}', url)} of {code(change.head[:12])}"
     comment = markdown(sections, title, most_bytes=most_bytes, footer=footer) if wanted else None
     return Answer(Status(state, context, description, url), comment)
+
+
+def _findings_before_queue(session: Session, change: ChangeRow) -> Sequence[FindingRow]:
+    """What was accepted on a pull request must not keep it from being merged."""
+    number = change.kind == "merge_queue" and re.search(r"/pr-(\d{1,9})-\w+$", change.source_branch or "")
+    if not number:
+        return ()
+    return session.scalars(
+        sa.select(FindingRow).filter_by(project_id=change.project_id, pull_request=int(number[1]))
+    ).all()
 
 
 def _judged(stored: Sequence[ReportRow]) -> str:

@@ -1,0 +1,141 @@
+"""The whole path with a real Gitea on loopback: its webhooks, its repository over HTTP, its API."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+import httpx
+import pytest
+
+from opgauge_cli.serving import running_service
+from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of
+from service.samples import TOKEN, eventually
+
+pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="gitea is not on PATH; conda-forge has it")
+
+PASSWORD = "a-password-for-this-test"
+SETTINGS = """
+I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+[database]
+DB_TYPE = sqlite3
+SQLITE_JOURNAL_MODE = WAL
+[security]
+INSTALL_LOCK = true
+PASSWORD_HASH_ALGO = pbkdf2_v1
+[webhook]
+ALLOWED_HOST_LIST = loopback
+[cron.update_checker]
+ENABLED = false
+[log]
+LEVEL = Warn
+"""
+
+
+@pytest.fixture
+def gitea(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    home = tmp_path / "gitea"
+    home.mkdir()
+    (home / "app.ini").write_text(SETTINGS.format(port=port))
+    command = ["gitea", "--work-path", home, "--config", home / "app.ini"]
+    options = {"env": {"PATH": os.environ["PATH"], "HOME": str(home)}, "cwd": home}
+    subprocess.run([*command, "migrate"], check=True, **options)
+    for name in ("acme", "stranger"):
+        user = ["--username", name, "--password", PASSWORD, "--email", f"{name}@example.invalid"]
+        subprocess.run(
+            [*command, "admin", "user", "create", *user, "--must-change-password=false"], check=True, **options
+        )
+    hooks = {"response": [lambda response: response.raise_for_status()]}
+    api = httpx.Client(
+        base_url=f"http://127.0.0.1:{port}/api/v1",
+        auth=("acme", PASSWORD),
+        event_hooks=hooks,
+        trust_env=False,
+        timeout=60,
+    )
+
+    def is_up():
+        assert server.poll() is None
+        try:
+            return api.get("/version")
+        except httpx.TransportError:
+            return False
+
+    with subprocess.Popen([*command, "web"], **options) as server, api:
+        try:
+            eventually(is_up)
+            yield api
+        finally:
+            server.terminate()
+
+
+def test_a_pull_request_gets_a_status_and_one_comment_and_a_merged_fault_its_culprit(gitea, repository, tmp_path):
+    def push_to(owner, *refs):
+        address = gitea.base_url.copy_with(path=f"/{owner}/kernels.git", username=owner, password=PASSWORD)
+        repository.git("-c", "credential.helper=", "push", "--quiet", str(address), *refs)
+
+    def states(sha):
+        statuses = gitea.get(f"/repos/acme/kernels/statuses/{sha}").json()
+        return [each["status"] for each in sorted(statuses, key=lambda each: each["id"])]
+
+    def comments():
+        return gitea.get("/repos/acme/kernels/issues/1/comments").json()
+
+    clone_url = gitea.post("/user/repos", json={"name": "kernels", "default_branch": "main"}).json()["clone_url"]
+    scopes = {"name": "opgauge", "scopes": ["write:repository", "write:issue"]}
+    forge = {"kind": "gitea", "api_url": str(gitea.base_url), "repository": "acme/kernels"}
+    forge["token"] = gitea.post("/users/acme/tokens", json=scopes).json()["sha1"]
+    repository.commit(STABLE_SOFTMAX, suite_of("softmax"))
+    repository.git("switch", "--create", "topic")
+    naive = repository.commit(NAIVE_SOFTMAX)
+    push_to("acme", "main", "topic")
+    eventually(lambda: len(gitea.get("/repos/acme/kernels/branches").json() or ()) == 2)
+
+    with running_service(data=tmp_path / "data", port=0, token=TOKEN) as service:
+        api = httpx.Client(
+            base_url=f"{service.url}/api/v1", headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False
+        )
+        project = {"name": "kernels", "repository": clone_url, "webhook_secret": "a secret", "forge": forge}
+        api.post("/projects", json=project).raise_for_status()
+        api.patch("/projects/kernels/automation", json={"branches": ["main"]}).raise_for_status()
+        config = {"url": f"{service.url}/api/v1/hooks/gitea/kernels", "content_type": "form", "secret": "a secret"}
+        hook = {"type": "gitea", "active": True, "events": ["push", "pull_request"], "config": config}
+        gitea.post("/repos/acme/kernels/hooks", json=hook)
+
+        gitea.post("/repos/acme/kernels/pulls", json={"title": "Skip the maximum", "head": "topic", "base": "main"})
+        (first,) = eventually(comments)
+        assert states(naive) == ["pending", "failure"]
+        assert "softmax float32" in first["body"] and "from kernels import softmax" in first["body"]
+        assert "<details><summary>Reproducer</summary>" in gitea.post("/markdown/raw", content=first["body"]).text
+
+        mended = repository.commit(STABLE_SOFTMAX)
+        push_to("acme", "topic")
+        eventually(lambda: "opgauge: passed" in comments()[0]["body"])
+        assert (states(mended), [each["id"] for each in comments()]) == (["pending", "success"], [first["id"]])
+
+        culprit = repository.commit(NAIVE_SOFTMAX)
+        last = repository.commit(files={"notes": "more"})
+        push_to("acme", "topic")
+        eventually(lambda: states(last)[-1:] == ["failure"])
+        gitea.post("/repos/acme/kernels/pulls/1/merge", json={"Do": "merge"})
+        eventually(lambda: f"Culprit: {culprit}" in comments()[-1]["body"])
+
+        stranger = ("stranger", PASSWORD)
+        gitea.post("/repos/acme/kernels/forks", json={}, auth=stranger)
+        foreign = repository.commit(files={"notes": "from a fork"})
+        push_to("stranger", "topic:idea")
+        eventually(lambda: "idea" in gitea.get("/repos/stranger/kernels/branches").text)
+        gitea.post(
+            "/repos/acme/kernels/pulls", json={"title": "Idea", "head": "stranger:idea", "base": "main"}, auth=stranger
+        )
+        eventually(lambda: states(foreign) == ["pending"])
+        assert [each["head"] for each in api.get("/approvals").json()["items"]] == [foreign]
+        assert "rejected" not in {each["outcome"] for each in api.get("/deliveries").json()["items"]}
