@@ -1,13 +1,17 @@
 """The kinds of value that a suite file holds, each with its check."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib import resources
 from importlib.metadata import entry_points
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
 
 from opgauge import dtypes, input_classes
 from opgauge.catalogue.ops import CATALOGUE
@@ -18,6 +22,9 @@ from opgauge.revision_names import check_requirement
 MAX_ELEMENTS = 2**26
 MAX_RANK = 8
 FORMS = ("out", "inplace", "scalar", "mixed", "raises")
+_DTYPE_PREFIX = r"((torch|numpy|np|jnp|paddle)\.)?"
+_IMPORT_PATH = r"\w+(\.\w+)*:\w+(\.\w+)*"
+_MOST_SPELLED_OUT = 20
 
 T = TypeVar("T")
 
@@ -28,20 +35,41 @@ def builtin_suites() -> dict[str, str]:
     return {file.name.removesuffix(".yaml"): file.read_text(encoding="utf-8") for file in folder.iterdir()}
 
 
-def one_of(kind: str, valid: Callable[[], Iterable[str]]) -> BeforeValidator:
-    def check(value: Any) -> str:
-        name = str(value).strip().lower()
-        if kind == "dtype":
-            name = re.sub(r"^(torch|numpy|np)\.", "", name)
-            name = dtypes.ALIASES.get(name, name)
+@dataclass(frozen=True)
+class _Lenient:
+    """Reads what people type into the proper form, and has the JSON Schema admit it."""
+
+    read: Callable[[Any], Any]
+    widen: Callable[[JsonSchemaValue], JsonSchemaValue]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self.read, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        return self.widen(handler(schema))
+
+
+def one_of(kind: str, valid: Callable[[], Iterable[str]]) -> _Lenient:
+    prefix, aliases = (_DTYPE_PREFIX, dtypes.ALIASES) if kind == "dtype" else ("", {})
+
+    def read(value: Any) -> str:
+        name = re.sub(f"^{prefix}", "", str(value).strip().lower())
+        name = aliases.get(name, name)
         if name not in valid():
             raise ValueError(unknown_name(kind, value, valid()))
         return name
 
-    return BeforeValidator(check)
+    def widen(_: JsonSchemaValue) -> JsonSchemaValue:
+        names = sorted(valid())
+        if len(names) > _MOST_SPELLED_OUT:
+            return {"enum": names}
+        any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join([*names, *aliases]))
+        return {"anyOf": [{"enum": names}, {"type": "string", "pattern": f"^{prefix}({any_case})$"}]}
+
+    return _Lenient(read, widen)
 
 
-def nested(depth: int) -> BeforeValidator:
+def nested(depth: int) -> _Lenient:
     """Accepts a single value where a list of them goes; `depth` is how deep a proper list nests."""
 
     def wrap(value: Any) -> Any:
@@ -54,7 +82,10 @@ def nested(depth: int) -> BeforeValidator:
             value = [value]
         return value
 
-    return BeforeValidator(wrap)
+    def widen(schema: JsonSchemaValue) -> JsonSchemaValue:
+        return {"anyOf": list(itertools.accumulate(range(depth), lambda outer, _: outer["items"], initial=schema))}
+
+    return _Lenient(wrap, widen)
 
 
 def _shape(lengths: tuple[int, ...]) -> tuple[int, ...]:
@@ -66,7 +97,7 @@ def _shape(lengths: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _import_path(path: str) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", path):
+    if not re.fullmatch(_IMPORT_PATH, path):
         raise ValueError(f"{path!r} is not of the form package.module:function")
     return path
 
@@ -102,6 +133,6 @@ InputClass = Annotated[str, one_of("input class", lambda: input_classes.NAMES)]
 FormName = Annotated[str, one_of("form", lambda: FORMS)]
 Mode = Annotated[str, one_of("mode", lambda: ("eager", "compiled", "static"))]
 ShapeField = Annotated[tuple[Annotated[int, Field(ge=0)], ...], AfterValidator(_shape)]
-ImportPath = Annotated[str, AfterValidator(_import_path)]
+ImportPath = Annotated[str, AfterValidator(_import_path), Field(json_schema_extra={"pattern": f"^{_IMPORT_PATH}$"})]
 Requirement = Annotated[str, AfterValidator(_requirement)]
 KeywordValues = Annotated[dict[str, Any], AfterValidator(_keywords)]

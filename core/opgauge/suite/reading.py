@@ -11,7 +11,8 @@ from pydantic import Field, ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge.suite.fields import Many, builtin_suites
-from opgauge.suite.model import KnownFailure, Mistake, Section, Selection, Suite
+from opgauge.suite.model import KnownFailure, Selection, Suite
+from opgauge.suite.sections import Mistake, Section
 
 SUITE_NAME = "opgauge.yaml"
 MAX_BYTES = 2**21
@@ -126,8 +127,9 @@ def _check_size(text: str, name: str) -> None:
             sizes[anchor] = total - start
         total += 1
         if len(opened) > MAX_DEPTH or total > MAX_VALUES:
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise OpgaugeError(
-                f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}: a suite file may nest {MAX_DEPTH} deep "
+                f"{name}:{line}: a suite file may nest {MAX_DEPTH} deep "
                 f"and hold {MAX_VALUES:,} values, aliases expanded"
             )
 

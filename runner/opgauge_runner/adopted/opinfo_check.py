@@ -84,9 +84,10 @@ class Database:
 
 
 class Answers(NamedTuple):
-    references: Answer  # the base's where there is one, so that a fault in every dtype cannot excuse itself
-    base: Answer | None
+    references: Answer  # the base's for each sample that it has, so that a fault in every dtype cannot excuse itself
     head: Answer
+    base_references: Answer | None = None
+    base: Answer | None = None
 
 
 @dataclass
@@ -132,16 +133,23 @@ class OpinfoCheck:
         self._make_way_for(first)
         early = [(first.ask("references", entry, seed), first.ask("outputs", entry, seed)) for entry in entries]
         if self._base is None:
-            return [Answers(references, None, outputs) for references, outputs in early]
+            return [Answers(references, outputs) for references, outputs in early]
         self._make_way_for(self.head)
-        answers = []
-        for entry, (references, base) in zip(entries, early, strict=True):
-            head = self.head.ask("outputs", entry, seed)
-            if not references.usable or not (head.fault or references.usable & head.samples.keys()):
-                answers.append(Answers(self.head.ask("references", entry, seed), None, head))  # a new entry
-            else:
-                answers.append(Answers(references, base, head))
-        return answers
+        return [self._with_head(entry, seed, *found) for entry, found in zip(entries, early, strict=True)]
+
+    def _with_head(self, entry: Entry, seed: int, references: Answer, base: Answer) -> Answers:
+        head = self.head.ask("outputs", entry, seed)
+        shared = references.usable if head.fault else references.usable & head.samples.keys()
+        if not shared:
+            return Answers(self.head.ask("references", entry, seed), head)
+        redrawn = {
+            key
+            for key in shared & head.samples.keys()
+            if head.samples[key].described["content"] != references.samples[key].described["content"]
+        }
+        own = self.head.ask("references", entry, seed).samples if redrawn else {}
+        samples = {key: own.get(key) if key in redrawn else each for key, each in references.samples.items()}
+        return Answers(Answer({key: each for key, each in samples.items() if each}), head, references, base)
 
     def _make_way_for(self, database: Database) -> None:
         for other in (self.head, self._base) if self.setup.head.suite.latency.exclusive else ():
@@ -150,20 +158,21 @@ class OpinfoCheck:
 
     def _scores(self, entry: Entry, answers: Answers) -> Scores:
         """Over the samples that both sides have. A side that supports none of them has no score."""
-        references, base, head = answers
-        keys = references.usable
+        references, head, base_references, base = answers
+        keys = references.usable & (base_references or references).usable
         for answer in (each for each in (base, head) if each and not each.fault):
             keys &= answer.samples.keys()
         supported = [keys - _unsupported_keys(answer) if answer else set() for answer in (base, head)]
         common = supported[0] & supported[1]
 
-        def score(answer: Answer | None, own: set[str]) -> Score | None:
+        def score(answer: Answer | None, yardstick: Answer, own: set[str]) -> Score | None:
             if answer is None or not (own or answer.fault in ("crash", "timeout")):
                 return None
-            return score_entry(entry, answer, references, common or own, self.tolerance)
+            return score_entry(entry, answer, yardstick, common or own, self.tolerance)
 
         lost = bool(supported[0] - supported[1]) and base is not None and not base.fault
-        return Scores(score(base, supported[0]), None if lost else score(head, supported[1]), narrowest(entry.dtype))
+        before = score(base, base_references or references, supported[0])
+        return Scores(before, None if lost else score(head, references, supported[1]), narrowest(entry.dtype))
 
     def _judge(self, entries: Sequence[Entry], seed: int) -> dict[str, Accuracy]:
         answers = dict(zip((entry.id for entry in entries), self.answers(entries, seed), strict=True))

@@ -37,9 +37,16 @@ class Recording:
     unfinished: int = 0  # tests that the time budget did not reach
 
 
+def _own_folders(side: Side) -> list[Path]:
+    """A base that has no suite file borrows the head's, but must never import what lies beside that."""
+    root, beside = side.prepared.root, side.prepared.beside_suite
+    borrowed = root and beside and beside.is_relative_to(cache_folder()) and not beside.is_relative_to(root)
+    return [folder for folder in (root, None if borrowed else beside) if folder]
+
+
 def folder_of_tests(side: Side, settings: PytestSettings) -> Path | None:
     """The revision's root, or else the suite file's folder, if that is where the tests are."""
-    folders = [folder for folder in (side.prepared.root, side.prepared.beside_suite) if folder]
+    folders = _own_folders(side)
     having = (each for each in folders if any((each / test.partition("::")[0]).exists() for test in settings.tests))
     return next(having, folders[0] if folders else None)
 
@@ -169,7 +176,7 @@ class _Process:
         prepared = self.side.prepared
         # A built revision's installed package comes before its sources, as it does in the probe.
         installed = [prepared.environment.packages] if prepared.suite.build else []
-        folders = [*installed, *prepared.import_folders, *filter(None, [prepared.beside_suite])]
+        folders = [*installed, *prepared.import_folders, *_own_folders(self.side)]
         inherited = {
             name: value for name, value in prepared.environment.variables().items() if name != "PYTEST_ADDOPTS"
         }

@@ -122,7 +122,7 @@ def _opinfo_script(setup: Setup, case: str, accuracy: Accuracy, seed: int, title
         entry = next((each for each in check.head.entries() if each.id == case), None)
         if entry is None:
             raise OpgaugeError(f"this torch's op database has no {case}")
-        ((references, _, head),) = check.answers([entry], seed)
+        references, head = check.answers([entry], seed)[0][:2]
         if head.fault:
             raise OpgaugeError(f"{case} ends its process on one of its samples, and opgauge cannot tell which")
         smallest_first = sorted(

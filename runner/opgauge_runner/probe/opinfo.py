@@ -5,6 +5,7 @@ import itertools
 import random
 import re
 import unittest
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -37,12 +38,14 @@ _TOLERANCE_TESTS = [
 _SEEDED_BUT_NOT_RANDOM = ("item", "nn.functional.feature_alpha_dropout.without_train")
 _UNINITIALISED = ("resize_", "resize_as_")
 _DEPENDS_ON_DTYPE = ("nextafter", "nan_to_num")
-_SIGNS_ARE_FREE = ("svd", "linalg.svd", "linalg.eigh", "linalg.eig")
+_SIGNS_ARE_FREE = ("svd", "linalg.svd", "linalg.eigh")
+_ORDER_IS_FREE = ("linalg.eig", "linalg.eigvals")
 _INDICES_ON_HOST = ("tensor_split",)
 
 
 class _Sample(NamedTuple):
-    key: str  # of its content, so that two releases can tell which samples they share
+    key: str  # of its shapes and arguments, so that two releases can tell which samples they share
+    content: str  # of its values, whose last bits depend on the kernels that drew them
     given: Any
 
 
@@ -65,7 +68,7 @@ def answer(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
         except Exception as error:
             more, outputs = {"unsupported" if backend.means_unsupported(error) else "error": describe_error(error)}, []
         span = len(tensors), len(tensors) + len(outputs)
-        described.append({"key": sample.key, "index": index, "tensors": span, **more})
+        described.append({"key": sample.key, "content": sample.content, "index": index, "tensors": span, **more})
         tensors += outputs
     return {"samples": described}, tensors
 
@@ -114,6 +117,8 @@ def _decorated(op: Any, test: tuple[str, str], kind: str, dtype: torch.dtype) ->
 def _skip(op: Any, kind: str, dtype: torch.dtype, mode: str) -> str | None:
     if op.name in _DEPENDS_ON_DTYPE and (dtype.is_floating_point or dtype.is_complex):
         return "its result depends on the dtype, so float64 is no reference"
+    if op.name in _ORDER_IS_FREE:
+        return "the order of its results is free"
     for test in _TESTS[mode]:
         function = _decorated(op, test, kind, dtype)
         if getattr(function, "__unittest_expecting_failure__", False):
@@ -148,7 +153,14 @@ def _samples(name: str, dtype: torch.dtype, mode: str, seed: int) -> list[tuple[
         made = list(enumerate(op.sample_inputs_func(op, "cpu", dtype, False)))
     if len(made) > _MOST_SAMPLES[mode]:
         made = sorted(random.Random(0).sample(made, _MOST_SAMPLES[mode]), key=lambda each: each[0])
-    return [(index, _Sample(_key(given), given)) for index, given in made]
+    seen: Counter[str] = Counter()
+    samples = []
+    for index, given in made:
+        outline = _digest(given, lambda tensor: tensor.shape)
+        seen[outline] += 1
+        content = _digest(given, lambda tensor: hashlib.sha1(_host(tensor).data.tobytes()).hexdigest())
+        samples.append((index, _Sample(f"{outline} {seen[outline]}", content, given)))
+    return samples
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -159,11 +171,9 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
-def _key(given: Any) -> str:
+def _digest(given: Any, describe: Callable[[torch.Tensor], object]) -> str:
     def content(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        return value.dtype, tuple(value.shape), hashlib.sha1(_host(value).data.tobytes()).hexdigest()
+        return (value.dtype, describe(value)) if isinstance(value, torch.Tensor) else value
 
     text = repr(_mapped([given.input, given.args, given.kwargs], content))
     return hashlib.sha1(re.sub(r" at 0x\w+", "", text).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""`opgauge init`: a first suite file, from reading a repository. None of its code is run."""
