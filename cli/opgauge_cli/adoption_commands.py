@@ -1,7 +1,78 @@
-"""The commands that bring in what a project already has."""
+"""The commands that bring in what a project already has. Each imports what it needs, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from opgauge.errors import OpgaugeError
+from opgauge_cli.service_commands import ServiceUrl
+
+
+def init(
+    repo: Annotated[Path, typer.Option(metavar="DIR", help="The repository to look at.")] = Path(),
+    framework: Annotated[
+        str | None, typer.Option(help="The kind of array that its kernels take.", show_default="what they import")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a suite file that is there.")] = False,
+) -> None:
+    """Write a first suite file, from the functions and tests in a repository."""
+    from opgauge.report_text import Line
+    from opgauge.suite.reading import SUITE_NAME, parse_suite
+    from opgauge_cli.terminal import print_lines
+    from opgauge_runner.first_suite.proposal import propose
+    from opgauge_runner.revisions.sources import locate
+
+    if not repo.is_dir():
+        raise OpgaugeError(f"{repo} is not a folder")
+    root = locate(str(repo))
+    path = root / SUITE_NAME
+    if path.exists() and not force:
+        raise OpgaugeError(f"{path} is there already; --force replaces it")
+    proposal = propose(root, framework and parse_suite(f"framework: {framework!r}", "--framework").suite.framework)
+    try:
+        path.write_text(proposal.text, encoding="utf-8")
+    except OSError as error:
+        raise OpgaugeError(f"cannot write {path}: {error.strerror}") from None
+    lines = [Line(f"Wrote {path}, for {proposal.framework}", "bold")]
+    for match in proposal.matches:
+        text = f"  {match.op:<14} {match.function.module}:{match.function.name}"
+        lines.append(Line(f"{text}  (left out: {match.obstacle})", "dim") if match.obstacle else Line(text))
+    if not proposal.matches:
+        lines.append(Line("  No function has the name of a catalogue op; the file shows how to add your own."))
+    if proposal.tests:
+        lines.append(Line(f"  {'pytest':<14} {', '.join(proposal.tests)}"))
+    print_lines([*lines, Line("Next: opgauge run")])
+
+
+def schema() -> None:
+    """Print the suite file's JSON Schema, for editors."""
+    from opgauge.suite.schema import suite_schema
+
+    typer.echo(suite_schema(), nl=False)
+
+
+def import_results(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Of pytest-benchmark, Google Benchmark or asv.")
+    ],
+    url: ServiceUrl,
+    project: Annotated[str, typer.Option(help="A project registered with the service.")],
+    commit: Annotated[
+        str | None, typer.Option(metavar="SHA", help="The commit that was measured.", show_default="the file's")
+    ] = None,
+    machine: Annotated[
+        str | None, typer.Option(help="The name of the series' hardware.", show_default="the file's")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what was stored, one line of JSON a file.")] = False,
+) -> None:
+    """Store another tool's results in a project's history. A folder stands for the result files below it."""
+    from opgauge_cli.importing import import_files
+
+    import_files(files, url, project, commit, machine, as_json=as_json)
+
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.command("import")(import_results)
+    for command in (init, schema):
+        app.command()(command)

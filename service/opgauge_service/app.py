@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from opgauge.protocol import API_PREFIX
 from opgauge_service.api import hardware, problems, projects, results, runs, tokens, work
 from opgauge_service.dispatcher import Dispatcher
+from opgauge_service.importers import routes as importing
 from opgauge_service.limits import BodyLimits
 from opgauge_service.monitoring import add_monitoring
 from opgauge_service.service import Service
@@ -22,7 +23,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service, app.state.dispatcher = service, Dispatcher(service)
     problems.answer_errors_with_problems(app)
-    for resource in (projects, runs, results, hardware, tokens, work, tracking):
+    for resource in (projects, runs, results, hardware, tokens, work, tracking, importing):
         app.include_router(resource.router, prefix=API_PREFIX)
     app.add_middleware(BodyLimits)
     add_monitoring(app, service)

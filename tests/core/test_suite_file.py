@@ -42,6 +42,7 @@ latency:
         ("framework: torch\nops: [exp]\nops: [sum]\n", ":3: the key 'ops' is already on line 2"),
         ("framework: torch\nlatency: {shapes: [[100000, 100000]]}\n", "at most 67,108,864 elements"),
         ("framework: torch\nops: [exp\n", ":3: not valid YAML"),
+        ("framework: torch\nlatency:\n\tthreads: 1\n", ":3: .*a tab; use spaces"),
         ("ops: [exp]\n", "framework: this key is required"),
         ("# nothing\n", "is empty"),
         ("framework: torch\nops: " + "[" * 500, "may nest 20 deep"),
@@ -61,6 +62,8 @@ def test_a_mistake_is_named_with_its_place(text, message):
         CLEAN.replace("0.00001", "1e-5").replace("0.001", "1e-3"),
         CLEAN.replace("[float16]", "fp16").replace("[exp]", "exp").replace("[[2, 3]]", "[2, 3]"),
         CLEAN.replace("float16", "Half").replace("torch", "Torch"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}").replace("0.001", "+.001"),
+        CLEAN.replace("float16", "torch.FLOAT16").replace("[exp]", "\n- exp").replace("  - {op: exp", "  {op: exp"),
         CLEAN + "kernels:\n#  softmax: a:b\n",
     ],
 )

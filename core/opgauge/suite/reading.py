@@ -27,9 +27,11 @@ class _Loader(yaml.SafeLoader):
     pass
 
 
-# YAML 1.1 reads 1e-5 as text; 1.2, and everyone who types it, mean a number.
+# YAML 1.1 reads 1e-5 and -.5 as text; 1.2, and everyone who types them, mean numbers.
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$"),
+    list("-+.0123456789"),
 )
 
 
@@ -91,6 +93,7 @@ def _read(path: Path, name: str) -> str:
 def _parse(model: type[SectionT], text: str, name: str) -> SectionT:
     if len(text) > MAX_BYTES:
         raise OpgaugeError(f"{name}: a suite file may be at most {MAX_BYTES >> 20} MiB")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as in what is copied from a web page
     try:
         _check_size(text, name)
         loader = _Loader(text)
@@ -101,7 +104,8 @@ def _parse(model: type[SectionT], text: str, name: str) -> SectionT:
         document = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise OpgaugeError(f"{name}:{line}: not valid YAML: {error.problem}") from None
+        problem = "it has a tab; use spaces" if "'\\t'" in (error.problem or "") else error.problem
+        raise OpgaugeError(f"{name}:{line}: not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise OpgaugeError(f"{name}: not valid YAML: {error}") from None
     try:

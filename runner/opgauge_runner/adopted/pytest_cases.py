@@ -1,6 +1,5 @@
 """From recorded tests to cases: one for each assertion, and one for a test that fails in another way."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -13,7 +12,8 @@ from opgauge_runner.recording.journal import MOST_ASSERTIONS, RecordedTest, case
 
 ZEROS_PASS = "zeros would pass this assertion too"
 _MOST_NAMED = 3
-_ALIKE = 0.05  # the mean sizes of expected values that are the same test's, however they were rounded or drawn
+# How far expected values move where the code under test has a part in them.
+_ROUNDING, _COARSE_ROUNDING = 1e-5, 1e-2
 
 
 class RecordedCase(NamedTuple):
@@ -57,21 +57,23 @@ def _partners(base: RecordedTest, head: RecordedTest) -> dict[int, int]:
         return {place: place for place in head.assertions if place in base.assertions}
     partners: dict[int, int] = {}
     free = dict(base.assertions)
-    for alike in (_same_expectation, _similar_expectation):
-        for place, now in head.assertions.items():
-            fitting = [other for other, earlier in free.items() if alike(earlier, now)]
-            if fitting and place not in partners:
-                partners[place] = place if place in fitting else fitting[0]
-                del free[partners[place]]
+    for rounding, anywhere in ((0, True), (_ROUNDING, True), (_COARSE_ROUNDING, False)):
+        for place in (place for place in head.assertions if place not in partners):
+            now = head.assertions[place]
+            candidates = [place, *free] if anywhere else [place]
+            found = next((each for each in candidates if each in free and _alike(free[each], now, rounding)), None)
+            if found is not None:
+                partners[place] = found
+                del free[found]
     return partners
 
 
-def _same_expectation(one: Assertion, other: Assertion) -> bool:
-    return one.digest == other.digest
-
-
-def _similar_expectation(one: Assertion, other: Assertion) -> bool:
-    return one.shape == other.shape and math.isclose(one.magnitude, other.magnitude, rel_tol=_ALIKE)
+def _alike(one: Assertion, other: Assertion, rounding: float) -> bool:
+    """Whether the two expect the same, which other inputs would not."""
+    if not rounding or one.shape != other.shape:
+        return one.digest == other.digest
+    limit = rounding * max(map(abs, one.sketch), default=0)
+    return all(abs(first - second) <= limit for first, second in zip(one.sketch, other.sketch, strict=False))
 
 
 def _paired(name: str, test: RecordedTest, base: Assertion | None, head: Assertion) -> RecordedCase:

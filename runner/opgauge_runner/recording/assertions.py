@@ -25,6 +25,7 @@ from opgauge_runner.recording.operands import Operand, like, operand_pairs
 _EXPECTED_NAMES = ("expect", "desired", "ref", "want", "golden", "truth")
 _SHARE_OCTAVES = 32  # a share found by trial lies between 2^-32 and 2^32
 _SHARE_TRIALS = 11  # which finds it to 2%
+_SKETCHED = 8
 _RESIDUAL_STEPS = 1000
 _ENOUGH_TO_TELL_PRECISION = 8
 
@@ -45,7 +46,7 @@ class Assertion(NamedTuple):
     tolerance: Tolerance | None
     zeros_pass: bool
     digest: str  # of the expected values
-    magnitude: float  # their mean
+    sketch: list[float]  # a few of them
     shape: tuple[int, ...]
 
     @classmethod
@@ -90,7 +91,7 @@ class Call:
         if held_to and stated[0] and (passed or any(_is_beyond(*pair, stated[0]) for pair in pairs)):
             passed = not found.wrong_kind and (found.share or 0) <= 1
         actual, reference = pairs[0]
-        finite = np.abs(expected[np.isfinite(expected)])
+        finite = expected[np.isfinite(expected)].real
         return Assertion(
             passed=passed,
             dtype=actual.dtype,
@@ -100,7 +101,7 @@ class Call:
             tolerance=rules[0],
             zeros_pass=bool(zeros_pass and expected.any() and actual.values.any()),
             digest=hashlib.sha256(expected.tobytes()).hexdigest()[:16],
-            magnitude=float((finite / max(finite.size, 1)).sum()),
+            sketch=finite[:: max(finite.size // _SKETCHED, 1)].tolist(),
             shape=actual.values.shape,
         )
 

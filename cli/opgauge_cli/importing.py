@@ -1,0 +1,86 @@
+"""`opgauge import`: sends result files to a service, which reads them."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import typer
+
+from opgauge.connection import Connection, Refused, given
+from opgauge.errors import OpgaugeError
+from opgauge.imports import MAX_FILE_BYTES, Imported
+from opgauge.report_text import Line
+from opgauge.units import counted
+from opgauge_cli.terminal import print_lines
+
+_ASV_INDEXES = ("benchmarks.json", "machine.json")
+_SKIPPED_NAMED = 5
+
+
+class _Importer(Connection):
+    def send(self, file: Path, project: str, **facts: str | None) -> Imported:
+        try:
+            with file.open("rb") as opened:
+                content = opened.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise _BadFile(f"cannot be read: {error.strerror}") from None
+        if len(content) > MAX_FILE_BYTES:
+            raise _BadFile(f"a result file may be at most {MAX_FILE_BYTES >> 20} MiB")
+        path, headers = f"/projects/{quote(project, safe='')}/imports", {"Content-Type": "application/json"}
+        try:
+            return self._ask(Imported, "POST", path, content=content, params=given(facts), headers=headers)
+        except Refused as refusal:
+            raise _BadFile(refusal) if refusal.status == 422 else refusal from None
+
+
+class _BadFile(OpgaugeError):
+    """It does not keep the other files from being stored."""
+
+
+def import_files(
+    paths: Sequence[Path], url: str, project: str, commit: str | None, machine: str | None, *, as_json: bool
+) -> None:
+    files = [file for path in paths for file in _files_in(path)]
+    if not (token := os.environ.get("OPGAUGE_TOKEN", "").strip()):
+        raise OpgaugeError("set OPGAUGE_TOKEN to a token of the service; `opgauge serve` prints the first one")
+    sha, date = _resolved(commit) if commit else (None, None)
+    refused = 0
+    with _Importer(url, token) as importer:
+        for file in files:
+            try:
+                imported = importer.send(file, project, commit=sha, machine=machine, date=date)
+            except _BadFile as error:
+                typer.echo(f"opgauge: {file}: {error}", err=True)
+                refused += 1
+                continue
+            if as_json:
+                typer.echo(imported.model_dump_json())
+            else:
+                print_lines(_lines(file, imported))
+    if refused:
+        raise typer.Exit(2)
+
+
+def _files_in(path: Path) -> list[Path]:
+    files = sorted(file for file in path.rglob("*.json") if file.name not in _ASV_INDEXES) if path.is_dir() else [path]
+    if not files:
+        raise OpgaugeError(f"there is no result file below {path}")
+    return files
+
+
+def _resolved(commit: str) -> tuple[str, str | None]:
+    """Its full hash and its date, if the repository here has it."""
+    command = ["git", "log", "-1", "--no-show-signature", "--format=%H %cI", "--end-of-options", commit, "--"]
+    sha, _, date = subprocess.run(command, capture_output=True, text=True).stdout.strip().partition(" ")
+    return sha or commit, date or None
+
+
+def _lines(file: Path, imported: Imported) -> Iterator[Line]:
+    what = f"{counted(len(imported.seconds), 'timing')} of {imported.commit[:8]} on {imported.machine}"
+    yield Line(f"{file}: {'stored' if imported.created else 'already stored:'} {what}: {imported.run.url}")
+    for name, reason in list(imported.skipped.items())[:_SKIPPED_NAMED]:
+        yield Line(f"  left out {name}: {reason}", "dim")
+    if len(imported.skipped) > _SKIPPED_NAMED:
+        yield Line(f"  and {len(imported.skipped) - _SKIPPED_NAMED:,} more; --json has them all", "dim")

@@ -1,0 +1,134 @@
+"""Other tools' results. The files here are made up, in the shapes that the tools write."""
+
+import json
+import math
+
+import pytest
+
+from opgauge.errors import OpgaugeError
+from opgauge_service.importers.reading import read_results
+from repositories import opgauge
+from service.samples import TOKEN
+
+SHA = "a" * 40
+
+
+def pytest_benchmark(median=2e-6, commit=SHA, day=1):
+    return {
+        "machine_info": {"node": f"ci-{day}", "cpu": {"brand_raw": "Some CPU", "count": 4}},
+        "commit_info": {"id": commit, "time": f"2025-01-{day:02}T12:00:00+01:00"},
+        "benchmarks": [
+            {"name": "test_exp[8]", "fullname": "b.py::test_exp[8]", "stats": {"median": median, "mean": 1}}
+        ],
+    }
+
+
+def google(*rows):
+    return {"context": {"date": "2025-01-01 10:00:00", "host_name": "lab"}, "benchmarks": list(rows)}
+
+
+def row(name, time, unit="ns", **more):
+    return {"name": name, "real_time": time, "cpu_time": 1, "time_unit": unit, **more}
+
+
+def aggregate(name, statistic, time):
+    return row(f"{name}_{statistic}", time, run_name=name, run_type="aggregate", aggregate_name=statistic)
+
+
+def asv(results, **more):
+    return {"commit_hash": SHA, "date": 1.7e12, "params": {"machine": "lab"}, "results": results, **more}
+
+
+def read(document):
+    return read_results(json.dumps(document).encode())
+
+
+def test_google_benchmarks_runs_and_aggregates():
+    results = read(
+        google(
+            *(row("BM_a/8", time, "us") for time in (1, 9, 2)),
+            aggregate("BM_a/8", "mean", 4000),
+            aggregate("BM_a/8", "cv", 0.5),
+            *(aggregate("BM_b", statistic, time) for statistic, time in (("mean", 7), ("median", 5), ("stddev", 1))),
+            row("BM_reduce_mean", 3, "ms"),
+            *(row(name, 4) for name in ("BM_old", "BM_old_mean", "BM_old_stddev")),
+            {"name": "BM_a_BigO", "run_name": "BM_a", "aggregate_name": "BigO"},
+            row("BM_broken", 0, error_occurred=True),
+            row("BM_absent", 0, skipped=True),
+        )
+    )
+    assert results.seconds == {"BM_a/8": 2e-6, "BM_b": 5e-9, "BM_reduce_mean": 3e-3, "BM_old": 4e-9}
+    assert results.skipped == {"BM_broken": "it failed", "BM_absent": "it was skipped"}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_asvs_grid_runs_with_its_last_parameter_fastest(version):
+    entry = [[1, 2, None, math.nan], [["8", "9"], ["'a'", "'b'"]]]
+    stored = entry if version == 2 else dict(zip(["result", "params"], entry, strict=True))
+    columns = {"result_columns": ["result", "params", "version"]} if version == 2 else {}
+    results = read(asv({"S.time_it": stored, "S.mem_it": 344}, version=version, **columns))
+    assert results.seconds == {"S.time_it(8, 'a')": 1, "S.time_it(8, 'b')": 2}
+    assert list(results.skipped.values()) == ["it failed", "it was skipped", "it is no timing"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("name,time\n", "not JSON"),
+        ("[" * 100_000, "not JSON"),
+        ("[]", "no result file"),
+        ({"version": 2, "time_it": {"param_names": []}}, "list of benchmarks"),
+        (google(row("BM_a", 1, "days")), r"benchmarks\.0\.time_unit"),
+        (google(row("BM_\0", 1)), "printable"),
+        (asv({"time_it": {"result": [1], "params": [["8", "9"]]}}), "1 results for 2 combinations"),
+        (pytest_benchmark("fast"), r"benchmarks\.0\.stats\.median"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_that_will_not_do_says_why(content, message):
+    with pytest.raises(OpgaugeError, match=message):
+        read_results((content if isinstance(content, str) else json.dumps(content)).encode())
+
+
+def test_the_same_results_are_stored_once_however_they_were_saved(http, client, project):
+    path = f"/api/v1/projects/{project}/imports"
+    first = http.post(path, json=pytest_benchmark())
+    resaved = json.dumps(pytest_benchmark(), indent=4).replace("\n", "\r\n")
+    again = [http.post(path, content=resaved.encode(encoding)) for encoding in ("utf-8-sig", "utf-16")]
+    assert [reply.status_code for reply in (first, *again)] == [201, 200, 200]
+    (run,) = client.runs(project)
+    (case,) = client.report(run.id).cases
+    assert (run.head, case.id, case.op, case.latency.head.seconds) == (SHA, "b.py::test_exp[8]", "test_exp", 2e-6)
+
+
+def test_what_cannot_be_placed_is_refused(http, browser, project):
+    path = f"/api/v1/projects/{project}/imports"
+    assert "does not name its commit" in http.post(path, json=google(row("BM_a", 1))).json()["detail"]
+    assert "not the hash" in http.post(path, json=pytest_benchmark(), params={"commit": "main"}).json()["detail"]
+    assert "no timing" in http.post(path, json=asv({"time_it": None})).json()["detail"]
+    assert browser.post(path, json=pytest_benchmark()).status_code == 401
+
+
+def test_a_folder_of_old_results_becomes_a_history_with_its_change_point(served, http, project, tmp_path, monkeypatch):
+    commits = [f"{day:02}" * 20 for day in range(1, 21)]
+    for day, commit in enumerate(commits, 1):
+        median = (1e-3 if day <= 12 else 1.3e-3) * (1 + 0.01 * math.sin(day))
+        # Not named in the order of their commits.
+        (tmp_path / f"{day * 7 % 20}.json").write_text(json.dumps(pytest_benchmark(median, commit, day)))
+    (tmp_path / "1-torn.json").write_text('{"benchmarks": [')
+    monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
+    done = opgauge("import", tmp_path, "--url", served.url, "--project", project)
+    assert (done.returncode, done.stdout.count("stored 1 timing")) == (2, 20)
+    assert "1-torn.json: the file is not JSON" in done.stderr
+    reply = http.get(f"/api/v1/projects/{project}/history", params={"case": "b.py::test_exp[8]"})
+    (series,) = reply.json()["items"]
+    assert [point["commit"] for point in series["points"]] == commits
+    assert [point["commit"] for point in series["change_points"]] == [commits[12]]
+
+
+def test_the_command_resolves_a_ref_in_the_repository(served, project, repository, monkeypatch):
+    sha = repository.commit(files={"out.json": json.dumps(google(row("BM_a", 1)))})
+    monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
+    arguments = ["--url", served.url, "--project", project, "--commit", "HEAD", "--machine", "rack 2", "--json"]
+    reply = json.loads(opgauge("import", "out.json", *arguments, cwd=repository.path).stdout)
+    assert (reply["commit"], reply["machine"], reply["seconds"]) == (sha, "rack 2", {"BM_a": 1e-9})
