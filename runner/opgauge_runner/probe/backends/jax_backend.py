@@ -17,7 +17,7 @@ from opgauge_runner.probe.wire import Message, Tensor
 
 _NARROW = ("float32", "float16", "bfloat16", "complex64", "int8", "int16", "int32", "uint8", "bool")
 _WIDE = ("float64", "complex128", "int64")
-_UNSUPPORTED = ("does not accept dtype", "Unsupported dtype", "must be float32 or float64", "UNIMPLEMENTED")
+_UNSUPPORTED = ("does not accept dtype", "Unsupported dtype", "see docstring for supported types", "UNIMPLEMENTED")
 # Each compiled function holds memory mappings, of which Linux gives a process 65,530.
 _CASES_BETWEEN_CLEARINGS = 500
 _SCRIPT = """import jax

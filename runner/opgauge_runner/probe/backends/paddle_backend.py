@@ -15,7 +15,7 @@ from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _UNSUPPORTED = ("is not registered", "The data type of", "Check data type error", "Unsupported dtype",
                 "unsupported data type", "Type promotion only support", "does not have kernel", "(Unimplemented)",
-                "has no grad op", "Leaf Var")  # fmt: skip
+                "has no grad op", "Leaf Var", "The type of data we are trying to retrieve")  # fmt: skip
 _IPU_DTYPES = ("float32", "float16", "int32", "bool")
 _FALLBACK_FLAG = "FLAGS_enable_api_kernel_fallback"
 _SCRIPT = """

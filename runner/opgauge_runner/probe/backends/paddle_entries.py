@@ -20,8 +20,8 @@ _BINARY_IN_PLACE = """add bitwise_and bitwise_left_shift bitwise_or bitwise_righ
 _BINARY = """atan2 equal greater greater_equal heaviside less less_equal logaddexp matmul maximum minimum nextafter
     not_equal outer"""
 _ACTIVATIONS = "gelu hardswish hardtanh log_sigmoid relu6 selu silu softsign"
-_SMALL_INTEGERS = dict.fromkeys(("int8", "int16", "int32", "uint8"), "Paddle does not widen this integer total")
-_SIGNED_TOTAL = {"uint8": "Paddle accumulates unsigned integers in int64, not in uint64"}
+_BELOW_INT32 = dict.fromkeys(("int8", "int16", "uint8"), "Paddle accumulates these integers in their own dtype")
+_SMALL_INTEGERS = _BELOW_INT32 | {"int32": _BELOW_INT32["int8"]}
 _AXES = "list(axis) if isinstance(axis, tuple) else axis"
 
 
@@ -74,7 +74,7 @@ ENTRIES = {
     "mish": Entry("F.mish(x)"),
     # Paddle defines it as x above the threshold, and the default of 20 is too low for float64.
     "softplus": Entry("F.softplus(x, threshold=40)"),
-    "sum": Entry(f"paddle.sum(x, {_AXES}, dtype, keepdims)", differs=_SIGNED_TOTAL),
+    "sum": Entry(f"paddle.sum(x, {_AXES}, dtype, keepdims)", differs=_BELOW_INT32),
     "prod": Entry(f"paddle.prod(x, {_AXES}, keepdims, dtype)", True, differs=_SMALL_INTEGERS),
     "count_nonzero": Entry(f"paddle.count_nonzero(x, {_AXES}, keepdims)"),
     "vector_norm": Entry(f"paddle.linalg.vector_norm(x, ord, {_AXES}, keepdims)"),
@@ -113,7 +113,7 @@ ENTRIES = {
     "trace": Entry("paddle.trace(x, offset, -2, -1)"),
     "matrix_norm": Entry("paddle.linalg.matrix_norm(x, ord)"),
     "matrix_power": Entry("paddle.linalg.matrix_power(x, n)"),
-    "slogdet": Entry("paddle.unbind(paddle.linalg.slogdet(x))"),
+    "slogdet": Entry("[both[part] for both in [paddle.linalg.slogdet(x)] for part in (0, 1)]"),
     "solve": Entry("paddle.linalg.solve(x, y)"),
     "cholesky": Entry("paddle.linalg.cholesky(x, upper)"),
 }

@@ -63,21 +63,18 @@ def gradient_function(function: Callable[..., Any], count: int, wanted: Sequence
 def build(function: Callable[..., Any], inputs: Sequence[Any], device: str) -> Callable[..., Any]:
     """Inputs and results are NumPy arrays, of uint16 for bfloat16."""
     fed = {index: f"x{index}" for index, each in enumerate(inputs) if isinstance(each, np.ndarray)}
-    # The IPU's float16 mode takes a float32 program and casts all of it.
-    halved = device == "ipu" and any(inputs[index].dtype == np.float16 for index in fed)
     program, startup = paddle.static.Program(), paddle.static.Program()
     with paddle.static.program_guard(program, startup):
         variables = list(inputs)
         for index, name in fed.items():
-            dtype = inputs[index].dtype.name
-            declared = "float32" if halved and dtype == "float16" else dtype
-            variables[index] = paddle.static.data(name, inputs[index].shape, declared)
+            variables[index] = paddle.static.data(name, inputs[index].shape, inputs[index].dtype.name)
         results = listed(function(*variables))
     executor = paddle.static.Executor(paddle.IPUPlace() if device == "ipu" else device)
     executor.run(startup)
     fetched = results
     if device == "ipu":
         fetched = [result.name for result in results]
+        halved = any(inputs[index].dtype == np.float16 for index in fed)
         program = for_ipu(program, list(fed.values()), fetched, halved)
     # The IPU has no 0-d tensors.
     scalars = [index for index, result in enumerate(results) if device == "ipu" and not result.shape]
@@ -94,7 +91,7 @@ def build(function: Callable[..., Any], inputs: Sequence[Any], device: str) -> C
 def for_ipu(program: Any, fed: list[str], fetched: list[str], halved: bool) -> Any:
     strategy = paddle.static.IpuStrategy()
     strategy.set_graph_config(is_training=False)
-    if halved:
+    if halved:  # its constants and parameters too
         strategy.set_precision_config(enable_fp16=True)
         amp = paddle.static.amp
         ops = amp.CustomOpLists()

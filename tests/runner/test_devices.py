@@ -1,0 +1,141 @@
+"""Devices that plug into a framework. The Ascend and IPU tests end at the vendor's calls, which stand-ins answer."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opgauge.errors import OpgaugeError
+from repositories import opgauge, strict_json, with_verdict
+
+TOYCHIP = Path(__file__).parents[2] / "examples" / "toychip"
+ASCEND = """
+    import sys, time, types, torch, npu_device
+
+    __version__, npu = "stand-in", torch.npu
+    npu.config, npu.utils = types.SimpleNamespace(), types.SimpleNamespace(is_support_inf_nan=lambda: True)
+    npu.matmul = npu.conv = types.SimpleNamespace(allow_hf32=False)
+    npu.is_bf16_supported = lambda: False
+
+    class Event:
+        def __init__(self, enable_timing): pass
+        def record(self): self.at = time.perf_counter()
+        def elapsed_time(self, end): return 1e3 * (end.at - self.at)
+    npu.Event = Event
+
+    def npu_format_cast(tensor, storage_format):
+        cast = tensor.cpu().to("npu")
+        cast.storage_format = storage_format if getattr(npu.config, "allow_internal_format", False) else 2
+        if cast.storage_format == 29:  # so that the report shows which cases were cast to it
+            cast.copy_(cast.cpu() + 1)
+        return cast
+
+    def get_npu_format(tensor): return tensor.storage_format
+"""
+IPU = """
+import json, sys, types
+import paddle
+from opgauge.cases import Case, Operand
+from opgauge.catalogue.ops import CATALOGUE
+from opgauge_runner.probe.backends.paddle_backend import PaddleBackend
+from opgauge_runner.probe.calls import run_call
+from opgauge_runner.probe.functions import Functions
+from opgauge_runner.probing.outcomes import Trial
+
+class Strategy(dict):
+    set_graph_config = set_precision_config = dict.update
+
+class Compiled:
+    def __init__(self, program, ipu_strategy):
+        self.program, self.strategy = program, ipu_strategy
+    def compile(self, fed, fetched):
+        block = self.program.global_block()
+        op = block.ops[-1]
+        shapes = [block.var(op.input(name)[0]).shape for name in "XY"]
+        seen.update(self.strategy, op=op.type, axis=op.attr("axis"), shapes=shapes, dtype=str(block.var(fed[0]).dtype))
+        return self.program
+
+paddle.is_compiled_with_ipu, paddle.set_device, paddle.IPUPlace = lambda: True, print, paddle.CPUPlace
+paddle.static.IpuStrategy, paddle.static.IpuCompiledProgram = Strategy, Compiled
+backend, found = PaddleBackend("ipu", 1), {}
+for dtype, mode in (("float32", "static"), ("float16", "static"), ("float64", "static"), ("float32", "eager")):
+    operands = Operand(dtype, (2, 3, 4, 5)), Operand(dtype, (3, 4, 1))
+    trial = Trial.of(Case(CATALOGUE["maximum"], dtype, operands, "normal", mode=mode, options={"legacy_axis": 1}), 0)
+    seen = found[f"{dtype} {mode}"] = {}
+    try:
+        (output,) = run_call(backend, Functions(backend, {}, []).resolve(trial.call), trial.call, trial.tensors)[1]
+        seen["right"] = bool((output.data == trial.inputs[0].clip(trial.inputs[1][:, None])).all())
+    except Exception as error:
+        seen["error"] = str(error)
+print(json.dumps(found))
+"""
+
+
+def test_a_vendor_s_package_goes_through_a_whole_job(tmp_path, monkeypatch):
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", tmp_path / "packages", TOYCHIP], check=True, capture_output=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"))
+    (tmp_path / "work").mkdir()
+    done = opgauge("run", "--suite", TOYCHIP / "opgauge.yaml", "--json", cwd=tmp_path / "work")
+    report = strict_json(done.stdout)
+    assert done.returncode == 1
+    assert (report["hardware"]["accelerator"], report["head"]["software"]["toychip firmware"]) == ("Toychip T1", "1.0")
+    assert [(finding["op"], finding["rank"]) for finding in report["findings"]] == [("relu", "extreme")]
+    scores = {case["id"]: case["accuracy"]["head"] for case in report["cases"] if case["accuracy"]}
+    assert scores["relu/float32/4x67/normal/grad0"]["within_tolerance"]
+    assert "fallback" not in scores["add/float32/16x67/normal"]
+    assert scores["sin/float32/16x67/normal"]["fallback"] == "aten::sin ran on the CPU"
+    assert [case["latency"]["verdict"] for case in report["cases"] if case["latency"]] == ["measured"] * 5
+
+    (tmp_path / "report.json").write_text(done.stdout)
+    script = opgauge("repro", tmp_path / "report.json", "relu", cwd=tmp_path / "work").stdout
+    assert "import toychip.device" in script
+    assert "nan" in next(line for line in script.splitlines() if line.startswith("    x = "))
+
+
+def test_ascend_formats_are_cast_and_its_events_time_the_calls(repository):
+    device = (TOYCHIP / "toychip/device.py").read_text().replace("toychip.kernels", "npu_kernels")
+    files = {
+        "torch_npu.py": ASCEND,
+        "npu_device.py": device.replace("toychip", "npu"),
+        "npu_kernels.py": (TOYCHIP / "toychip/kernels.py").read_text(),
+    }
+    suite = "framework: torch\ndevice: npu\n"
+    repository.commit(suite=suite + "include: [ascend-add-relu]", files=files)
+    report = repository.run(pattern="float32/5x256")
+    assert {case.id.rpartition("format=")[2][:2].strip(",") for case in with_verdict(report, "failed")} == {"29"}
+    assert len(with_verdict(report, "passed")) == 2 * len(with_verdict(report, "failed"))
+    assert report.head.software["hf32 in matmul"] == "False"
+
+    repository.commit(suite=suite + "ops: [exp]\ndtypes: [float32, float64, bfloat16]\nlatency: {shapes: [[8]]}")
+    timed, *refused = repository.run(pattern="timed").cases
+    assert timed.latency.head.details["clock"] == "device events"
+    assert [case.accuracy.verdict for case in refused] == ["unsupported"] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("device: npu", "pip install torch-npu"),
+        ("device: mlu", "plugin: torch_mlu"),
+        ("options: {format: 29}", "only on an Ascend device"),
+    ],
+)
+def test_a_device_that_is_not_there_is_a_clear_error(repository, settings, message):
+    repository.commit(suite=f"framework: torch\nops: [exp]\n{settings}")
+    with pytest.raises(OpgaugeError, match=message):
+        repository.run()
+
+
+def test_the_ipu_is_handed_a_legacy_inference_graph_in_each_precision():
+    done = subprocess.run([sys.executable, "-c", IPU], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    graph = {"is_training": False, "op": "elementwise_max", "axis": 1, "shapes": [[2, 3, 4, 5], [3, 4]]}
+    assert found["float32 static"] == graph | {"dtype": "paddle.float32", "right": True}
+    found["float16 static"].pop("error")  # the CPU, standing in, has no float16 kernel
+    assert found["float16 static"] == graph | {"dtype": "paddle.float16", "enable_fp16": True}
+    assert found["float64 static"] == {"error": "the IPU has no float64"}
+    assert "modes: [static]" in found["float32 eager"]["error"]
