@@ -21,7 +21,7 @@ from opgauge_dashboards import add_dashboard
 from opgauge_service.app import create_app
 from opgauge_service.service import Service, open_service
 from opgauge_service.settings import read_settings
-from opgauge_service.store import passes, tokens
+from opgauge_service.store import passes, tokens, workers
 from opgauge_service.store.models import now
 
 __all__ = ["RunningService", "running_service"]
@@ -67,11 +67,13 @@ def running_service(
         stack.enter_context(_signals_as_exceptions())
         listener = stack.enter_context(_listen(host, port))
         service = stack.enter_context(open_service(data, settings))
-        worker_role = f"worker of {service.replica}"
+        worker_role = workers.OWN_WORKER + service.replica
         with service.database.writing() as session:
             # A service that was killed took its worker along; this ends that worker's lease at once.
             tokens.revoke_role(session, worker_role)
             administrator, new_token = tokens.settle_administrator(session, token)
+            if settings.worker_token:
+                tokens.settle_workers(session, settings.worker_token)
         app = create_app(service)
         add_dashboard(app)
         stack.enter_context(_serving(app, listener))
@@ -115,7 +117,10 @@ def _url_of(listener: socket.socket) -> str:
 @contextmanager
 def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     # No access log: it would hold the codes of sign-in links.
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=STOP_SECONDS)
+    # A connection outlives the 5 s for which clients keep theirs, or one could be closed as a request sets out on it.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=STOP_SECONDS, timeout_keep_alive=75
+    )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()
@@ -154,7 +159,7 @@ def _local_worker(service: Service, url: str, *, role: str) -> Iterator[None]:
 
 
 def _is_database_setting(variable: str) -> bool:
-    return variable.upper().startswith(("OPGAUGE_DATABASE_URL", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_"))
+    return variable.upper().startswith(("OPGAUGE_DATABASE_URL", "OPGAUGE_WORKER_TOKEN", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_"))
 
 
 def _keep_running(command: list[str], environment: dict[str, str], stop: threading.Event) -> None:

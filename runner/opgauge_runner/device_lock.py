@@ -13,7 +13,7 @@ from opgauge_runner.progress import Progress
 @contextmanager
 def using_device(device: str, progress: Progress, *, alone: bool) -> Iterator[None]:
     name = device if ":" in device or device == "cpu" else f"{device}:0"
-    folder = cache_folder("locks")
+    folder = cache_folder("locks", shared=True)
     with (folder / f"{name}.gate").open("w") as gate, (folder / name).open("w") as lock:
         # Whoever waits to time holds the gate, so that a stream of sharers cannot starve it.
         _acquire(gate, fcntl.LOCK_EX, progress)

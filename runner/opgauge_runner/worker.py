@@ -1,165 +1,134 @@
-"""Takes jobs from a service over HTTP, measures them on this machine and sends the reports back."""
+"""Takes jobs from a service over HTTP, has them measured on this machine and sends the reports back."""
 
 import logging
-import threading
+import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Self, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
-from opgauge.connection import Refused, Unreachable
-from opgauge.errands import Annex
+from opgauge.connection import Refused
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import MAX_WAIT_SECONDS, JobProgress, without_credentials
-from opgauge.records import Evidence, Hardware, Report
-from opgauge.worker_client import WorkerClient as Client
+from opgauge.protocol import MAX_WAIT_SECONDS, Trouble
+from opgauge.worker_client import WorkerClient, new_lease
 from opgauge.worker_protocol import Assignment, Registration
-from opgauge_runner.history.errands import annex_for, with_chosen_base
-from opgauge_runner.job import Job, measure
-from opgauge_runner.progress import Progress
+from opgauge_runner.working.executor import Executor
+from opgauge_runner.working.lease import LEASE_ENDED, Lease, LeaseEnded, patiently
+from opgauge_runner.working.outcomes import Broken, Measured, Outcome, TooLarge, error_report, sendable
 
 __all__ = ["work"]
 
-MAX_RETRY_SECONDS = 5.0
-LEASE_ENDED = (401, 403, 404, 409)
-
-Measure = Callable[[Assignment, Progress], tuple[Report, Evidence, Annex | None]]
-Answer = TypeVar("Answer")
+REEXAMINE_SECONDS = 30.0
+SHARD_WAIT_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
 
-def measure_assignment(assignment: Assignment, progress: Progress) -> tuple[Report, Evidence, Annex]:
-    job = Job(
-        head=assignment.head,
-        base=assignment.base,
-        repository=assignment.repository,
-        suite_in_repository=assignment.suite_path or Job.suite_in_repository,
-        suite_text=assignment.suite_text,
-        checks=tuple(assignment.checks) if assignment.checks else None,
-        case_ids=None if assignment.case_ids is None else frozenset(assignment.case_ids),
-    )
-    job = with_chosen_base(job, assignment.errand)
-    measurement = measure(job, progress)
-    return measurement.report, measurement.evidence, annex_for(job, assignment.errand, measurement.report, progress)
-
-
 def work(
-    client: Client, registration: Registration, *, once: bool = False, measure: Measure = measure_assignment
+    client: WorkerClient,
+    registration: Registration,
+    executor: Executor | None = None,
+    *,
+    once: bool = False,
+    max_idle: float = math.inf,
 ) -> None:
-    """Takes jobs until it is interrupted or, with `once`, has had one."""
-    client.register(registration)  # not retried: at the start, no answer most likely means a wrong address
-    log.info("%s waits for jobs from %s", registration.name, client.url)
-    while True:
-        if job := _patiently(partial(client.claim, registration.name, wait=MAX_WAIT_SECONDS)):
-            _carry_out(client, job, registration.hardware, measure)
-            if once:
-                return
-
-
-class LeaseEnded(Exception):
-    """The run was cancelled, or the job is another worker's by now."""
-
-
-class Lease:
-    """Keeps a job's lease from a thread of its own, since a build can be silent for an hour."""
-
-    def __init__(self, client: Client, job: Assignment) -> None:
-        self._client, self._job = client, job
-        self._progress = ("starting", 0, 0)
-        self._why_ended: str | None = None
-        self._stop = threading.Event()
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self._keep, name="heartbeat", daemon=True).start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stop.set()
-
-    def note_progress(self, stage: str, done: int, total: int) -> None:
-        self._progress = (stage, done, total)
-        if self._why_ended:
-            raise LeaseEnded(self._why_ended)
-
-    def _keep(self) -> None:
-        while not self._stop.wait(self._job.heartbeat_seconds):
-            stage, done, total = self._progress
-            progress = JobProgress(stage=_sendable(stage)[:200], done=max(done, 0), total=max(total, 0))
-            try:
-                self._client.heartbeat(self._job, progress)
-            except Unreachable:
-                continue  # a service that comes back extends the leases that were open
-            except Refused as refusal:
-                if refusal.status in LEASE_ENDED:
-                    self._why_ended = str(refusal)
-                    return
-
-
-def _carry_out(client: Client, job: Assignment, hardware: Hardware, measure: Measure) -> None:
-    log.info("run %d of %s: measuring %s", job.run, job.project, job.head)
+    """Takes jobs until it is interrupted, has had none for `max_idle` seconds or, with `once`, has had one."""
+    executor, name = executor or Executor(), registration.name
     try:
-        with Lease(client, job) as lease:
-            report, evidence, annex = _outcome(job, lease, hardware, measure)
-            log.info("run %d: %s", job.run, _deliver(client, job, report, evidence, annex, hardware).verdict)
+        client.register(registration)  # not retried: at the start, no answer most likely means a wrong address
+        log.info("%s waits for jobs from %s", name, client.url)
+        while job := _next_job(client, name, executor, max_idle):
+            outcome = _carry_out(client, job, registration, executor)
+            if isinstance(outcome, Broken) and outcome.trouble:
+                if once:
+                    raise OpgaugeError(f"this machine cannot measure: {outcome.reason}")
+                _stand_aside(client, name, executor, outcome.trouble)
+            elif once and isinstance(outcome, TooLarge):
+                max_idle = min(max_idle, SHARD_WAIT_SECONDS)  # it has measured nothing yet, and has the build
+            elif once:
+                return
+    finally:
+        executor.rest()
+        with suppress(OpgaugeError):
+            client.leave(name)
+
+
+def _next_job(client: WorkerClient, name: str, executor: Executor, max_idle: float) -> Assignment | None:
+    deadline = time.monotonic() + max_idle
+    while True:
+        wait = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
+        try:
+            if job := patiently(partial(client.claim, name, wait=wait, lease=new_lease())):
+                return job
+        except Refused as refusal:
+            if refusal.status in (400, 401, 403, 404):  # too old, revoked or unknown
+                raise
+            log.warning("%s", refusal)
+            time.sleep(1)
+        if time.monotonic() >= deadline:
+            return None
+        executor.rest()
+
+
+def _carry_out(client: WorkerClient, job: Assignment, registration: Registration, executor: Executor) -> Outcome | None:
+    part = f", shard {job.shard + 1} of {job.shards}" if job.shards > 1 else ""
+    log.info("run %d of %s: measuring %s%s", job.run, job.project, job.head, part, extra={"run": job.run})
+    outcome = None
+    try:
+        with Lease(client, job, fingerprint=registration.hardware.fingerprint) as lease:
+            lease.say(f"{registration.name} takes attempt {job.attempt}{part}")
+            outcome = executor.measure(lease)
+            ending = _ending(outcome)
+            lease.say(ending)
+            lease.flush()
+            _send(client, job, outcome, registration)
+            log.info("run %d: %s", job.run, ending, extra={"run": job.run})
     except (LeaseEnded, Refused) as error:
-        log.warning("run %d: dropped, %s", job.run, error)
-    except (KeyboardInterrupt, SystemExit):
+        log.warning("run %d: dropped, %s", job.run, error, extra={"run": job.run})
+    except (KeyboardInterrupt, SystemExit, OpgaugeError):
         with suppress(OpgaugeError):  # otherwise the lease runs out
             client.release(job)
         raise
+    return outcome
 
 
-def _outcome(
-    job: Assignment, lease: Lease, hardware: Hardware, measure: Measure
-) -> tuple[Report, Evidence, Annex | None]:
+def _ending(outcome: Outcome) -> str:
+    match outcome:
+        case TooLarge(shards):
+            return f"Split into {shards} shards"
+        case Broken(reason):
+            return f"Handed back, since {reason}"
+        case Measured(report):
+            return f"Verdict: {report.verdict}" + "".join(f", {line}" for line in report.reason.splitlines()[:1])
+
+
+def _send(client: WorkerClient, job: Assignment, outcome: Outcome, registration: Registration) -> None:
+    if isinstance(outcome, TooLarge):
+        return patiently(partial(client.split, job, outcome.shards))
+    if isinstance(outcome, Broken):
+        if outcome.trouble:  # first, so that the run says at once why it waits
+            patiently(partial(client.report_condition, registration.name, outcome.trouble))
+        return patiently(partial(client.release, job, " ".join(sendable(outcome.reason).split())[:1000]))
     try:
-        report, evidence, annex = measure(job, lease.note_progress)
-    except LeaseEnded:
-        raise
-    except OpgaugeError as error:
-        return _error_report(str(error), hardware), {}, None
-    except Exception as error:  # one job's failure must not cost the machine its worker
-        log.exception("run %d: the worker failed", job.run)
-        return _error_report(f"the worker failed with {error!r}; its log has the traceback", hardware), {}, None
-    repository = report.repository and without_credentials(report.repository)
-    return report.model_copy(update={"repository": repository}), evidence, annex
-
-
-def _deliver(
-    client: Client, job: Assignment, report: Report, evidence: Evidence, annex: Annex | None, hardware: Hardware
-) -> Report:
-    """The report that was stored: this one, or an error that says why it could not be."""
-    try:
-        _patiently(partial(client.deliver, job, report, evidence, annex))
+        return patiently(partial(client.deliver, job, outcome.report, outcome.evidence, outcome.annex))
     except (Refused, ValidationError, PydanticSerializationError) as error:
         if isinstance(error, Refused) and error.status in LEASE_ENDED:
             raise
-        report = _error_report(f"the worker's report could not be stored: {error}", hardware)
-        _patiently(partial(client.deliver, job, report, {}))
-    return report
+        report = error_report(f"the worker's report could not be stored: {error}")
+        return patiently(partial(client.deliver, job, report, {}))
 
 
-def _error_report(reason: str, hardware: Hardware) -> Report:
-    return Report(verdict="error", reason=_sendable(without_credentials(reason)), hardware=hardware)
-
-
-def _sendable(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
-
-
-def _patiently(request: Callable[[], Answer]) -> Answer:
-    """Repeats the request until the service is there to answer it."""
-    pause = 0.0
-    while True:
-        try:
-            return request()
-        except Unreachable as error:
-            if not pause:
-                log.warning("%s; trying again until it answers", error)
-            pause = min(2 * pause or 0.25, MAX_RETRY_SECONDS)
-            time.sleep(pause)
+def _stand_aside(client: WorkerClient, name: str, executor: Executor, trouble: Trouble) -> None:
+    """Returns once the trouble has passed."""
+    log.warning("%s is set aside, since %s", name, trouble.reason)
+    left: Trouble | None = trouble
+    while left:
+        patiently(partial(client.report_condition, name, left))
+        due = time.monotonic() + REEXAMINE_SECONDS
+        while (wait := due - time.monotonic()) > 0:  # it gets no job, but is seen to be online
+            patiently(partial(client.claim, name, wait=min(wait, MAX_WAIT_SECONDS)))
+        left = executor.reexamine(left)
+    patiently(partial(client.report_condition, name, None))
+    log.warning("%s is well again", name)

@@ -16,6 +16,7 @@ class Settings(BaseSettings):
     job_seconds: float = Field(default=12 * 3600, gt=0, le=1e8)
     keep_days: float = Field(default=90, ge=0, le=36_500)
     builds_gb: float = Field(default=10, ge=0)
+    worker_token: str | None = Field(default=None, repr=False)
     public_url: str | None = Field(default=None, pattern=r"^https?://[!-~]+$")
 
     @property

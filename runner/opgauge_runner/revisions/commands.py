@@ -1,21 +1,28 @@
 """Running a repository's commands: with no secret in their environment, and no process left behind."""
 
+import codecs
 import contextlib
+import ctypes
 import os
 import re
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.probe.system import die_with_parent
+from opgauge_runner.revisions import outlets
 
 _SECRET = re.compile(
-    r"^OPGAUGE_|^DBOS_|^SSH_AUTH_SOCK$|DATABASE_URL|PASSWORD|SECRET|CREDENTIAL|(^|_)(TOKEN|JWT|PASS|APIKEY|KEY)($|_)",
+    r"^OPGAUGE_|^DBOS_|^SSH_AUTH_SOCK$|DATABASE_URL|PASSWORD|PGPASS|SECRET|CREDENTIAL|(^|_)(TOKEN|JWT|PASS|APIKEY|KEY)($|_)",
     re.IGNORECASE,
 )
 _LOG_LINES = 30
+# Told of its parent's death, this shell kills the whole group. The signal alone would spare the command's children.
+_SUPERVISOR = ("/bin/sh", "-c", 'trap "kill -9 0" TERM; "$@" & wait $!', "opgauge")
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
 
 
 def environment_without_secrets() -> dict[str, str]:
@@ -33,26 +40,35 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
+def _hear_of_parents_death() -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def run_logged(
     what: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], log: Path, tick: Callable[[], None]
 ) -> None:
     """`tick` is called while it runs, and may raise to end it."""
     with log.open("wb") as output:
         process = subprocess.Popen(
-            command,
+            [*_SUPERVISOR, *command],
             cwd=folder,
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            preexec_fn=die_with_parent,
+            preexec_fn=_hear_of_parents_death,
         )
     try:
-        while process.returncode is None:
-            tick()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.25)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with log.open("rb") as written:
+            while process.returncode is None:
+                tick()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0.25)
+                if text := decoder.decode(written.read(1 << 20)):
+                    outlets.log(text)
     finally:
         kill_group(process.pid)
         process.wait()

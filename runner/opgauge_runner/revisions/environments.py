@@ -7,9 +7,7 @@ builds is not blamed on a commit. A revision with a build command gets a layer o
 import hashlib
 import os
 import shlex
-import shutil
 import site
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -26,8 +24,6 @@ from opgauge.errors import OpgaugeError
 from opgauge.revision_names import is_wheel_path
 from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.revisions.commands import environment_without_secrets, run_logged
-
-_BUILD_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST")
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,9 @@ class Environment:
         variables["VIRTUAL_ENV"] = str(self.folder / "venv")
         return variables
 
+    def versions(self) -> dict[str, str]:
+        return _versions(self.layers)
+
     def installed(self) -> dict[str, str]:
         """The versions of what was installed over the runner's packages."""
         return _versions([layer for layer in self.layers if layer not in inherited_folders()])
@@ -82,14 +81,7 @@ def _machine_key() -> str:
     return key_of(sys.version, sys.executable, inherited_folders(), packages)
 
 
-@cache
-def _toolchain() -> list[str | None]:
-    compilers = [os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "nvcc"]
-    versions = [subprocess.getoutput(f"{compiler} --version") for compiler in compilers]
-    return [*versions, *map(os.environ.get, _BUILD_VARIABLES)]
-
-
-def _create(environment: Environment) -> None:
+def create(environment: Environment) -> None:
     venv.create(environment.folder / "venv", symlinks=True)
     # addsitedir, unlike a bare path, also follows the editable installs of the layers below.
     lines = [f"import site; site.addsitedir({str(folder)!r})\n" for folder in environment.below]
@@ -120,7 +112,7 @@ def with_requirements(requirements: Sequence[str], tick: Callable[[], None]) -> 
 
     def install(folder: Path) -> None:
         environment = Environment(folder, inherited_folders())
-        _create(environment)
+        create(environment)
         pip = [str(environment.python), "-m", "pip", "install", "--no-input", "--no-warn-conflicts"]
         steps = [[*pip, *requirements]] if requirements else []
         if wheels:  # pip passes over a wheel whose version it finds in a layer below
@@ -133,17 +125,3 @@ def with_requirements(requirements: Sequence[str], tick: Callable[[], None]) -> 
     return Environment(made_once("environments", key, install), inherited_folders())
 
 
-def with_build(
-    below: Environment, root: Path, identity: str, name: str, command: str, tick: Callable[[], None]
-) -> Environment:
-    """The build runs in a copy of `root`, which is then the environment's `tree`."""
-
-    def build(folder: Path) -> None:
-        environment = Environment(folder, below.layers)
-        _create(environment)
-        shutil.copytree(root, folder / "tree", symlinks=True)
-        shell = ["/bin/sh", "-e", "-c", command]
-        run_logged(f"The build of {name}", shell, folder / "tree", environment.variables(), folder / "build.log", tick)
-
-    key = key_of(identity, command, below.folder, below.installed(), _toolchain())
-    return Environment(made_once("builds", key, build), below.layers)

@@ -6,10 +6,13 @@ from pathlib import Path
 from opgauge.revision_names import is_wheel_path, pip_requirements
 from opgauge.suite.model import Suite
 from opgauge.suite.reading import SuiteFile
-from opgauge_runner.cache import key_of
+from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.progress import Progress
-from opgauge_runner.revisions.environments import Environment, package_name, with_build, with_requirements
+from opgauge_runner.revisions import outlets
+from opgauge_runner.revisions.builds import with_build, with_wheel
+from opgauge_runner.revisions.environments import Environment, package_name, with_requirements
 from opgauge_runner.revisions.sources import Source
+from opgauge_runner.revisions.wheels import NoWheel, wheel_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Prepared:
     environment: Environment
     root: Path | None  # the revision's files, with whatever its build left among them
     beside_suite: Path | None  # references and adapters may lie next to a suite file that is no part of the revision
+    installs: bool = False  # its environment's top layer holds the revision itself, built or from a wheel
 
     @property
     def suite(self) -> Suite:
@@ -51,7 +55,9 @@ def prepare(source: Source, suite_file: SuiteFile, repository: Path, progress: P
     requirements = pinned + [each for each in wanted if package_name(each) not in overridden]
     environment = with_requirements(requirements, lambda: progress(f"Installing for {name}", 0, 0))
     root = source.root
-    if root and suite.build:
+    if wheel := _wheel(source, suite, repository, progress):
+        environment = with_wheel(environment, wheel, lambda: progress(f"Installing the wheel of {name}", 0, 0))
+    elif root and suite.build:
         environment = with_build(
             environment, root, source.identity, name, suite.build, lambda: progress(f"Building {name}", 0, 0)
         )
@@ -61,7 +67,24 @@ def prepare(source: Source, suite_file: SuiteFile, repository: Path, progress: P
         inside = next((top for top in (source.root, repository) if top and suite_folder.is_relative_to(top)), None)
         if inside:
             suite_folder = root / suite_folder.relative_to(inside)
-    return Prepared(source, suite_file, environment, root, suite_folder)
+    prepared = Prepared(source, suite_file, environment, root, suite_folder, bool(wheel or (root and suite.build)))
+    made_once("jit", prepared.key, lambda folder: None)  # which keeps it from being trimmed meanwhile
+    return prepared
+
+
+def _wheel(source: Source, suite: Suite, repository: Path, progress: Progress) -> Path | None:
+    revision = source.revision
+    if not (suite.wheel and source.root):
+        return None
+    try:
+        if revision.snapshot or not revision.commit:
+            raise NoWheel("a working tree has no wheel")
+        return wheel_of(suite.wheel, revision.commit, repository, lambda: progress("Downloading a wheel", 0, 0))
+    except NoWheel as absent:
+        if not suite.build:
+            raise NoWheel(f"{revision.name}: {absent}, and the suite has no 'build' to use in its place") from None
+        outlets.log(f"Building {revision.name}, since {absent}.\n")
+        return None
 
 
 def _absolute(requirement: str, folder: Path) -> str:

@@ -2,8 +2,11 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +19,11 @@ from opgauge_runner.cache import cache_folder, key_of, made_once
 
 # Git sets these for its hooks; they would point every command here at the user's own repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+# For each site, its address with the password that came in a repository's. Git gets these through its environment,
+# so that none is written into a checkout, where a build could read it.
+_signed_in: dict[str, str] = {}
+_fetched: set[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Source:
 def git(folder: Path, *arguments: str) -> str:
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     variables.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0")
+    for number, (site, signed_in) in enumerate(_signed_in.items(), int(variables.get("GIT_CONFIG_COUNT") or 0)):
+        variables[f"GIT_CONFIG_KEY_{number}"], variables[f"GIT_CONFIG_VALUE_{number}"] = f"url.{signed_in}.insteadOf", site
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=variables
@@ -57,10 +68,28 @@ def locate(address: str) -> Path:
         return Path(_git_or_none(local, "rev-parse", "--show-toplevel") or local.resolve())
     if ":" not in address:
         raise OpgaugeError(f"the repository {address} does not exist")
+    if login := re.match(r"(https?://)[^/]*@([^/]*/)", address):
+        _signed_in[login[1] + login[2]] = login[0]
+        address = login[1] + login[2] + address[login.end() :]
     mirror = made_once("mirrors", key_of(address), lambda new: git(new, "clone", "--mirror", "--", address, "git"))
-    with FileLock(mirror / "fetch.lock"):
-        git(mirror / "git", "fetch", "--prune", "origin")
+    if _fetched is None or address not in _fetched:
+        with FileLock(mirror / "fetch.lock"):
+            git(mirror / "git", "fetch", "--prune", "origin")
+    if _fetched is not None:
+        _fetched.add(address)
     return mirror / "git"
+
+
+@contextmanager
+def fetching_once() -> Iterator[None]:
+    """For one job, whose steps should all see the same refs. Its passwords are forgotten after it."""
+    global _fetched
+    _fetched = set()
+    try:
+        yield
+    finally:
+        _fetched = None
+        _signed_in.clear()
 
 
 def obtain(repository: Path, name: str) -> Source:
@@ -69,6 +98,14 @@ def obtain(repository: Path, name: str) -> Source:
         return Source(Revision(name=name), None)
     if name == WORKING_TREE:
         return _working_tree(repository)
+    commit = commit_of(repository, name)
+    subject = os.fsencode(git(repository, "log", "-1", "--format=%s", commit)).decode(errors="replace")
+    folder = made_once("sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree"))
+    return Source(Revision(name=name, commit=commit, subject=subject), folder / "tree")
+
+
+def commit_of(repository: Path, name: str) -> str:
+    check_revision(name)
     if _git_or_none(repository, "rev-parse", "--git-dir") is None:
         raise OpgaugeError(f"{repository} is not a git repository, so it has no revision {name!r}; see --repo")
     # In two steps, since a suffix would change the meaning of some refs.
@@ -76,11 +113,9 @@ def obtain(repository: Path, name: str) -> Source:
     commit = target and _git_or_none(repository, "rev-parse", "--verify", "--quiet", f"{target}^{{commit}}")
     if not commit:
         shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
-        hint = "; the clone is shallow, so try 'git fetch --unshallow'" if shallow else ""
+        hint = f"; the clone is shallow, so try 'git fetch --unshallow' or 'git fetch origin {name}'" if shallow else ""
         raise OpgaugeError(f"{name!r} is not a commit of {repository}{hint}")
-    subject = os.fsencode(git(repository, "log", "-1", "--format=%s", commit)).decode(errors="replace")
-    folder = made_once("sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree"))
-    return Source(Revision(name=name, commit=commit, subject=subject), folder / "tree")
+    return commit
 
 
 def obtain_again(repository: Path, revision: Revision) -> Source:
@@ -103,7 +138,7 @@ def _check_out(repository: Path, commit: str, tree: Path) -> None:
     if not (tree / ".gitmodules").exists():
         return
     # Relative submodule addresses are relative to where the repository came from.
-    origin = _git_or_none(repository, "remote", "get-url", "origin") or str(repository)
+    origin = _git_or_none(repository, "config", "--get", "remote.origin.url") or str(repository)
     git(tree, "remote", "set-url", "origin", origin)
     # A remote repository must not get to name paths on this machine.
     local = origin.startswith(("/", "file://"))

@@ -84,18 +84,27 @@ def settle_administrator(session: Session, secret: str | None) -> tuple[TokenRow
         if live := in_role(session, ADMINISTRATOR):
             return live[0], None
         return issue(session, ADMINISTRATOR, ["admin"], role=ADMINISTRATOR)
+    return _settle(session, secret, "OPGAUGE_TOKEN", ADMINISTRATOR, "admin"), None
+
+
+def settle_workers(session: Session, secret: str) -> None:
+    """A token for workers that was chosen before the service first ran, as by a Compose file."""
+    if _settle(session, secret, "OPGAUGE_WORKER_TOKEN", "workers", "worker").scopes != ["worker"]:
+        raise OpgaugeError("OPGAUGE_WORKER_TOKEN must serve for nothing else")
+
+
+def _settle(session: Session, secret: str, variable: str, role: str, scope: Scope) -> TokenRow:
     if not re.fullmatch(r"[!-~]+", secret):
-        raise OpgaugeError("OPGAUGE_TOKEN must be printable ASCII with no spaces")
-    values = {"name": ADMINISTRATOR, "digest": digest_of(secret), "scopes": ["admin"], "role": ADMINISTRATOR}
+        raise OpgaugeError(f"{variable} must be printable ASCII with no spaces")
+    values = {"name": role, "digest": digest_of(secret), "scopes": [scope], "role": role}
     session.execute(upsert(session, TokenRow).values(values).on_conflict_do_nothing())
     token = session.scalars(sa.select(TokenRow).where(TokenRow.digest == values["digest"])).one()
     # A shell that still holds a worker's or a CI job's token must not promote it.
-    if "admin" not in token.scopes:
-        raise OpgaugeError(
-            f"OPGAUGE_TOKEN is the token {token.name!r}, not an administrator's; set another or unset it"
-        )
+    if scope not in token.scopes:
+        whose = "an administrator's" if scope == "admin" else "a worker's"
+        raise OpgaugeError(f"{variable} is the token {token.name!r}, not {whose}; set another or unset it")
     if token.revoked_at:
-        raise OpgaugeError("OPGAUGE_TOKEN was revoked or replaced; set a new one, or unset it")
-    token.role = ADMINISTRATOR
-    revoke_role(session, ADMINISTRATOR, sparing=token)
-    return token, None
+        raise OpgaugeError(f"{variable} was revoked or replaced; set a new one, or unset it")
+    token.role = role
+    revoke_role(session, role, sparing=token)
+    return token

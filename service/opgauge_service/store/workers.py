@@ -17,6 +17,8 @@ from opgauge_service.store.models import HardwareRow, JobRow, RunRow, TokenRow, 
 
 # With a short lease, an idle worker would otherwise blink offline between two claims.
 LEAST_ONLINE = timedelta(seconds=5)
+# With a replica's name after it, the role of its own worker's token. That worker can read the service's files.
+OWN_WORKER = "worker of "
 
 
 class Demand(NamedTuple):
@@ -46,8 +48,7 @@ def register(
         "hardware_id": hardware_id(session, registration.hardware),
         "devices": [device.model_dump() for device in registration.devices],
         "token_id": token.id,
-        # A token with a role is that of the service's own worker, which can read the service's files.
-        "takes_forks": registration.takes_forks and token.role in (None, "administrator"),
+        "takes_forks": registration.takes_forks and not (token.role or "").startswith(OWN_WORKER),
         "trouble": None,
         **seen(term=term, now=now),
     }
