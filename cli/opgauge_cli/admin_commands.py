@@ -57,7 +57,12 @@ def change_project(
     public: Public = None,
 ) -> None:
     """Change what is given, and leave the rest."""
-    changes = {"repository": repository and _absolute(repository), "suite": suite, "packages": packages, "public": public}
+    changes = {
+        "repository": repository and _absolute(repository),
+        "suite": suite,
+        "packages": packages,
+        "public": public,
+    }
     with connect(url) as client:
         client.change_project(name, **{key: value for key, value in changes.items() if value is not None})
     typer.echo(f"Changed {name}.")
@@ -71,7 +76,12 @@ def list_projects(url: ServiceUrl, as_json: AsJson = False) -> None:
 
 
 @runs.command("list")
-def list_runs(url: ServiceUrl, project: str | None = None, limit: Annotated[int, typer.Option(min=1)] = 20, as_json: AsJson = False) -> None:
+def list_runs(
+    url: ServiceUrl,
+    project: str | None = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    as_json: AsJson = False,
+) -> None:
     """List the newest runs."""
     columns = ("id", "project", "base", "head", "status", "verdict", "waiting")
     with connect(url) as client:

@@ -159,7 +159,9 @@ def _local_worker(service: Service, url: str, *, role: str) -> Iterator[None]:
 
 
 def _is_database_setting(variable: str) -> bool:
-    return variable.upper().startswith(("OPGAUGE_DATABASE_URL", "OPGAUGE_WORKER_TOKEN", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_"))
+    return variable.upper().startswith(
+        ("OPGAUGE_DATABASE_URL", "OPGAUGE_WORKER_TOKEN", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_")
+    )
 
 
 def _keep_running(command: list[str], environment: dict[str, str], stop: threading.Event) -> None:

@@ -1,10 +1,12 @@
+import os
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
 
 from opgauge_cli.serving import running_service
+from service.postgres import Postgres, new_database, programs
 from service.samples import TOKEN, Client
 
 
@@ -16,20 +18,52 @@ def _default_settings():
         yield
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The URL of a server on which tests may make databases."""
+    if url := os.environ.get("OPGAUGE_TEST_POSTGRES_URL"):
+        yield url
+        return
+    if programs() is None:
+        (pytest.fail if os.environ.get("OPGAUGE_TEST_NO_SKIPS") else pytest.skip)("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server.url
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    with new_database(postgres_server) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_database(request, monkeypatch):
+    """The value of OPGAUGE_DATABASE_URL, which is set."""
+    url = request.getfixturevalue("postgres") if request.param == "postgresql" else None
+    monkeypatch.setenv("OPGAUGE_DATABASE_URL", url or "")
+    return url
+
+
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def served(request, tmp_path_factory):
     """One service for a whole file. A process holds one at a time, so a file uses this or `serve`, not both."""
-    with running_service(data=tmp_path_factory.mktemp("data"), token=TOKEN, local_worker=False) as service:
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            if getattr(request, "param", None) == "postgresql":
+                url = stack.enter_context(new_database(request.getfixturevalue("postgres_server")))
+                patch.setenv("OPGAUGE_DATABASE_URL", url)
+            data = tmp_path_factory.mktemp("data")
+            service = stack.enter_context(running_service(data=data, token=TOKEN, local_worker=False))
         yield service
 
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     @contextmanager
-    def start(*, lease=60, port=0):
+    def start(*, lease=60, port=0, data=tmp_path):
         monkeypatch.setenv("OPGAUGE_LEASE_SECONDS", str(lease))
         with (
-            running_service(data=tmp_path, port=port, token=TOKEN, local_worker=False) as service,
+            running_service(data=data, port=port, token=TOKEN, local_worker=False) as service,
             Client(service.url, TOKEN) as client,
         ):
             yield client

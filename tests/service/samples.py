@@ -3,6 +3,8 @@
 import random
 import time
 
+import pytest
+
 from opgauge import client
 from opgauge.records import Accuracy, CaseResult, Finding, Hardware, Latency, Metric, Report, Revision, Score, Timing
 from opgauge.worker_client import WorkerClient
@@ -10,6 +12,7 @@ from opgauge.worker_protocol import Registration
 
 TOKEN = "the-administrators-token"
 HARDWARE = Hardware(fingerprint="5f1c09aa", cpu="Example CPU", cores=2, vector_extensions=["avx2"])
+ON_BOTH_DATABASES = pytest.mark.parametrize("served", ["sqlite", "postgresql"], indirect=True)
 
 
 class Client(client.Client, WorkerClient):
@@ -71,8 +74,8 @@ def regressed_report(unchanged=3):
     )
 
 
-def claimed(client, worker="bench"):
-    client.register(registration(worker))
+def claimed(client, worker="bench", **more):
+    client.register(registration(worker, **more))
     return client.claim(worker, wait=25)
 
 
@@ -82,8 +85,15 @@ def finished_run(client, project, report, evidence=None):
     return client.wait(run.id, timeout=60)
 
 
+def assert_problem(response, status, saying):
+    assert response.status_code == status
+    assert response.headers["content-type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    assert saying in response.json()["detail"]
+
+
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)

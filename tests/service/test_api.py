@@ -8,14 +8,18 @@ from opgauge.errors import OpgaugeError
 from opgauge.protocol import JobProgress
 from opgauge.records import Report
 from opgauge.worker_protocol import PROTOCOL_HEADER
-from service.samples import Client, claimed, eventually, finished_run, registration, regressed_report
+from service.samples import (
+    ON_BOTH_DATABASES,
+    Client,
+    assert_problem,
+    claimed,
+    eventually,
+    finished_run,
+    registration,
+    regressed_report,
+)
 
-
-def assert_problem(response, status, saying):
-    assert response.status_code == status
-    assert response.headers["content-type"] == "application/problem+json"
-    assert response.json()["status"] == status
-    assert saying in response.json()["detail"]
+pytestmark = ON_BOTH_DATABASES
 
 
 def test_the_report_comes_back_as_the_worker_sent_it(client, http, project):

@@ -39,6 +39,15 @@ def test_a_job_fails_after_losing_three_workers(serve):
         assert client.claim("a") is None
 
 
+def test_a_job_that_never_ends_is_taken_away(serve, monkeypatch):
+    monkeypatch.setenv("OPGAUGE_JOB_SECONDS", "0.1")
+    with serve(lease=5) as client:
+        run = submitted(client)
+        claimed(client)
+        assert claimed(client).attempt == 2
+        assert "took over 0.1 s" in list(client.jobs(run.id))[-1].note
+
+
 def test_a_job_that_is_handed_back_loses_no_attempt(serve):
     with serve() as client:
         run = submitted(client)

@@ -1,3 +1,4 @@
+import io
 from datetime import timedelta
 
 import pytest
@@ -9,15 +10,15 @@ from opgauge.errors import OpgaugeError
 from opgauge.protocol import NewProject, NewRun
 from opgauge.records import Accuracy, CaseResult, Report, Score
 from opgauge_service import app  # noqa: F401  (it imports every table)
-from opgauge_service.store import passes, projects, reports, runs, tokens
+from opgauge_service.store import builds, cases, jobs, logs, passes, projects, reports, retention, runs, tokens
 from opgauge_service.store.database import Database, database_url
-from opgauge_service.store.models import Base, CaseRow, HardwareRow, SoftwareRow, now
+from opgauge_service.store.models import Base, BuildRow, CaseRow, HardwareRow, JobRow, SoftwareRow, build_pieces, now
 from service.samples import regressed_report, unchanged_cases
 
 
 @pytest.fixture
-def database(tmp_path):
-    database = Database(database_url(None, file=tmp_path / "opgauge.sqlite3"))
+def database(tmp_path, either_database):
+    database = Database(database_url(either_database, file=tmp_path / "opgauge.sqlite3"))
     database.migrate()
     with database.writing() as session:
         projects.create(session, NewProject(name="kernels", repository="/srv/kernels"))
@@ -35,6 +36,8 @@ def stored_and_loaded(database, report):
 
 def bytes_on_disk(database):
     with database.engine.connect() as connection:
+        if database.is_shared:
+            return connection.scalar(sa.text("SELECT pg_total_relation_size('results')"))
         return connection.scalar(sa.text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
 
 
@@ -79,6 +82,7 @@ def test_a_field_with_no_column_is_kept(database):
     assert stored_and_loaded(database, Report(verdict="passed", cases=cases)).cases == cases
 
 
+@pytest.mark.parametrize("either_database", ["sqlite"], indirect=True)
 def test_no_token_is_stored_in_the_clear(database, tmp_path):
     with database.writing() as session:
         token, secret = tokens.issue(session, "a-name-that-is-stored", ["read"])
@@ -87,6 +91,48 @@ def test_no_token_is_stored_in_the_clear(database, tmp_path):
     assert b"a-name-that-is-stored" in on_disk
     assert secret.encode() not in on_disk
     assert cookie.encode() not in on_disk
+
+
+def test_cases_of_a_transaction_that_failed_are_not_remembered(database):
+    report = regressed_report()
+    with pytest.raises(ZeroDivisionError), database.writing() as session:
+        cases.ids_for(session, report.cases)
+        raise ZeroDivisionError
+    assert stored_and_loaded(database, report) == report
+
+
+def test_thinning_keeps_every_verdict_and_the_evidence_that_leads_a_finding(database):
+    report = regressed_report()
+    leading, other = report.cases[-1].id, report.cases[0].id
+    with database.writing() as session:
+        run = runs.create(session, NewRun(project="kernels", head="topic"), idempotency_key=None)
+        job = session.get_one(JobRow, jobs.offer(session, run.id, jobs.Part(0), 1))
+        logs.append(session, job, "compiling", start=0)
+        reports.store(session, run.id, report, {leading: {"worst": [1]}, other: {"samples": [2]}}, worker=None)
+        runs.conclude(session, run.id, now=now())
+    with database.writing() as session:
+        (stored,) = reports.of_run(session, run.id)
+        assert retention.thin_some(session, before=now() - timedelta(days=1)) == 0
+        assert reports.evidence_json(session, stored, other) == b'{"samples":[2]}'
+        assert [retention.thin_some(session, before=now()) for _ in range(2)] == [1, 0]
+        assert reports.load(session, stored) == report
+        assert reports.evidence_json(session, stored, leading) == b'{"worst":[1]}'
+        assert logs.after(session, run, None).items == []
+        with pytest.raises(OpgaugeError, match="kept no evidence"):
+            reports.evidence_json(session, stored, other)
+
+
+def test_the_builds_used_longest_ago_make_room(database, monkeypatch):
+    monkeypatch.setattr(builds, "PIECE_BYTES", 4)
+    for key in ("old", "unused", "new", "new"):
+        builds.store(database, 1, key, io.BytesIO(f"{key:10}".encode()), size=10)
+    with database.writing() as session:
+        old = builds.use(session, 1, "old")
+        builds.trim(session, limit=25, now=now())
+    assert b"".join(builds.pieces(database, old)) == b"old       "
+    with database.reading() as session:
+        assert set(session.scalars(sa.select(BuildRow.key))) == {"old", "new"}
+        assert session.scalar(sa.select(sa.func.count()).select_from(build_pieces)) == 6
 
 
 def test_a_sign_in_link_expires_and_is_no_cookie(database):

@@ -5,9 +5,9 @@ import httpx
 import pytest
 
 from opgauge.client import Unreachable
-from opgauge.errors import OpgaugeError
 from opgauge.records import Report
 from opgauge_runner.worker import work
+from opgauge_runner.working.outcomes import Measured, error_report
 from service.samples import TOKEN, Client, claimed, eventually, registration, regressed_report
 
 
@@ -15,8 +15,18 @@ def submitted(client):
     return client.submit(client.create_project("kernels", "/srv/kernels").name, "topic", "main")
 
 
+class Scripted:
+    """Stands in for the job process."""
+
+    def __init__(self, measure):
+        self.measure = lambda lease: Measured(*measure(lease.job, lease.progress))
+
+    def rest(self):
+        pass
+
+
 def work_once(client, measure):
-    work(client, registration(), once=True, measure=measure)
+    work(client, registration(), Scripted(measure), once=True)
 
 
 def test_heartbeats_keep_a_job_that_outlasts_its_lease(serve):
@@ -35,17 +45,13 @@ def test_heartbeats_keep_a_job_that_outlasts_its_lease(serve):
 
 def test_a_job_that_cannot_be_judged_fails_its_run_and_spares_the_worker(serve):
     outcomes = {
-        "cannot clone https://***@git.example/a": OpgaugeError("cannot clone https://ci:hush@git.example/a"),
-        "the build failed: \ufffd?": OpgaugeError("the build failed: \0\udcff"),
-        "ZeroDivisionError": ZeroDivisionError(),
+        "cannot clone https://***@git.example/a": error_report("cannot clone https://ci:hush@git.example/a"),
+        "the build failed: \ufffd?": error_report("the build failed: \0\udcff"),
         "2 times": Report(verdict="passed", cases=regressed_report().cases[:1] * 2),
     }
 
     def measure(job, progress):
-        outcome = list(outcomes.values())[int(job.head)]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome, {}, None
+        return list(outcomes.values())[int(job.head)], {}
 
     with serve() as client:
         client.create_project("kernels", "/srv/kernels")

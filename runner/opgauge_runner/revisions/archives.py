@@ -41,7 +41,12 @@ def pack(folder: Path, before: Listing, places: Sequence[Path], archive: Path) -
             if b"\0" not in content:
                 texts.append(name)
             is_bound = is_bound or (content.startswith(b"\x7fELF") and _links_into(path, places))
-    manifest = {"places": list(map(str, places)), "texts": texts, "bound": is_bound, "removed": [*before.keys() - after]}
+    manifest = {
+        "places": list(map(str, places)),
+        "texts": texts,
+        "bound": is_bound,
+        "removed": [*before.keys() - after],
+    }
     with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
         encoded = json.dumps(manifest).encode()
         entry = tarfile.TarInfo(_MANIFEST)

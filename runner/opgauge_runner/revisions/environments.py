@@ -123,5 +123,3 @@ def with_requirements(requirements: Sequence[str], tick: Callable[[], None]) -> 
 
     key = key_of(_machine_key(), sorted(requirements), contents)
     return Environment(made_once("environments", key, install), inherited_folders())
-
-

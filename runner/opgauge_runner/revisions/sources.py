@@ -40,7 +40,10 @@ def git(folder: Path, *arguments: str) -> str:
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     variables.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0")
     for number, (site, signed_in) in enumerate(_signed_in.items(), int(variables.get("GIT_CONFIG_COUNT") or 0)):
-        variables[f"GIT_CONFIG_KEY_{number}"], variables[f"GIT_CONFIG_VALUE_{number}"] = f"url.{signed_in}.insteadOf", site
+        variables[f"GIT_CONFIG_KEY_{number}"], variables[f"GIT_CONFIG_VALUE_{number}"] = (
+            f"url.{signed_in}.insteadOf",
+            site,
+        )
         variables["GIT_CONFIG_COUNT"] = str(number + 1)
     try:
         done = subprocess.run(

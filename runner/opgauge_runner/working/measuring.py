@@ -99,7 +99,7 @@ def carry_out(assignment: Assignment, link: Link) -> None:
         text = delivery.model_dump_json()
     except ValueError as error:
         text = Delivery(lease="unknown", report=error_report(f"the report cannot be sent: {error}")).model_dump_json()
-    link.channel.send("delivery", {"text": text, "may_have_hung": health.may_have_hung(report)})
+    return link.channel.send("delivery", {"text": text, "may_have_hung": health.may_have_hung(report)})
 
 
 @contextmanager

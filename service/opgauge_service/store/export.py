@@ -13,7 +13,7 @@ from opgauge_service.store.models import CaseRow, HardwareRow, ReportRow, RunRow
 
 Rows = list[tuple[Any, ...]]
 
-_OF_REPORT = [
+_OF_REPORT: list[sa.ColumnElement[Any]] = [
     RunRow.id.label("run"),
     RunRow.finished_at.label("finished_at"),
     RunRow.purpose.label("purpose"),
@@ -22,7 +22,7 @@ _OF_REPORT = [
     HardwareRow.fingerprint.label("fingerprint"),
     ReportRow.method.label("method"),
 ]
-_OF_CASE = [
+_OF_CASE: list[sa.ColumnElement[Any]] = [
     CaseRow.name.label("case"),
     CaseRow.op.label("op"),
     CaseRow.dtype.label("dtype"),
@@ -30,7 +30,7 @@ _OF_CASE = [
     results.c.latency_verdict,
     *(column for column in results.c if isinstance(column.type, sa.Double | sa.BigInteger | sa.Boolean)),
 ]
-COLUMNS = [*_OF_REPORT, *_OF_CASE]
+COLUMNS: list[Any] = [*_OF_REPORT, *_OF_CASE]
 _ROWS_PER_GROUP = 50_000
 
 
@@ -45,9 +45,9 @@ def batches(
     with database.reading() as session:
         reports = session.execute(chosen.where(*([RunRow.id == run] if run else [])).order_by(ReportRow.id)).all()
     batch: Rows = []
-    for report_id, *of_report in reports:
+    for report in reports:
         with database.reading() as session:  # a slow reader must hold no connection
-            batch += [(*of_report, *row) for row in session.execute(query.where(results.c.report_id == report_id))]
+            batch += [(*report[1:], *row) for row in session.execute(query.where(results.c.report_id == report.id))]
         if len(batch) >= _ROWS_PER_GROUP:
             yield batch
             batch = []

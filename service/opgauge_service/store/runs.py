@@ -82,8 +82,8 @@ def retry(session: Session, run_id: int) -> RunRow:
 def store_imported(session: Session, project: ProjectRow, report: Report, *, key: str) -> tuple[RunRow, bool]:
     """Another tool's results as an ended run, and whether it is new; a `key` that was seen before stores nothing."""
     commit = report.head and report.head.commit
-    values = {"head": commit or "", "head_commit": commit, "hardware": [], "untrusted": False, "flow_began": True}
-    how = {"purpose": "import", "priority": len(PRIORITIES) - 1}
+    values: dict[str, Any] = {"head": commit or "", "head_commit": commit, "hardware": [], "untrusted": False}
+    how = {"purpose": "import", "flow_began": True, "priority": len(PRIORITIES) - 1}
     run, is_new = _insert(session, project.id, f"import\n{key}", values | how)
     if is_new:
         reports.store(session, run.id, report, {}, worker=None)
@@ -172,7 +172,7 @@ def describe(session: Session, run: RunRow, *, service_url: str) -> protocol.Run
     open_jobs = session.scalars(of_run).all() if still_open else []
     demands = [workers.demand_of(job) for job in open_jobs if job.state == "queued"]
     if run.status == "queued" and not demands:  # its flow is about to offer them
-        demands = [workers.Demand(hardware, None, run.untrusted) for hardware in run.hardware or [None]]
+        demands = [workers.Demand(hardware or None, None, run.untrusted) for hardware in run.hardware or [""]]
     reasons = [workers.why_waiting(session, run, demand, now=now()) for demand in dict.fromkeys(demands)]
     return protocol.Run(
         id=run.id,
