@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, CaseResult, Evidence, Latency, Report
 from opgauge.suite.planning import Plan
-from opgauge.verdicts.findings import group_findings
+from opgauge.verdicts.findings import by_importance, group_findings
 from opgauge.verdicts.overall import overall, result_notes, software_notes, suite_notes
 from opgauge_runner.accuracy import AccuracyCheck
+from opgauge_runner.adopted.checks import check_adopted
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, Setup, set_up
 from opgauge_runner.probe.system import steady_allocator
@@ -40,16 +41,19 @@ def measure(job: Job, progress: Progress = silent, planned: Callable[[Plan], Non
         if planned:
             planned(setup.plan)
         evidence: Evidence = {}
-        results = _results(job, setup, evidence, progress)
+        deadline = time.monotonic() + (job.budget or math.inf)
+        catalogued = _results(job, setup, evidence, progress)
+        adopted = check_adopted(job, setup, progress, deadline)
+        results = catalogued + adopted.results
         if job.shard[1] == 1 and all(each.accuracy and each.accuracy.verdict == "removed" for each in results):
             raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")
         base, head, plan = setup.base, setup.head, setup.plan
-        findings = group_findings(results, plan.cases)
+        findings = by_importance([*group_findings(catalogued, plan.cases), *adopted.findings])
         verdict, reason = overall(results, findings, setup.yardstick.fail_on, compared=base is not None)
         report = Report(
             verdict=verdict,
             reason=reason,
-            notes=[*_comparison_notes(setup), *result_notes(results, plan)],
+            notes=[*_comparison_notes(setup), *adopted.notes, *result_notes(results, plan)],
             findings=findings,
             repository=str(setup.repository),
             base=base.revision if base else None,
