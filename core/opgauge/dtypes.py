@@ -85,3 +85,11 @@ def rounded(values: Array, name: str) -> Array:
         if values.dtype == np.longdouble and name != "float64":
             values = values.astype(np.float64)
         return values.astype(numpy_dtype(name), copy=False)
+
+
+def flushed(array: Array, name: str) -> Array:
+    """With a zero of the same sign for each subnormal."""
+    if not is_inexact(name) or name in COMPLEX:
+        return array
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(array) < precision(name).smallest_normal, array * array.dtype.type(0), array)

@@ -17,12 +17,17 @@ SCALARS = {"float": (2.5, 0.375, 3.0), "integer": (3, 2, 5)}
 UPSTREAM_LENGTH = 4099
 
 
-def make_inputs(case: Case, seed: int = 0) -> list[Array]:
-    """One array for each operand; for a gradient, then the values that the upstream gradient repeats."""
+def make_inputs(case: Case, seed: int = 0, *, flushes: bool = False) -> list[Array]:
+    """One array for each operand; for a gradient, then the values that the upstream gradient repeats.
+
+    A device that `flushes` gets no subnormal: it may read one as zero in one instruction and not in the next.
+    """
     case_seed = xxhash.xxh3_64_intdigest(case.id_in_any_mode.encode(), seed)
     rng = np.random.Generator(np.random.SFC64(case_seed))
     with np.errstate(all="ignore"):
         arrays = [_operand(case, position, rng, case_seed) for position in range(len(case.operands))]
+    if flushes:
+        arrays = [dtypes.flushed(array, each.dtype) for array, each in zip(arrays, case.operands, strict=True)]
     if case.gradient:
         upstream = rng.standard_normal((case.draws, UPSTREAM_LENGTH))
         if case.options.get("upstream") == "mean":

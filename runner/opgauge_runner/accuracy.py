@@ -57,7 +57,7 @@ class AccuracyCheck:
         results |= {
             case.id: Accuracy(verdict="unsupported", reason=case.unsupported) for case in cases if case.unsupported
         }
-        batches = Batches([case for case in cases if case.id not in results], self.seed)
+        batches = Batches([case for case in cases if case.id not in results], self._trial)
         self._executors = [Executor(side, batches.work_ahead) for side in (self.base, self.head) if side]
         try:
             for batch in takewhile(lambda _: time.monotonic() < deadline, batches):
@@ -68,6 +68,9 @@ class AccuracyCheck:
             self._restart()
         late = Accuracy(verdict="unsupported", reason="not run: the time budget was spent")
         return {case.id: results.get(case.id, None if case.timed else late) for case in cases}
+
+    def _trial(self, case: Case, further: int = 0) -> Trial:
+        return Trial.of(case, self.seed + further, flushes=self.scorer.flushes)
 
     def _restart(self) -> None:
         for executor in self._executors:
@@ -141,6 +144,8 @@ class AccuracyCheck:
     def _score(self, trial: Trial, runs: Runs, *, is_base: bool = False) -> Score | None:
         """Chance must not pass for drift, so a varying base is taken at its worst and a varying head at its median."""
         scores = [self.scorer.score(trial, run, self.tolerances[trial.case.id]) for run in runs if not run.unsupported]
+        if fallback := next(filter(None, (run.fallback for run in runs)), None):
+            scores = [score.model_copy(update={"fallback": fallback}) for score in scores]
         if len(scores) < 2:
             return scores[0] if scores else None
         chosen = worst(scores) if is_base else typical(scores)
@@ -153,6 +158,7 @@ class AccuracyCheck:
             and len(sides) == 2
             and len({run.digest for runs in sides for run in runs}) == 1
             and sides[1][0].outputs
+            and not sides[1][0].fallback
         ):
             return None
         accuracy = self._compared(trial, *sides) if self.base else self._single(trial, sides[0])
@@ -164,7 +170,8 @@ class AccuracyCheck:
             named = zip(("head", "base"), reversed(sides), strict=False)
             self.evidence[case.id] = {name: self.scorer.evidence(trial, runs[0]) for name, runs in named}
         can_be_timed = accuracy.head is not None and accuracy.head.fault not in ("exception", "crash", "timeout")
-        return None if case.timed and can_be_timed and accuracy.verdict in ("same", "passed") else accuracy
+        plain = accuracy.verdict in ("same", "passed") and not sides[-1][0].fallback
+        return None if case.timed and can_be_timed and plain else accuracy
 
     def _single(self, trial: Trial, runs: Runs) -> Accuracy:
         head = self._score(trial, runs)
@@ -201,7 +208,10 @@ class AccuracyCheck:
                 )
             if not worse and worsening(head, base, facts):
                 return Accuracy(
-                    verdict="improved", reason=f"the base had: {base.detail or 'larger errors'}", base=base, head=head
+                    verdict="improved",
+                    reason=f"the base had: {base.detail or base.fallback or 'larger errors'}",
+                    base=base,
+                    head=head,
                 )
         known = (self.plan.known_reason(case.id) or "the base has it too") if head.fault and base.fault else None
         return Accuracy(verdict="same", reason=head.detail or "", base=base, head=head, known=known)
@@ -209,7 +219,7 @@ class AccuracyCheck:
     def _confirmed(self, case: Case, base: Score, head: Score) -> bool:
         seeds = [(base, head)]
         while (state := confirmation(seeds, Facts.of(case))) == "open":
-            trial = Trial.of(case, self.seed + 1_000_003 * len(seeds))
+            trial = self._trial(case, 1_000_003 * len(seeds))
             before, after = (self._score(trial, outcomes) for outcomes in self._on_each_side([trial]))
             if before is None or after is None:
                 return False

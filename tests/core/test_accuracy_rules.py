@@ -21,6 +21,8 @@ RAISED = Score(within_tolerance=False, fault="exception", detail="ValueError")
     ("base", "head", "facts", "worse"),
     [
         (GOOD, DRIFTED, Facts(), True),
+        (GOOD, score(0.9, 0.3, fallback="ran on the CPU"), Facts(), True),
+        (score(9e3, 3e3, False), score(0.9, 0.3, fallback="ran on the CPU"), Facts(), False),
         (GOOD, score(3.0, 0.89), Facts(), False),
         (GOOD, score(1.7, 1.0), Facts(), False),
         (score(0, 0), score(1.5, 0.8), Facts(), False),  # perfect rounding is the floor

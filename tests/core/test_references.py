@@ -111,8 +111,16 @@ def test_reference_agrees_with_torch(name):
     assert checked
 
 
+@pytest.mark.parametrize("kth", [0, 20, 66])
+def test_argpartition_agrees_with_numpy_s_selection(kth):
+    case = Case(CATALOGUE["argpartition"], "float64", (Operand("float64", (5, 67)),), "normal", {"kth": kth})
+    inputs = make_inputs(case)
+    (actual,), (expected,) = canonical(case, [np.argpartition(inputs[0], kth)]), expect(case, inputs)
+    np.testing.assert_array_equal(actual, expected.values)
+
+
 def test_every_op_has_a_second_source():
-    assert set(CATALOGUE) <= {*FORMULAS, *INVERSES, *TorchBackend.entries}
+    assert set(CATALOGUE) <= {*FORMULAS, *INVERSES, *TorchBackend.entries, "argpartition"}
 
 
 def test_factorisations_are_more_precise_than_float64():

@@ -43,6 +43,8 @@ def worsening(base: Score, head: Score, facts: Facts) -> Worsening | None:
         return Worsening(head.detail or str(head.fault), False)
     if base.max_error is None or head.max_error is None or base.rms_error is None or head.rms_error is None:
         return None
+    if head.fallback and not base.fallback and (head.fault or not base.fault):
+        return Worsening(f"it falls back: {head.fallback}", False)
     for earlier, now in ((base.wrong_kind, head.wrong_kind), (base.wrong_zero_sign, head.wrong_zero_sign)):
         # Where both overflow, the edge may move by an element or two.
         if now > (1.5 * earlier + 2 if earlier and not facts.literal else earlier):
@@ -101,7 +103,7 @@ def _badness(score: Score) -> tuple[int, int, bool, float]:
 
 
 def rank_of(case: Case, score: Score | None) -> Rank:
-    if score and score.fault in (None, "tolerance") and dtypes.is_inexact(case.dtype):
+    if score and score.fault in (None, "tolerance") and not score.fallback and dtypes.is_inexact(case.dtype):
         # Two roundings of a value near 1.
         negligible = 2 * dtypes.precision(case.dtype).eps
         if score.max_absolute_error is not None and score.max_absolute_error <= negligible:

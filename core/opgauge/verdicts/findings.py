@@ -89,6 +89,8 @@ def _accuracy_finding(members: list[tuple[Case, Accuracy]]) -> Finding:
     head, base = accuracy.head, accuracy.base
     symptom = (head and (head.symptom or format_ulp(head.max_error or 0))) or "no longer supported"
     before = f" (was {base.symptom or (format_ulp(base.max_error) if base.max_error else 'exact')})" if base else ""
+    if head and base and head.fallback and not base.fallback and not head.symptom:
+        symptom, before = "falls back", f" ({head.fallback})"
     return Finding(
         op=case.op.name,
         kind="accuracy",

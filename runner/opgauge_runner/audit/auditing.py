@@ -76,7 +76,7 @@ def audit_op(
 ) -> OpAudit:
     kernels = wrong_kernels(op)
     caught = _first_failures(
-        kernels, ((Trial.of(case, 0), tolerances[case.id]) for case in _cheapest_first(cases)), flushes
+        kernels, ((Trial.of(case, 0, flushes=flushes), tolerances[case.id]) for case in _cheapest_first(cases)), flushes
     )
     # A survivor is wrong if other inputs show it to differ from the reference by more than rounding does.
     survivors = {name: kernel for name, kernel in kernels.items() if name not in caught}
@@ -87,7 +87,7 @@ def audit_op(
         for case in accuracy_cases(op, dtype, forms, gradients=gradients, exhaustive=False)
     ]
     witnesses = (
-        (Trial.of(case, _WITNESS_SEED), Ulp(2 if op.conditioned else 0.5))
+        (Trial.of(case, _WITNESS_SEED, flushes=flushes), Ulp(2 if op.conditioned else 0.5))
         for case in _cheapest_first(usual)
         if _size(case) < _LARGEST_WITNESS
     )

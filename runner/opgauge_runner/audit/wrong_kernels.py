@@ -33,7 +33,7 @@ def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
         "a dropped term": _dropped_term,
         "lower precision": _lower_precision,
         "NaN read as 0": partial(_with_floats, lambda array, dtype: np.where(np.isnan(array), 0, array)),
-        "subnormals flushed": partial(_with_floats, _flushed),
+        "subnormals flushed": partial(_with_floats, dtypes.flushed),
         "strides ignored": _strides_ignored,
         "out= left alone": partial(_not_written, "out"),
         "the in-place operand left alone": partial(_not_written, "inplace"),
@@ -92,10 +92,6 @@ def _lower_precision(trial: Trial, right: Right) -> list[Array] | None:
         return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, bits + 1)), exponent - bits - 1))
 
     return [shortened(output) if output.dtype.kind in "fc" else output for output in right()]
-
-
-def _flushed(array: Array, dtype: str) -> Array:
-    return np.where(np.abs(array) < dtypes.precision(dtype).smallest_normal, array * 0, array)
 
 
 def _with_floats(change: Callable[[Array, str], Array], trial: Trial, right: Right) -> list[Array] | None:

@@ -30,8 +30,8 @@ class Trial:
     inputs: Sequence[Array]
 
     @classmethod
-    def of(cls, case: Case, seed: int) -> "Trial":
-        return cls(case, make_inputs(case, seed))
+    def of(cls, case: Case, seed: int, *, flushes: bool = False) -> "Trial":
+        return cls(case, make_inputs(case, seed, flushes=flushes))
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -85,7 +85,7 @@ class Outcome:
             return cls(unsupported=reply["unsupported"])
         for fault in ("exception", "mutation"):
             if fault in reply:
-                return cls(outputs, fault, reply[fault])
+                return cls(outputs, fault, reply[fault], fallback=reply.get("fallback"))
         return cls(outputs, unscored=reply.get("unscored", {}), fallback=reply.get("fallback"))
 
     @cached_property

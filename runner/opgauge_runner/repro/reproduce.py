@@ -55,7 +55,8 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
             raise OpgaugeError(
                 f"this version of opgauge no longer makes the case {result.id}; run the comparison again"
             )
-        return _Reproduction(setup, result, progress).script(Trial.of(setup.plan.cases[result.id], report.seed))
+        trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.yardstick.flushes_subnormals)
+        return _Reproduction(setup, result, progress).script(trial)
 
 
 def _suite_of(revision: Revision) -> SuiteFile:

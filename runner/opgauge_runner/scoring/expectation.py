@@ -44,7 +44,7 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
         floating = [dtypes.is_inexact(name) for name in names]
         needs_jitter = any(floating) and (case.op.conditioned or case.dtype in dtypes.COMPLEX)
         movements = _movements(case, wide, outputs) if needs_jitter else [np.zeros(())] * len(outputs)
-        unflushed = _unaffected_by_flushing(case, wide, outputs) if flushes else [np.True_] * len(outputs)
+        unflushed = _unaffected_by_flushing(case, outputs) if flushes else [np.True_] * len(outputs)
         return [
             _floating(case, name, values, movement, ~undefined & kept, wide)
             if inexact
@@ -139,19 +139,10 @@ def _gaussians() -> Array:
     return np.random.Generator(np.random.SFC64(1)).standard_normal(2**20, np.float32)
 
 
-def _unaffected_by_flushing(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+def _unaffected_by_flushing(case: Case, outputs: Sequence[Array]) -> list[Array]:
     if not dtypes.is_inexact(case.dtype):
         return [np.ones((), bool)] * len(outputs)
-    least = dtypes.precision(case.dtype).smallest_normal
-    flushed = [
-        np.where(np.abs(array) < least, array * 0, array) if array.dtype.kind == "f" else array for array in wide
-    ]
-    others = canonical(case, over_draws(case, bound_reference(case), flushed))
+    limits = dtypes.precision(case.dtype)
     # Each of an output's terms may be lost, and that shows until the output is far above them.
-    lost = least * (case.terms / dtypes.precision(case.dtype).eps if case.op.bound.grows else 1)
-    return [
-        ((output == other) | (output != output)) & ~((output != 0) & (np.abs(output) < lost))
-        if output.shape == other.shape
-        else np.zeros((), bool)
-        for output, other in zip(outputs, others, strict=True)
-    ]
+    lost = limits.smallest_normal * (case.terms / limits.eps if case.op.bound.grows else 1)
+    return [~((output != 0) & (np.abs(output) < lost)) for output in outputs]

@@ -38,7 +38,7 @@ def _method_key() -> str:
 
 class Scorer:
     def __init__(self, *, flushes: bool) -> None:
-        self._flushes = flushes
+        self.flushes = flushes
         self._database = sqlite3.connect(cache_folder("scores") / f"{_method_key()}.sqlite", timeout=60)
         self._database.executescript(
             "PRAGMA synchronous = OFF;"
@@ -99,7 +99,7 @@ class Scorer:
     def _key(self, trial: Trial, *more: str) -> bytes:
         op = trial.case.op
         return xxhash.xxh3_128_digest(
-            " ".join([trial.digest, op.reference_key, op.alias_of, str(self._flushes), *more]).encode()
+            " ".join([trial.digest, op.reference_key, op.alias_of, str(self.flushes), *more]).encode()
         )
 
     def _stored(self, trial: Trial) -> Iterator[Expected]:
@@ -113,7 +113,7 @@ class Scorer:
 
     def _computed(self, trial: Trial) -> list[Expected]:
         started = time.monotonic()
-        expected = expect(trial.case, trial.inputs, flushes=self._flushes)
+        expected = expect(trial.case, trial.inputs, flushes=self.flushes)
         if time.monotonic() - started > _SECONDS_PER_KEPT_BYTE * sum(
             2 * each.values.nbytes + 20_000 for each in expected
         ):
