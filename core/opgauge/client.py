@@ -7,9 +7,11 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from opgauge import protocol
-from opgauge.connection import Connection, Refused, Unreachable, given
+from opgauge.connection import Refused, Unreachable, given
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check, Report
+from opgauge.tracking import Point
+from opgauge.tracking_client import TrackingClient
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +22,7 @@ __all__ = ["Client", "Refused", "Unreachable"]
 OUTAGE_SECONDS = 300
 
 
-class Client(Connection):
+class Client(TrackingClient):
     def create_project(
         self,
         name: str,
@@ -135,6 +137,19 @@ class Client(Connection):
         import pandas as pd
 
         return pd.DataFrame([run.model_dump() for run in self.runs(project)], columns=list(protocol.Run.model_fields))
+
+    def history_frame(
+        self, project: str, case: str, *, hardware: str | None = None, limit: int | None = None
+    ) -> "pd.DataFrame":
+        """A row for each commit and kind of hardware, oldest first."""
+        import pandas as pd
+
+        rows = [
+            {"fingerprint": series.fingerprint, "hardware": series.hardware, **point.model_dump()}
+            for series in self.history(project, case, hardware=hardware, limit=limit)
+            for point in series.points
+        ]
+        return pd.DataFrame(rows, columns=["fingerprint", "hardware", *Point.model_fields])
 
     def report(self, run_id: int, *, hardware: str | None = None) -> Report:
         return self._ask(Report, "GET", f"/runs/{run_id}/report", params=given({"hardware": hardware}))
