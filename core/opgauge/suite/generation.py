@@ -1,5 +1,6 @@
 """The cases of one op in one dtype."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,18 +35,16 @@ def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) ->
     return Case(op, dtype, operands, values, dict(setting.keywords), draws, **rest)
 
 
+def is_strided(case: Case) -> bool:
+    return case.out_layout not in (CONTIGUOUS, "resized") or any(each.layout != CONTIGUOUS for each in case.operands)
+
+
 def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:
     yield from _from_settings(op, dtype, op.family.settings)
-    first = op.family.settings[0]
-    for keywords in op.variants:
-        # An eps shows only where the variance is small, and a side only among equal values.
-        values = ("normal", "tiny" if "eps" in keywords else "special", *(["ties"] if "side" in keywords else []))
-        yield from _from_settings(op, dtype, [first._replace(keywords={**first.keywords, **keywords}, values=values)])
-        if "dtype" in keywords:
-            yield from (replace(case, keywords=keywords) for case in _sweeps(op, dtype, False))
+    yield from _variants(op, dtype)
     yield from _sweeps(op, dtype, exhaustive)
 
-    plain = make_case(op, dtype, first, "normal")
+    plain = make_case(op, dtype, op.family.settings[0], "normal")
     yield from _layouts(plain)
     yield from _forms(plain, forms)
     if "raises" in forms and dtype == op.dtypes[0]:
@@ -54,13 +53,37 @@ def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: boo
         yield from _gradients(op, dtype)
 
 
+def few_signatures(
+    op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool, leading: bool, own_shapes: bool
+) -> Iterator[Case]:
+    """Those of the accuracy cases that are worth a compilation for each shape, layout, form and set of keywords.
+
+    Further input classes cost nothing, and it is they that show most of a compiler's faults.
+    """
+    first, *others = op.family.settings
+    # For an elementwise op the scalar loop, and for others another axis or length.
+    awkward = [each for each in others if "special" in (each.values or ())][:1]
+    # Long sums are split among accumulators by code of their own.
+    long = [max(others, key=lambda each: math.prod(each.shapes[0]))] if leading and op.bound.grows and others else []
+    yield from _from_settings(op, dtype, op.family.settings if own_shapes else [first, *awkward, *long])
+    yield from _sweeps(op, dtype, exhaustive)
+    if gradients and op.has_gradient and dtype in dtypes.FLOATS:
+        yield from map(_with_gradient, _from_settings(op, dtype, op.family.gradients[:1]))
+    if leading:
+        yield from _variants(op, dtype)
+        plain = make_case(op, dtype, first, "normal")
+        yield _laid_out(plain, "transposed", first_only=True)
+        written = (case for case in _forms(plain, forms) if case.form != "plain" and not case.must_raise)
+        yield from (case for case in written if case.values == "normal" and not is_strided(case))
+
+
 def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool, own_shapes: bool) -> list[Case]:
     """At `shapes`, or a kernel's own, or the catalogue's with the operands and keywords that take other paths."""
     usual = op.family.timed
     settings = [Setting(op.family.expand(shape), usual[0].keywords) for shape in shapes if op.family.fits(shape)]
     cases = [make_case(op, dtype, setting, "normal", timed=True) for setting in settings or usual]
     if gradients and op.has_gradient and dtype in dtypes.FLOATS:
-        cases += [replace(case, gradient=_differentiable(case)) for case in cases]
+        cases += [_with_gradient(case) for case in cases]
     if not settings and not own_shapes:
         middle = cases[min(1, len(usual) - 1)]
         cases.append(_laid_out(middle, "step2", first_only=True))
@@ -77,6 +100,16 @@ def _from_settings(op: Op, dtype: str, settings: Sequence[Setting]) -> Iterator[
     for setting in settings:
         if setting.dtypes is None or dtype in setting.dtypes:
             yield from (make_case(op, dtype, setting, values) for values in classes_for(op, dtype, setting.values))
+
+
+def _variants(op: Op, dtype: str) -> Iterator[Case]:
+    first = op.family.settings[0]
+    for keywords in op.variants:
+        # An eps shows only where the variance is small, and a side only among equal values.
+        values = ("normal", "tiny" if "eps" in keywords else "special", *(["ties"] if "side" in keywords else []))
+        yield from _from_settings(op, dtype, [first._replace(keywords={**first.keywords, **keywords}, values=values)])
+        if "dtype" in keywords:
+            yield from (replace(case, keywords=keywords) for case in _sweeps(op, dtype, False))
 
 
 def _sweeps(op: Op, dtype: str, exhaustive: bool) -> Iterator[Case]:
@@ -146,6 +179,10 @@ def _differentiable(case: Case) -> tuple[int, ...]:
     return tuple(index for index, operand in enumerate(case.operands) if dtypes.is_inexact(operand.dtype))
 
 
+def _with_gradient(case: Case) -> Case:
+    return replace(case, gradient=_differentiable(case))
+
+
 def _gradients(op: Op, dtype: str) -> Iterator[Case]:
     if not op.family.gradients:
         return
@@ -154,7 +191,7 @@ def _gradients(op: Op, dtype: str) -> Iterator[Case]:
     leading = dtype == op.dtypes[0]
     for case in _from_settings(op, dtype, [*op.family.gradients, *(variants if leading else ())]):
         if "dtype" not in case.keywords:
-            yield replace(case, gradient=_differentiable(case))
+            yield _with_gradient(case)
     plain = make_case(op, dtype, first, "normal")
     if leading and len(_differentiable(plain)) > 1:
         yield from (replace(plain, gradient=(index,)) for index in _differentiable(plain))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import product
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.fields import FORMS
-from opgauge.suite.generation import accuracy_cases, make_case, timed_cases
+from opgauge.suite.generation import accuracy_cases, few_signatures, is_strided, make_case, timed_cases
 from opgauge.suite.grids import MAX_CASES
 from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
 from opgauge.suite.sections import ToleranceEntry
 from opgauge.tolerances import Tolerance
+
+_WORTH_COMPILING = ("float32", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Abilities:
     dtypes: Collection[str]  # those that are tried unless the suite names others
     gradients: bool
     without_axis: Collection[str] = ()  # kernels that take no `axis`
+    lacks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by mode: "strides", and call forms
+    slow_modes: Collection[str] = ()  # where each shape, layout and set of keywords costs seconds of compiling
 
 
 @dataclass
@@ -80,11 +85,9 @@ def plan_suite(
     planner = _Planner(suite, abilities, kernels, checks)
     for selection, names in selections:
         for case, entry in planner.cases(selection, names):
-            for mode in suite.modes:
-                in_mode = case if mode == "eager" else replace(case, mode=mode)
-                if in_mode.id not in plan.cases and wanted(in_mode.id):
-                    plan.cases[in_mode.id] = in_mode
-                    plan.tolerances[in_mode.id] = entry.value if entry else "default"
+            if case.id not in plan.cases and wanted(case.id):
+                plan.cases[case.id] = case
+                plan.tolerances[case.id] = entry.value if entry else "default"
             if len(plan.cases) > MAX_CASES:
                 raise OpgaugeError(f"a suite may have at most {MAX_CASES:,} cases; name fewer ops or dtypes")
     return plan
@@ -104,10 +107,17 @@ class _Planner:
     checks: Collection[Check]
 
     def cases(self, selection: Selection, names: list[str]) -> Iterator[tuple[Case, ToleranceEntry | None]]:
-        for name in names:
-            kernel = self.suite.kernels.get(name)
-            tolerance = self._tolerance(name, selection)
-            yield from ((case, tolerance) for case in self._generated(self._op(name), kernel, selection))
+        for name, mode in product(names, self.suite.modes):
+            kernel, tolerance = self.suite.kernels.get(name), self._tolerance(name, selection)
+            lacks = self.abilities.lacks.get(mode, ())
+            for case in self._generated(self._op(name), kernel, selection, sparing=mode in self.abilities.slow_modes):
+                # A kernel has the forms that its entry lists, whatever its framework has.
+                if not (("strides" in lacks and is_strided(case)) or (case.form in lacks and not kernel)):
+                    yield _in_mode(case, mode), tolerance
+        for case, entry in self._listed(selection):
+            yield from ((_in_mode(case, mode), entry) for mode in self.suite.modes)
+
+    def _listed(self, selection: Selection) -> Iterator[tuple[Case, ToleranceEntry | None]]:
         for literal in selection.cases if "accuracy" in self.checks else ():
             setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
             case = make_case(self._op(literal.op), literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
@@ -135,21 +145,28 @@ class _Planner:
         kernel = self.suite.kernels.get(name)
         return (kernel and kernel.tolerance) or selection.tolerance or self.suite.tolerance
 
-    def _generated(self, op: Op, kernel: Kernel | None, selection: Selection) -> Iterator[Case]:
+    def _generated(self, op: Op, kernel: Kernel | None, selection: Selection, *, sparing: bool) -> Iterator[Case]:
         suite = self.suite
         named = (kernel and kernel.dtypes) or selection.dtypes or suite.dtypes
         chosen = [dtype for dtype in op.dtypes if dtype in (named or self.abilities.dtypes)]
+        if sparing and not named:
+            chosen = [dtype for dtype in chosen if dtype in _WORTH_COMPILING] or chosen[:1]
         gradients = self.abilities.gradients and (
             suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
         )
         if op.name in self.abilities.without_axis and op.keywords.get("axis", 0) is None:
             op = _rows_as_draws(op)
-        if "accuracy" in self.checks:
-            forms = kernel.forms if kernel else (*FORMS, "operator")
-            for dtype in chosen:
-                for case in accuracy_cases(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
-                    if selection.input_classes is None or case.values in selection.input_classes:
-                        yield case
+        forms = kernel.forms if kernel else () if sparing else (*FORMS, "operator")
+        own_shapes = bool(kernel and kernel.shapes)
+        for dtype in chosen if "accuracy" in self.checks else ():
+            generate = (
+                partial(few_signatures, leading=dtype == chosen[0], own_shapes=own_shapes)
+                if sparing
+                else accuracy_cases
+            )
+            for case in generate(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
+                if selection.input_classes is None or case.values in selection.input_classes:
+                    yield case
         if "latency" in self.checks:
             for dtype in chosen if named else chosen[:1]:
                 yield from timed_cases(
@@ -157,8 +174,12 @@ class _Planner:
                     dtype,
                     suite.latency.shapes,
                     gradients=gradients and suite.latency.gradients,
-                    own_shapes=bool(kernel and kernel.shapes),
+                    own_shapes=own_shapes,
                 )
+
+
+def _in_mode(case: Case, mode: str) -> Case:
+    return case if mode == "eager" else replace(case, mode=mode)
 
 
 def _rows_as_draws(op: Op) -> Op:

@@ -92,6 +92,8 @@ class _Session:
             "accelerator": backend.accelerator(),
             "dtypes": backend.dtypes,
             "gradients": backend.has_gradients,
+            "lacks": {mode: backend.lacks(mode) for mode in request["modes"]},
+            "slow_modes": backend.slow_modes,
             "script": backend.script(),
             "imports": imports + [name for mode in request["modes"] for name in backend.mode_imports.get(mode, ())],
             "gradient_imports": backend.gradient_imports,

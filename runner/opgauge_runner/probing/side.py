@@ -172,7 +172,8 @@ class Side:
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(self.description["dtypes"], self.description["gradients"], self._without_axis)
+        found = self.description
+        return Abilities(found["dtypes"], found["gradients"], self._without_axis, found["lacks"], found["slow_modes"])
 
     @property
     def revision(self) -> Revision:

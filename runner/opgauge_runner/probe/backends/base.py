@@ -49,6 +49,7 @@ def _facts(call: Message) -> Message:
 class Backend(ABC):
     dtypes: ClassVar[tuple[str, ...]]  # tried unless a suite names others
     modes: ClassVar[tuple[str, ...]] = ("eager",)
+    slow_modes: ClassVar[tuple[str, ...]] = ()  # each shape costs seconds of compiling, so fewer are generated
     has_gradients: ClassVar[bool] = False
     gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
     mode_imports: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # likewise, for the first call in a mode
@@ -94,6 +95,17 @@ class Backend(ABC):
 
     def accelerator(self) -> str | None:
         return None
+
+    def lacks(self, mode: str) -> list[str]:
+        """Of "strides" and the call forms, those that no op has in this mode. No case is generated for them."""
+        has = {
+            "strides": self.has_views,
+            "out": any(entry.out for entry in self.entries.values()),
+            "inplace": any(entry.inplace for entry in self.entries.values()),
+            "operator": self.has_operators,
+            "augmented": self.has_operators,
+        }
+        return [name for name, present in has.items() if not present]
 
     def begin(self, call: Message) -> None:  # noqa: B027
         """Comes before each case, and may refuse it as Unsupported."""

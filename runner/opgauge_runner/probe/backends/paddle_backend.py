@@ -17,6 +17,7 @@ _UNSUPPORTED = ("is not registered", "The data type of", "Check data type error"
                 "unsupported data type", "Type promotion only support", "does not have kernel", "(Unimplemented)",
                 "has no grad op", "Leaf Var", "The type of data we are trying to retrieve")  # fmt: skip
 _IPU_DTYPES = ("float32", "float16", "int32", "bool")
+_WRITING_FORMS = ("out", "inplace", "augmented")
 _FALLBACK_FLAG = "FLAGS_enable_api_kernel_fallback"
 _SCRIPT = """
 
@@ -75,13 +76,16 @@ class PaddleBackend(StagingBackend):
         paddle.set_device(self._place)
         paddle.base.core.set_num_threads(threads)
 
+    def lacks(self, mode: str) -> list[str]:
+        return ["strides", *_WRITING_FORMS] if mode == "static" else []
+
     def begin(self, call: Message) -> None:
         static = call["mode"] == "static"
         if self._on_ipu and not static:
             raise Unsupported("the IPU runs only static graphs; give the suite 'modes: [static]'")
         if self._on_ipu and (call["gradient"] or call["dtype"] not in _IPU_DTYPES):
             raise Unsupported(f"the IPU has no {'gradient of one op' if call['gradient'] else call['dtype']}")
-        if static and (call["form"] in ("out", "inplace", "augmented") or "host_operand" in call["options"]):
+        if static and (call["form"] in _WRITING_FORMS or "host_operand" in call["options"]):
             raise Unsupported("a static graph only takes tensors and returns new ones")
         if any(dtype in BITS and dtype != "bfloat16" for dtype in (call["dtype"], call["keywords"].get("dtype"))):
             raise Unsupported("Paddle's float8 tensors cannot be read back")

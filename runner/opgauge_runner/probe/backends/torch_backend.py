@@ -70,6 +70,7 @@ class TorchBackend(Backend):
     dtypes = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128", "int8", "int16", "int32",
               "int64", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")  # fmt: skip
     modes = ("eager", "compiled")
+    slow_modes = ("compiled",)
     has_gradients = True
     gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
     mode_imports: ClassVar = {"compiled": COMPILER_IMPORTS}

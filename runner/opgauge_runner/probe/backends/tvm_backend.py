@@ -13,8 +13,8 @@ from opgauge_runner.probe.backends.tvm_entries import ENTRIES
 from opgauge_runner.probe.functions import describe_error
 from opgauge_runner.probe.wire import Message, Tensor
 
-_UNSUPPORTED = ("Unsupported input dtype", "only support float", "not supported for", "unknown intrinsic", "IsFloatType",
-                "datatype should be float", "cannot make uint from negative")  # fmt: skip
+_UNSUPPORTED = ("Unsupported input dtype", "only support float", "not supported for", "unknown intrinsic",
+                "IsFloatType", "datatype should be float", "cannot make uint from negative")  # fmt: skip
 _SCRIPT = """
 
 def to_native(array, dtype):
