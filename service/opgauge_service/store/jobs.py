@@ -62,7 +62,7 @@ def _machine_for(session: Session, run: RunRow, part: Part) -> int | None:
         return None
     # A report's fingerprint has only the accelerator that its suite used, so it may differ from its worker's.
     kind = session.scalars(sa.select(HardwareRow.id).filter_by(fingerprint=run.fingerprint)).one()
-    reporters = machines.join(ReportRow).filter_by(project_id=run.project_id, hardware_id=kind)
+    reporters = machines.join(ReportRow).where(ReportRow.project_id == run.project_id, ReportRow.hardware_id == kind)
     return session.scalar(reporters.order_by(ReportRow.id.desc()).limit(1)) or kind
 
 
