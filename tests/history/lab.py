@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from history.forge import SECRET, pull_request, push, signed
 from opgauge.client import Client as UserClient
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Report, Revision, Score, Timing
-from opgauge.tracking_client import TrackingClient
 from opgauge.worker_client import WorkerClient
 from opgauge_runner.history.errands import annex_for, with_chosen_base
 from opgauge_runner.job import Job
@@ -23,7 +22,7 @@ from service.samples import HARDWARE, TOKEN, registration
 EXP, SOFTMAX, SUM = "exp/float32/9/normal", "softmax/float32/9/large", "sum/float32/9/timed"
 
 
-class Client(UserClient, TrackingClient, WorkerClient):
+class Client(UserClient, WorkerClient):
     pass
 
 

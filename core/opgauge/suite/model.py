@@ -27,8 +27,7 @@ from opgauge.suite.fields import (
     one_of,
 )
 from opgauge.suite.grids import Grid
-from opgauge.suite.sections import Mistake as Mistake
-from opgauge.suite.sections import Section, ToleranceEntry
+from opgauge.suite.sections import Mistake, Section, ToleranceEntry
 
 
 class InputEntry(Section):
