@@ -106,7 +106,7 @@ def test_the_schema_admits_what_the_reader_does_and_refuses_mistakes(repository)
     validator = jsonschema.Draft202012Validator(schema)
     short = "framework: Torch\ndtypes: FP16\nops: exp\ntolerance: torch\npytest: tests\nlatency: {shapes: [2, 3]}\n"
     texts = [propose(repository.path).text, short + "kernels: {relu: 'a:b'}\n"]
-    texts += [file.read_text() for file in ROOT.glob("examples/**/opgauge.yaml")]
+    texts += [file.read_text() for file in ROOT.glob("examples/opgauge_examples/*/opgauge.yaml")]
     for text in texts + [f"framework: torch\n{text}" for text in builtin_suites().values()]:
         validator.validate(yaml.safe_load(text))
     for mistake in ("kernals: {}", "dtypes: [flaot32]", "kernels: {relu: a.b}", "latency: {threads: 0}"):

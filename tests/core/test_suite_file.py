@@ -94,8 +94,12 @@ def test_built_in_suites_read(name):
     assert suite.ops or suite.grids or suite.include or name == "torch-opinfo"
 
 
-def test_every_suite_in_the_docs_and_examples_reads():
+def test_every_suite_in_the_docs_and_examples_reads(tmp_path, monkeypatch):
     root = Path(__file__).parents[2]
+    (plugin := tmp_path / "toychip-0.dist-info").mkdir()
+    (plugin / "METADATA").write_text("Name: toychip\n")
+    (plugin / "entry_points.txt").write_text("[opgauge.backends]\ntoychip = toychip.backend:ToychipBackend\n")
+    monkeypatch.syspath_prepend(tmp_path)
     pages = "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])
     texts = [text for text in re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL) if "framework:" in text]
     texts += [file.read_text() for file in root.glob("examples/**/opgauge.yaml")]

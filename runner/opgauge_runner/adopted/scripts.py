@@ -33,7 +33,7 @@ LIMIT = $limit  # ULP
 
 with tempfile.TemporaryDirectory() as folder:
     report = pathlib.Path(folder, "report.json")
-    command = [sys.executable, "-m", "pytest", "--quiet", f"--opgauge-report={report}", *ARGUMENTS]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "opgauge", f"--opgauge-report={report}", *ARGUMENTS]
     try:
         status = subprocess.run(command, timeout=$seconds).returncode
     except subprocess.TimeoutExpired:
