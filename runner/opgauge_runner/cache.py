@@ -17,7 +17,8 @@ from opgauge.errors import OpgaugeError
 
 DEFAULT_GB = 20.0
 _COMPLETE = ".complete"  # holds the entry's size; its time is that of the last use
-_CAPPED = ("sources", "environments", "builds", "wheels", "jit")
+_GROWING = ("jit", "scores")
+_CAPPED = ("sources", "environments", "builds", "wheels", *_GROWING)
 _MOST_HELD = 24  # more than one comparison needs; a bisection lets go of its earlier steps
 
 _held: dict[Path, IO[str]] = {}
@@ -53,6 +54,21 @@ def made_once(kind: str, key: str, make: Callable[[Path], object]) -> Path:
     if is_new and kind in ("sources", "builds", "environments"):
         trim()
     return folder
+
+
+def growing(kind: str, key: str) -> Path:
+    """A folder that every run adds to. It is never the one used longest ago, so it is emptied at a size."""
+    folder = cache_folder(kind) / key
+    if _size_of(folder) > share_of_cap():
+        if use := _held.pop(folder, None):
+            use.close()
+        _remove_unless_held(folder)
+    return made_once(kind, key, lambda new: None)
+
+
+def share_of_cap() -> float:
+    """The bytes that one growing folder may take."""
+    return _cap() / 4
 
 
 @contextmanager
@@ -101,8 +117,7 @@ def _entry(folder: Path) -> tuple[float, int, Path]:
     """When it was last used (0 if it is unfinished), and its size."""
     try:
         used = (folder / _COMPLETE).stat().st_mtime
-        # A JIT cache grows after it was made.
-        size = 0 if folder.parent.name == "jit" else int((folder / _COMPLETE).read_text() or 0)
+        size = 0 if folder.parent.name in _GROWING else int((folder / _COMPLETE).read_text() or 0)
     except FileNotFoundError:
         used = size = 0
     return used, size or _size_of(folder), folder

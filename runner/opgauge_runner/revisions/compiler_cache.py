@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from opgauge_runner.cache import cache_folder, key_of, made_once
+from opgauge_runner.cache import cache_folder, key_of, made_once, share_of_cap
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
@@ -22,6 +22,7 @@ def with_compiler_cache(variables: Mapping[str, str], build: Path) -> dict[str, 
 
     return {
         "CCACHE_DIR": str(cache_folder("ccache")),
+        "CCACHE_MAXSIZE": f"{max(share_of_cap() / 1e6, 1):.0f}M",
         "CMAKE_CUDA_COMPILER_LAUNCHER": ccache,
         **variables,
         "CCACHE_BASEDIR": str(build),

@@ -68,7 +68,8 @@ def prepare(source: Source, suite_file: SuiteFile, repository: Path, progress: P
         if inside:
             suite_folder = root / suite_folder.relative_to(inside)
     prepared = Prepared(source, suite_file, environment, root, suite_folder, bool(wheel or (root and suite.build)))
-    made_once("jit", prepared.key, lambda folder: None)  # which keeps it from being trimmed meanwhile
+    for key in (prepared.key, key_of(environment.folder)):  # for its kernels, and for the framework's own ops
+        made_once("jit", key, lambda folder: None)  # which keeps it from being trimmed meanwhile
     return prepared
 
 

@@ -109,8 +109,14 @@ def obtain(repository: Path, name: str) -> Source:
 
 def commit_of(repository: Path, name: str) -> str:
     check_revision(name)
-    if _git_or_none(repository, "rev-parse", "--git-dir") is None:
-        raise OpgaugeError(f"{repository} is not a git repository, so it has no revision {name!r}; see --repo")
+    try:
+        git(repository, "rev-parse", "--git-dir")
+    except OpgaugeError as error:
+        if "safe.directory" in str(error) or not shutil.which("git"):  # its own words say what to do
+            raise
+        raise OpgaugeError(
+            f"{repository} is not a git repository, so it has no revision {name!r}; see --repo"
+        ) from None
     # In two steps, since a suffix would change the meaning of some refs.
     target = _git_or_none(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
     commit = target and _git_or_none(repository, "rev-parse", "--verify", "--quiet", f"{target}^{{commit}}")

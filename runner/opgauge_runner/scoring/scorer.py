@@ -14,7 +14,7 @@ import xxhash
 import opgauge
 from opgauge.records import Score
 from opgauge.tolerances import Tolerance
-from opgauge_runner.cache import cache_folder
+from opgauge_runner.cache import growing
 from opgauge_runner.probing.outcomes import Outcome, Trial
 from opgauge_runner.scoring.evidence import error_evidence
 from opgauge_runner.scoring.expectation import Expected, expect
@@ -39,7 +39,7 @@ def _method_key() -> str:
 class Scorer:
     def __init__(self, *, flushes: bool) -> None:
         self.flushes = flushes
-        self._database = sqlite3.connect(cache_folder("scores") / f"{_method_key()}.sqlite", timeout=60)
+        self._database = sqlite3.connect(growing("scores", _method_key()) / "scores.sqlite", timeout=60)
         self._database.executescript(
             "PRAGMA synchronous = OFF;"
             "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score TEXT) WITHOUT ROWID;"
