@@ -76,6 +76,7 @@ def worker(
     user: Annotated[str | None, typer.Option(help="Run jobs as this user; needs root.")] = None,
     wrapper: Annotated[str, typer.Option(help="Run jobs through this command, such as bwrap or sudo.")] = "",
     fork_wrapper: Annotated[str, typer.Option(help="Run a fork's jobs through this command instead.")] = "",
+    pulse: Annotated[Path | None, typer.Option(help="Touch this file whenever the service answers.")] = None,
     attached: Annotated[bool, typer.Option("--attached", hidden=True)] = False,  # as the child of `serve`
 ) -> None:
     """Register this machine with a service and measure its jobs."""
@@ -103,6 +104,8 @@ def worker(
         if attached:
             _stop_when_input_closes()
         with WorkerClient(url, _token()) as client:
+            if pulse:
+                client.touch_at_each_answer(pulse)
             try:
                 devices = devices_of_machine(device or ())
                 hardware = executor.describe(next((each.model or each.name for each in devices[1:]), None))
@@ -212,7 +215,8 @@ def _token() -> str:
 def _start_logging(level: str) -> None:
     from opgauge_cli.logs import log_to_stderr
 
-    log_to_stderr(os.environ.get("OPGAUGE_LOG_FORMAT") or "text", os.environ.get("OPGAUGE_LOG_LEVEL") or level)
+    format = os.environ.get("OPGAUGE_LOG_FORMAT") or "text"
+    log_to_stderr(format, os.environ.get("OPGAUGE_LOG_LEVEL") or ("info" if format == "json" else level))
 
 
 def _stop_when_input_closes() -> None:

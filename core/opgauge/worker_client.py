@@ -2,8 +2,12 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
+
+import httpx
 
 from opgauge import worker_protocol as wire
 from opgauge.connection import Connection, Refused
@@ -18,6 +22,16 @@ def new_lease() -> str:
 
 
 class WorkerClient(Connection):
+    def touch_at_each_answer(self, file: Path) -> None:
+        """So that a health check can tell, by the file's age, whether the service still hears this worker."""
+
+        def touch(response: httpx.Response) -> None:
+            with suppress(OSError):  # the health check fails, but not the job
+                if response.is_success:
+                    file.touch()
+
+        self._http.event_hooks["response"].append(touch)
+
     def register(self, registration: wire.Registration) -> None:
         self._post("/workers", registration)
 

@@ -92,9 +92,9 @@ def assert_problem(response, status, saying):
     assert saying in response.json()["detail"]
 
 
-def eventually(condition):
+def eventually(condition, pause=0.02):
     deadline = time.monotonic() + 120
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
