@@ -69,8 +69,7 @@ def running_service(
         service = stack.enter_context(open_service(data, settings))
         worker_role = workers.OWN_WORKER + service.replica
         with service.database.writing() as session:
-            # A service that was killed took its worker along; this ends that worker's lease at once.
-            tokens.revoke_role(session, worker_role)
+            tokens.retire_own_worker(session, worker_role)
             administrator, new_token = tokens.settle_administrator(session, token)
             if settings.worker_token:
                 tokens.settle_workers(session, settings.worker_token)
@@ -155,7 +154,7 @@ def _local_worker(service: Service, url: str, *, role: str) -> Iterator[None]:
         stop.set()
         thread.join()
         with service.database.writing() as session:
-            tokens.revoke_role(session, role)
+            tokens.retire_own_worker(session, role)
 
 
 def _is_database_setting(variable: str) -> bool:

@@ -5,12 +5,13 @@ so each step is safe to repeat.
 """
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
+from sqlalchemy.orm import Session
 
 from opgauge_service.bell import job_ended_in
 from opgauge_service.store import jobs, runs
@@ -23,6 +24,7 @@ MAX_LOSSES = 3
 # Put any change to a flow's sequence of steps behind `DBOS.patch`.
 FLOW_VERSION = "1"
 RECHECK_SECONDS = 30.0  # the bell says when to look; this is for a ring that got lost
+STOPPING_SECONDS = 6
 # Steps outlast a database that is away for hours.
 RETRIES: dict[str, Any] = {"retries_allowed": True, "max_attempts": 10_000, "max_interval_seconds": 5}
 
@@ -62,7 +64,7 @@ def running_flows(database: Database, *, url: sa.URL, replica: str) -> Iterator[
         yield
     finally:
         database.bell.close()
-        DBOS.destroy()
+        DBOS.destroy(workflow_completion_timeout_sec=STOPPING_SECONDS)  # a flow may be recording a step
 
 
 def start(run: RunRow) -> None:
@@ -76,9 +78,9 @@ def adopt_flows_of(replica: str) -> None:
 
 
 def forget_some(*, before: datetime) -> int:
-    """Drops the recorded steps of a few runs' flows that are long done."""
+    """Drops the recorded steps of a few flows that are long done."""
     done = DBOS.list_workflows(
-        name="run", status="SUCCESS", end_time=before.isoformat(), limit=200, load_input=False, load_output=False
+        status="SUCCESS", end_time=before.isoformat(), limit=200, load_input=False, load_output=False
     )
     if done:
         DBOS.delete_workflows([flow.workflow_id for flow in done])
@@ -108,10 +110,16 @@ def _carry_out(run_id: int) -> None:
     _conclude(run_id)
 
 
+def _writing() -> AbstractContextManager[Session]:
+    if _database.bell.closed:  # or a step that keeps failing would keep the process from ending
+        raise ServiceStopping
+    return _database.writing()
+
+
 @DBOS.step(name="begin", **RETRIES)
 def _begin(run_id: int) -> int:
     """How many reports the run is to have."""
-    with _database.writing() as session:
+    with _writing() as session:
         run = jobs.locked_run(session, run_id)
         run.flow_began = True
         return len(run.hardware) or 1
@@ -119,7 +127,7 @@ def _begin(run_id: int) -> int:
 
 @DBOS.step(name="offer", **RETRIES)
 def _offer(run_id: int, part: list[int], attempt: int) -> int | None:
-    with _database.writing() as session:
+    with _writing() as session:
         return jobs.offer(session, run_id, Part(*part), attempt)
 
 
@@ -138,11 +146,11 @@ def _await_any(run_id: int, job_ids: list[int]) -> list[Any]:
 
 @DBOS.step(name="give_up", **RETRIES)
 def _give_up(job_id: int) -> None:
-    with _database.writing() as session:
+    with _writing() as session:
         runs.give_up(session, job_id)
 
 
 @DBOS.step(name="conclude", **RETRIES)
 def _conclude(run_id: int) -> None:
-    with _database.writing() as session:
+    with _writing() as session:
         runs.conclude(session, run_id, now=now())

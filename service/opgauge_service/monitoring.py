@@ -59,7 +59,7 @@ class _FleetCollector(Collector):
         with self._service.database.reading() as session:
             machines = workers.describe_all(session, session.scalars(sa.select(WorkerRow)).all(), now=now())
             runs, jobs = (
-                dict(session.execute(sa.select(column, sa.func.count()).group_by(column)).tuples().all())
+                {row[0]: row[1] for row in session.execute(sa.select(column, sa.func.count()).group_by(column))}
                 for column in (RunRow.status, JobRow.state)
             )
             oldest = session.scalar(sa.select(sa.func.min(JobRow.offered_at)).where(JobRow.state == "queued"))

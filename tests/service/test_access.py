@@ -8,8 +8,8 @@ from opgauge.client import Client, Refused
 from service.samples import assert_problem, finished_run, regressed_report
 
 # What a token of the scope `submit` may do besides reading. All else that writes needs `admin`, or is a worker's.
-SUBMITTING = r"/runs.*|/findings.*|.*/imports?|.*/backfills?"
-FOR_ADMINISTRATORS_TO_READ = r"/tokens.*|.*/(deliveries|settings|tracking|approvals|forks).*"
+SUBMITTING = r"/runs.*|/findings.*|.*/imports?|.*/backfill"
+FOR_ADMINISTRATORS_TO_READ = r"/tokens.*|.*/automation"
 
 
 def routes_of(browser):

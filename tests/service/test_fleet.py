@@ -7,7 +7,7 @@ import pytest
 
 from opgauge.client import Refused
 from opgauge.protocol import Device, NewRun, Trouble
-from opgauge.records import Report
+from opgauge.records import Accuracy, Report, Score
 from opgauge.worker_protocol import MAX_LOG, MAX_LOG_PIECE, Commits
 from opgauge_service import flows
 from opgauge_service.store import runs
@@ -105,6 +105,18 @@ def test_shards_go_to_like_workers_and_join_into_one_report(client, project, lab
     assert client.wait(run.id, timeout=60).verdict == "regressed"
     assert sorted(client.report(run.id).cases, key=report.cases.index) == report.cases
     assert client.evidence(run.id, report.cases[-1].id) == {"n": 1}
+
+
+def test_shards_that_cannot_be_stored_end_their_run_and_spoil_no_other(client, project, label):
+    run, report = client.submit(project, "topic", shards=2), regressed_report()
+    client.split(claimed(client), 2)
+    vast = Accuracy(verdict="new", head=Score(within_tolerance=True, outputs=2**70))
+    fresh = report.cases[0].model_copy(update={"id": label})
+    for case in (fresh, report.cases[1].model_copy(update={"accuracy": vast})):
+        client.deliver(claimed(client), report.model_copy(update={"cases": [case], "findings": []}), {})
+    assert "cannot be stored" in client.wait(run.id, timeout=60).message
+    later = Report(verdict="passed", cases=[fresh])
+    assert client.report(finished_run(client, project, later).id) == later
 
 
 def test_a_shard_that_is_given_up_ends_its_siblings(client, project):

@@ -1,6 +1,7 @@
 """A run ends, once, whatever becomes of workers and of the service."""
 
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -8,9 +9,9 @@ import pytest
 from opgauge.client import Refused
 from opgauge.protocol import NewRun
 from opgauge.records import Report
-from opgauge_service.store import runs
+from opgauge_service.store import jobs, runs, tokens, workers
 from opgauge_service.store.database import Database, database_url
-from service.samples import claimed, regressed_report
+from service.samples import Client, claimed, eventually, regressed_report
 
 
 def submitted(client):
@@ -91,3 +92,31 @@ def test_the_flows_of_a_replica_that_never_returns_are_adopted(serve, tmp_path):
     with serve(lease=0.5) as client:
         client.deliver(job, regressed_report(), {})
         assert client.wait(run.id, timeout=60).verdict == "regressed"
+
+
+def test_the_death_of_the_service_is_no_loss_for_its_own_workers_job(serve, tmp_path):
+    with serve() as client:
+        run = submitted(client)
+        database = Database(database_url(None, file=tmp_path / "opgauge.sqlite3"))
+    for attempt in (1, 2):
+        with serve() as client:
+            with database.writing() as session:
+                role = workers.OWN_WORKER + (tmp_path / "replica").read_text()
+                _, secret = tokens.issue(session, "own", ["worker"], role=role)
+            with Client(client.url, secret) as own:
+                assert claimed(own).attempt == attempt
+            states = [job.state for job in client.jobs(run.id)]
+    database.engine.dispose()
+    assert states == ["leased", "released"]
+
+
+def test_a_step_that_keeps_failing_lets_the_service_stop_and_goes_on_after(serve, monkeypatch):
+    tries = []
+    with monkeypatch.context() as patch, serve() as client:
+        patch.setattr(jobs, "offer", lambda *arguments: tries.append(threading.current_thread()) or 1 / 0)
+        run = submitted(client)
+        eventually(lambda: tries)
+    tries[0].join(30)
+    assert not tries[0].is_alive()
+    with serve() as client:
+        assert claimed(client).run == run.id

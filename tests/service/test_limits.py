@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
 import socket
+from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -14,11 +17,22 @@ from schemathesis.core.control import SkipTest
 from opgauge.client import Refused
 from opgauge.records import Report
 from opgauge.worker_protocol import PROTOCOL_HEADER
+from opgauge_service.forges import calls
 from opgauge_service.store import cases
 from service.samples import ON_BOTH_DATABASES, TOKEN, assert_problem, claimed, finished_run, regressed_report
 
 LAUGHS = "a0: &a0 [1, 1, 1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(30))
 JSON = {"Content-Type": "application/json"}
+EXAMPLES = int(os.environ.get("OPGAUGE_TEST_EXAMPLES", 5))  # for each route, of valid and of invalid requests
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_outgoing_calls():
+    """Generated requests register forges and chats at any address, which the service must not really call."""
+    unplugged = partial(httpx.Client, transport=httpx.MockTransport(lambda request: httpx.Response(503)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calls, "httpx", SimpleNamespace(**vars(httpx) | {"Client": unplugged}))
+        yield
 
 
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(served):
@@ -88,6 +102,7 @@ def test_text_and_numbers_that_no_database_holds_are_stored_or_refused(client, h
 
 
 @ON_BOTH_DATABASES
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # as schemathesis does
 def test_schemathesis_finds_no_server_error(served, client, http, project):
     run = finished_run(client, project, regressed_report())
     schema = schemathesis.openapi.from_dict(http.get("/openapi.json").json())
@@ -97,7 +112,7 @@ def test_schemathesis_finds_no_server_error(served, client, http, project):
     for operation in (result.ok() for result in schema.get_all_operations()):
         for mode in schemathesis.GenerationMode:
 
-            @settings(max_examples=5, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+            @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
             @given(operation.as_strategy(generation_mode=mode))
             def send(case):
                 (case.query or {}).pop("wait", None)

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from opgauge.client import Refused
+from opgauge.errands import Annex, Commit
 from opgauge.records import Report
 from opgauge_cli.main import app
 from service.samples import ON_BOTH_DATABASES, TOKEN, Client, claimed, eventually, finished_run, regressed_report
@@ -59,6 +60,17 @@ def test_results_come_as_a_frame(client, project):
     ]
     assert list(client.results_frame(project, case=report.cases[0].id).run) == [run.id for run in runs]
     assert list(client.runs_frame(project).verdict) == ["regressed", "regressed"]
+
+
+def test_a_history_comes_as_a_frame(client, project):
+    report = regressed_report()
+    facts = {"parents": [], "subject": "", "author": "", "committed_at": "2026-01-01T00:00:00Z"}
+    base, head = (Commit(sha=side.commit, position=n, **facts) for n, side in enumerate((report.base, report.head), 1))
+    client.submit(project, "topic", "main")
+    client.deliver(claimed(client), report, {}, Annex(base=base, commits=[head]))
+    frame = client.history_frame(project, "exp/float32/2000x256/timed")
+    assert frame[["commit", "seconds"]].values.tolist() == [[base.sha, 0.00041], [head.sha, 0.00046]]
+    assert list(client.history_frame(project, "absent").columns) == list(frame.columns)
 
 
 def test_a_csv_cell_is_never_a_formula_and_parquet_is_exact(client, project, command, tmp_path):

@@ -117,6 +117,11 @@ def after_commit(session: Session, action: Callable[[], object]) -> None:
     session.info.setdefault("after_commit", []).append(action)
 
 
+def forget_commit_actions(session: Session) -> None:
+    """After going back to a savepoint, since what they were to act on is gone."""
+    session.info.pop("after_commit", None)
+
+
 def memory(session: Session) -> dict[str, Any]:
     """Where this process keeps what it has read of rows that never change."""
     remembered: dict[str, Any] = session.info["memory"]

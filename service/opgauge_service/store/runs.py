@@ -16,7 +16,7 @@ from opgauge.records import Report, Verdict
 from opgauge_service.bell import run_changed
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store import jobs, projects, reports, shards, workers
-from opgauge_service.store.database import announce, upsert
+from opgauge_service.store.database import after_commit, announce, upsert
 from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ProjectRow, RunRow, now
 from opgauge_service.store.paging import Window, by_id, page_of
 from opgauge_service.tracking import events
@@ -230,5 +230,5 @@ def _end(
     shards.discard(session, run_id)
     events.run_ended(session, run_id)
     announce(session, run_changed(run_id))
-    log.info("run ended", extra={"run": run_id, "status": status, "verdict": verdict})
+    after_commit(session, lambda: log.info("run ended", extra={"run": run_id, "status": status, "verdict": verdict}))
     return True

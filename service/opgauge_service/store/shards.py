@@ -10,6 +10,7 @@ from opgauge.records import Report
 from opgauge.worker_protocol import Delivery
 from opgauge_service.refusals import Invalid
 from opgauge_service.store import cases, reports
+from opgauge_service.store.database import forget_commit_actions
 from opgauge_service.store.models import JobRow, ShardRow
 
 
@@ -29,7 +30,14 @@ def merge(session: Session, run_id: int) -> None:
         if len(parts) == first.shards:
             evidence = {case: detail for _, part in parts for case, detail in part.evidence.items()}
             report = _merged([part.report for _, part in parts])
-            reports.store(session, run_id, report, evidence, worker=first.worker, target=target)
+            try:
+                with session.begin_nested():
+                    reports.store(session, run_id, report, evidence, worker=first.worker, target=target)
+            except (Invalid, sa.exc.DataError, OverflowError, UnicodeEncodeError) as error:
+                # Its workers have gone, so nobody is left to refuse, and another try would fail alike.
+                forget_commit_actions(session)
+                refusal = Report(verdict="error", reason=f"the shards' report cannot be stored: {error!r:.300}")
+                reports.store(session, run_id, refusal, {}, worker=first.worker, target=target)
 
 
 def discard(session: Session, run_id: int) -> None:

@@ -17,6 +17,7 @@ from opgauge_service.store.secrets import digest_of, new_secret
 
 PREFIX = "opg_"
 ADMINISTRATOR = "administrator"
+BLAMELESS_ATTEMPTS = 20  # by then it may well be the job that brings the machine down
 # Whoever submits a run waits for its verdict, so `submit` reads too.
 GRANTED_BY: dict[Scope, set[Scope]] = {
     "read": {"read", "submit", "admin"},
@@ -76,6 +77,13 @@ def revoke_role(session: Session, role: str, *, sparing: TokenRow | None = None)
     for token in in_role(session, role):
         if token is not sparing:
             revoke(session, token.id)
+
+
+def retire_own_worker(session: Session, role: str) -> None:
+    """A service that was killed took its worker along, which is seldom the job's fault and so counts as no loss."""
+    held = JobRow.token_id.in_([token.id for token in in_role(session, role)])
+    jobs.end(session, "released", held, JobRow.attempt < BLAMELESS_ATTEMPTS)
+    revoke_role(session, role)
 
 
 def settle_administrator(session: Session, secret: str | None) -> tuple[TokenRow, str | None]:
