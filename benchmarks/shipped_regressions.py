@@ -14,6 +14,7 @@ import yaml
 from field.releases import SHIPPED
 from opgauge.records import Report
 from opgauge.units import format_ulp
+from opgauge.verdicts.accuracy import masked_drift
 from support import HERE, opgauge_command
 
 
@@ -40,6 +41,9 @@ def outcome(entry):
         return f"**missed**: {report.reason.splitlines()[0] if report.reason else report.verdict}"
     if entry.check == "latency":
         return f"{max(case.latency.ratio for case in cases):.1f}× slower"
+    masked = [case.accuracy.base and masked_drift(case.accuracy.base, case.accuracy.head) for case in cases]
+    if all(masked):
+        return f"usually {format_ulp(max(after for _, after in masked))}"
     worst = max((case.accuracy.head for case in cases), key=lambda score: (score.wrong_kind, score.max_error or 0))
     return worst.symptom or format_ulp(worst.max_error)
 

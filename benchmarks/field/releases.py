@@ -98,7 +98,7 @@ SHIPPED = [
     _entry("torch", None, "2.13.0", "expm1", "float32", "tiny input", "*tiny*", **_JIT),
     _entry("torch", None, "2.13.0", "atanh", "float32", "tiny input", "*tiny*", **_JIT),
     _entry("torch", None, "2.13.0", "erfinv", "float64", "next to 1", "*hard*", **_JIT),
-    _entry("jax", None, "0.10.2", "log1p", "float64", "a band near −0.414"),
+    _entry("jax", None, "0.10.2", "log1p", "float64", "a band near −0.414", "*/negative"),
     _entry("onnxruntime", None, "1.32.0", "max", "float32", "a lost NaN", "*special*"),
     _entry("onnxruntime", None, "1.32.0", "elu", "float32", "tiny input", "*tiny*"),
     _entry("onnxruntime", None, "1.32.0", "sum", "float32", "a long reduction", "*/2100013/*"),

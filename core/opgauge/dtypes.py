@@ -40,7 +40,8 @@ class Precision(NamedTuple):
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(_provider(name), name))
+    scalar: type[np.generic] = getattr(_provider(name), name)
+    return np.dtype(scalar)
 
 
 def _provider(name: str) -> Any:

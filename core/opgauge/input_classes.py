@@ -30,7 +30,7 @@ class Request(NamedTuple):
         return np.asarray(self.rng.standard_normal(self.shape, "f8" if self.dtype == "float64" else "f4"))
 
     def signs(self, shape: Shape | None = None) -> Array:
-        return self.rng.integers(0, 2, shape or self.shape, bool) * 2.0 - 1
+        return np.asarray(self.rng.integers(0, 2, shape or self.shape, bool) * 2.0 - 1)
 
     def between_powers(self, low: float, high: float, shape: Shape | None = None) -> Array:
         """Either sign, with exponents spread evenly from 2**low to 2**high."""

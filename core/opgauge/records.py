@@ -49,6 +49,7 @@ class Score(Record):
     max_error: float | None = None
     rms_error: float | None = None
     max_absolute_error: float | None = None
+    usual_error: Annotated[float | None, _OMITTED_IF_NONE] = None  # the upper quartile, where some errors are gross
     outputs: int = 0  # how many values were scored
     wrong_kind: int = 0  # of those, how many were NaN, infinite or finite where the reference was not
     wrong_zero_sign: int = 0

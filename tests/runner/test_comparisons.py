@@ -222,3 +222,11 @@ def test_a_gradient_that_is_wrong_only_with_the_other_input_frozen(repository):
     report = repository.compare()
     assert [case.id for case in with_verdict(report, "regressed")] == ["multiply/float32/4x67/normal/grad1"]
     assert "in the gradient" in report.findings[0].summary
+
+
+def test_a_fault_that_both_sides_have_hides_no_drift(repository):
+    flushing = "import numpy as np\ndef cbrt(x): return np.where(abs(x) < 1.2e-38, 0, {}).astype(x.dtype)\n"
+    repository.commit(flushing.format("np.cbrt(x.astype(float))"), suite_of("cbrt"))
+    repository.commit(flushing.format("np.sign(x) * abs(x) ** np.float32(1 / 3)"))
+    (finding,) = repository.compare(pattern="16x67/spread").findings
+    assert finding.summary.startswith("cbrt float32: usually ")

@@ -100,6 +100,11 @@ def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs
               differentiable=smooth, normwise=True, **rest)  # fmt: skip
 
 
+def _transformed(shapes: Shapes, keywords: Keywords) -> int:
+    axes = [keywords["axis"]] if "axis" in keywords else keywords["axes"] or range(len(shapes[0]))
+    return math.prod(shapes[0][axis] for axis in axes)
+
+
 def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Op:
     keywords: Keywords = {"n": None, "axis": -1, "norm": "backward"}
     variants: list[Keywords] = [{"n": 48}, {"n": 101}, {"axis": 0}]
@@ -141,7 +146,7 @@ _MATRICES = shaped(single, (256, 7, 9), (5, 5), gradient=(4, 7, 9), timed=[(256,
 _SQUARE = _square(single)
 _SYSTEMS = _square(lambda shape: (shape, (*shape[:-1], 3)))
 _TALL = replace(_SQUARE, settings=[Setting(((64, 9, 5),)), Setting(((33, 17),))])
-_SIGNALS = shaped(single, (16, 64), GRID, (2, 4099), (3, 6, 15), timed=TIMED_SHAPES, terms=last_length)
+_SIGNALS = shaped(single, (16, 64), GRID, (2, 4099), (3, 6, 15), timed=TIMED_SHAPES, terms=_transformed)
 _PRODUCT: Mapping[str, Any] = {"inputs": (ANY, ANY), "undefined": undefined.sum_may_overflow}
 _OFFSET: Mapping[str, Any] = {"keywords": {"offset": 0}, "variants": [{"offset": 2}, {"offset": -1}]}
 

@@ -13,6 +13,7 @@ STATISTICAL_OUTPUTS = 256
 PERFECT_RMS = 12**-0.5  # of rounding to nearest
 DRIFT_FACTOR = 3
 MOST_SEEDS = 5
+GROSS_ULP = 64  # a few errors this large decide a case's RMS error alone
 WRONG_VALUES = "wrong values"  # the symptom of integers and bools, which no rounding excuses
 # A base whose errors stay below this has no rare large ones, which could make one draw look much worse than another.
 _STEADY_ULP = 8
@@ -67,7 +68,18 @@ def worsening(base: Score, head: Score, facts: Facts) -> Worsening | None:
         return Worsening(
             f"drift: RMS error {format_ulp(head.rms_error)}, was {format_ulp(base.rms_error)}; {growth}", True
         )
+    if masked := masked_drift(base, head):
+        return Worsening(
+            f"drift: a quarter of the errors reach {format_ulp(masked[1])}, was {format_ulp(masked[0])}", True
+        )
     return None
+
+
+def masked_drift(base: Score, head: Score) -> tuple[float, float] | None:
+    """The usual errors, if they grew unseen behind gross ones that both sides have, such as flushed subnormals."""
+    if base.usual_error is None or head.usual_error is None or (head.max_error or 0) > 2 * (base.max_error or 0):
+        return None
+    return (base.usual_error, head.usual_error) if head.usual_error > DRIFT_FACTOR * max(base.usual_error, 1) else None
 
 
 def confirmation(seeds: Sequence[tuple[Score, Score]], facts: Facts) -> Literal["confirmed", "refuted", "open"]:
@@ -89,7 +101,12 @@ def worst(scores: Sequence[Score]) -> Score:
     if lead.max_error is None:
         return lead
     figures = ("max_error", "rms_error", "wrong_kind", "wrong_zero_sign")
-    return lead.model_copy(update={name: max(getattr(score, name) or 0 for score in scores) for name in figures})
+    most = {name: max(getattr(score, name) or 0 for score in scores) for name in figures}
+    if lead.usual_error is not None:
+        most["usual_error"] = max(
+            (each.max_error if each.usual_error is None else each.usual_error) or 0 for each in scores
+        )
+    return lead.model_copy(update=most)
 
 
 def typical(scores: Sequence[Score]) -> Score:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from opgauge.cases import CONTIGUOUS, Case
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency
 from opgauge.units import format_quantity, format_seconds, format_ulp
+from opgauge.verdicts.accuracy import masked_drift
 
 _INPUTS = {
     "normal": "ordinary inputs",
@@ -91,6 +92,8 @@ def _accuracy_finding(members: list[tuple[Case, Accuracy]]) -> Finding:
     before = f" (was {base.symptom or (format_ulp(base.max_error) if base.max_error else 'exact')})" if base else ""
     if head and base and head.fallback and not base.fallback and not head.symptom:
         symptom, before = "falls back", f" ({head.fallback})"
+    elif head and base and head.wrong_kind <= base.wrong_kind and (masked := masked_drift(base, head)):
+        symptom, before = f"usually {format_ulp(masked[1])}", f" (was {format_ulp(masked[0])})"
     return Finding(
         op=case.op.name,
         kind="accuracy",

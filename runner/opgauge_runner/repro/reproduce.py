@@ -18,6 +18,7 @@ from opgauge.reference_values import evaluate
 from opgauge.report_text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
 from opgauge.tolerances import Tolerance, rule_for
+from opgauge.verdicts.accuracy import masked_drift
 from opgauge_runner.adopted.scripts import adopted_script
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
@@ -92,8 +93,9 @@ class _Reproduction:
         # Drift has no tolerance to leave, so the line is drawn between the two sides' errors.
         self._drift_limit = None
         if self._base and base and head and (self._fault is None or base.fault == self._fault == "tolerance"):
-            before = max(base.max_error or 0, 0.5)
-            self._drift_limit = max(math.sqrt(before * (head.max_error or 0)), 1.25 * before)
+            before, after = masked_drift(base, head) or (base.max_error or 0, head.max_error or 0)
+            before = max(before, 0.5)
+            self._drift_limit = max(math.sqrt(before * after), 1.25 * before)
 
     def script(self, trial: Trial) -> str:
         try:

@@ -11,7 +11,7 @@ from opgauge.dtypes import Array
 from opgauge.records import Fault, Score
 from opgauge.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
 from opgauge.units import counted, format_ulp
-from opgauge.verdicts.accuracy import WRONG_VALUES
+from opgauge.verdicts.accuracy import GROSS_ULP, STATISTICAL_OUTPUTS, WRONG_VALUES
 from opgauge_runner.probing.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import Expected, canonical
 
@@ -99,10 +99,12 @@ def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], toleranc
     count = sum(int(each.expected.scored.sum()) for each in errors)
     wrong_kind = sum(int(each.wrong_kind.sum()) for each in errors)
     squares = sum(float(np.square(each.ulp).sum()) for each in errors)
+    largest = max((each.ulp.max(initial=0) for each in errors), default=0.0)
     fault, symptom, detail = _fault(trial, outcome, errors, missed)
     return Score(
         within_tolerance=not missed and fault not in ("dtype", "mutation"),
-        max_error=_short(max((each.ulp.max(initial=0) for each in errors), default=0.0)),
+        max_error=_short(largest),
+        usual_error=_usual(errors) if largest > GROSS_ULP and count - wrong_kind >= STATISTICAL_OUTPUTS else None,
         rms_error=_short((squares / max(count - wrong_kind, 1)) ** 0.5),
         max_absolute_error=_short(absolute),
         outputs=count,
@@ -130,6 +132,12 @@ def score_without_values(case: Case, outcome: Outcome) -> Score | None:
 
 def _short(value: Any) -> float:
     return float(f"{min(float(value), 1e300):.4g}")
+
+
+def _usual(errors: Sequence[Errors]) -> float:
+    return _short(
+        np.quantile(np.concatenate([each.ulp[each.expected.scored & ~each.wrong_kind] for each in errors]), 0.75)
+    )
 
 
 def _largest_absolute(errors: Errors) -> Any:
