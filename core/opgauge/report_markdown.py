@@ -5,6 +5,7 @@ links, HTML or commands.
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -106,6 +107,8 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
             lines.append(f"- {code(case)}" + (f": {code(part.reason)}" if part and part.reason else ""))
         if rest := finding.cases[_CASES_SHOWN:]:
             lines.append(f"- and {counted(len(rest), 'more case')}")
+        if not reproducer and (command := _command_for(finding, report)):
+            lines.append(f"- To see it again: {code(command)}")
         yield _Block(_FINDING, "\n".join(lines))
         if reproducer:
             script = fenced(reproducer, "python")
@@ -113,6 +116,16 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
     if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
         yield _Block(_FRAME, " · ".join(totals))
+
+
+def _command_for(finding: Finding, report: Report) -> str | None:
+    """A slowdown has no script, since it takes both revisions to show one."""
+    sides = [side for side in (report.base, report.head) if side]
+    if not sides or any(side.snapshot for side in sides):
+        return None
+    names = [side.commit[:12] if side.commit else side.name for side in sides]
+    command = shlex.join(["opgauge", "compare" if report.base else "run", *names, "-k", finding.cases[0]])
+    return command if len(command) <= _SPAN_LENGTH else None
 
 
 def _longest_ticks(text: str) -> int:

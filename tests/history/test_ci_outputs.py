@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from opgauge.records import Accuracy, CaseResult, Finding, Report
+from opgauge.records import Accuracy, CaseResult, Finding, Report, Revision
 from opgauge.report_junit import junit
 from opgauge.report_markdown import Section, markdown
 from opgauge_runner.history import graph
@@ -68,6 +68,13 @@ def test_findings_get_room_before_reproducers_and_what_is_left_out_is_counted():
     assert roomy.count("**Accuracy") == 30
     assert f"Left out for length: {30 - roomy.count('<details>')} reproducers." in roomy
     assert f"Left out for length: {30 - tight.count('**Accuracy')} findings and 30 reproducers.\n\nEND" in tight
+
+
+def test_a_finding_with_no_script_gets_the_command_that_shows_it():
+    base, head = Revision(name="pip:numpy==2.2 scipy"), Revision(name="main", commit="ab" * 20)
+    section = Section.of(report_naming("test_exp[a b]#", findings=2, base=base, head=head), {"test_exp[a b]#0": "pass"})
+    (command,) = re.findall("`(opgauge compare.*)`", markdown([section], "title", most_bytes=65_000))
+    assert shlex.split(command)[2:] == [base.name, "ab" * 6, "-k", "test_exp[a b]#1"]
 
 
 @given(hostile)

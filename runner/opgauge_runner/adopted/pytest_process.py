@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from opgauge.errors import OpgaugeError
+from opgauge.report_text import revision_label
 from opgauge.suite.model import PytestSettings, Suite
 from opgauge_runner.cache import cache_folder
 from opgauge_runner.probe.system import die_with_parent
@@ -75,6 +76,7 @@ class _Process:
 
     def __post_init__(self) -> None:
         self._folder = folder_of_tests(self.side, self.settings) or self.scratch
+        self._label = revision_label(self.side.revision)
         self._log = self.scratch / "pytest.log"
         self._open: dict[str, Any] | None = None  # the test or file that it is busy with
         self._total: int | None = None
@@ -123,7 +125,7 @@ class _Process:
                 self._take(json.loads(line))
             if status is not None or time.monotonic() >= min(deadline, self._heard + self._limit()):
                 return status
-            self.progress(f"Tests of {self.side.prepared.name}", len(self.recording.tests), self._total or 0)
+            self.progress(f"Tests of {self._label}", len(self.recording.tests), self._total or 0)
             time.sleep(_POLL_SECONDS)
 
     def _take(self, entry: dict[str, Any]) -> None:
@@ -156,7 +158,7 @@ class _Process:
         log = end_of(self._log, 12)
         if log.endswith("No module named pytest"):
             return "the suite's tests need pytest: install it, or add it to the suite's 'requirements'"
-        return f"pytest could not run the tests of {self.side.prepared.name}:\n{log.strip()}"
+        return f"pytest could not run the tests of {self._label}:\n{log.strip()}"
 
     def _command(self, seed: int) -> list[str]:
         settings = self.settings
