@@ -206,11 +206,14 @@ def _kinds(values: Array, dtype: str) -> Array:
 def _wrong_kind(trial: Trial, errors: Errors) -> tuple[Fault, str, str]:
     wrong, expected = errors.wrong_kind, errors.expected
     got, wanted = _kinds(errors.actual[wrong], expected.dtype), _kinds(expected.values[wrong], expected.dtype)
-    alike = int(((got == got[0]) & (wanted == wanted[0])).sum())
     symptom = {"NaN": "NaN", "infinite": "infinity", "finite": f"a lost {'NaN' if wanted[0] == 'NaN' else 'infinity'}"}
-    reference = "has the other sign" if got[0] == wanted[0] else f"is {wanted[0]}"
-    counts = f"{counted(alike, 'output')} {'is' if alike == 1 else 'are'} {got[0]}; the reference {reference}"
-    return "nonfinite", symptom[str(got[0])], f"{counts} ({describe_element(trial, errors, int(wrong.argmax()))})"
+    sentences = []
+    for kind, right in dict.fromkeys(zip(got.tolist(), wanted.tolist(), strict=True)):
+        alike = np.flatnonzero(wrong)[(got == kind) & (wanted == right)]
+        reference = "has the other sign" if kind == right else f"is {right}"
+        counts = f"{counted(len(alike), 'output')} {'is' if len(alike) == 1 else 'are'} {kind}"
+        sentences.append(f"{counts}; the reference {reference} ({describe_element(trial, errors, int(alike[0]))})")
+    return "nonfinite", symptom[str(got[0])], "; also ".join(sentences)
 
 
 def inputs_at(trial: Trial, errors: Errors, flat: int) -> list[str]:
