@@ -1,15 +1,18 @@
 """The kinds of value that a suite file holds, each with its check."""
 
+import ast
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
 from importlib.metadata import entry_points
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, StringConstraints
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
@@ -24,6 +27,7 @@ MAX_RANK = 8
 FORMS = ("out", "inplace", "scalar", "mixed", "raises")
 _DTYPE_PREFIX = r"((torch|numpy|np|jnp|paddle)\.)?"
 _IMPORT_PATH = r"\w+(\.\w+)*:\w+(\.\w+)*"
+_PYTHON_LITERAL = r"None|(?=.*\d)[-+.\deE(), ]{1,100}"
 _MOST_SPELLED_OUT = 20
 
 T = TypeVar("T")
@@ -112,7 +116,11 @@ def _requirement(requirement: str) -> str:
 
 def _keywords(keywords: dict[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        if isinstance(value, list):
+        # YAML reads Python's None and (0, 1) as text, as it does a number in quotes.
+        if isinstance(value, str) and re.fullmatch(_PYTHON_LITERAL, value):
+            with suppress(ValueError, SyntaxError):
+                value = ast.literal_eval(value)
+        if isinstance(value, list | tuple):
             return tuple(map(plain, value))
         if value is None or isinstance(value, int | float | str):
             return value
@@ -124,7 +132,16 @@ def _keywords(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: plain(value) for name, value in keywords.items()}
 
 
+def _arguments(given: Any) -> Any:
+    """A bare text is a command line."""
+    if isinstance(given, list):
+        return [str(each) if type(each) in (int, float) else each for each in given]
+    return shlex.split(given) if isinstance(given, str) else given
+
+
 Many = Annotated[list[T], nested(1)]
+Arguments = Annotated[list[str], _Lenient(_arguments, lambda _: {"type": ["array", "string"]})]
+Device = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\w+(:\d+)?$")]
 Framework = Annotated[str, one_of("framework", lambda: entry_points(group="opgauge.backends").names)]
 Dtype = Annotated[str, one_of("dtype", lambda: dtypes.ALL)]
 OpName = Annotated[str, one_of("op", lambda: CATALOGUE)]
