@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,15 @@ from opgauge.errors import OpgaugeError
 from repositories import opgauge, strict_json, with_verdict
 
 TOYCHIP = Path(__file__).parents[2] / "examples" / "toychip"
+CHIP = """
+    import numpy as np
+
+    class upload:
+        def __init__(self, array): self.download = np.array(array).copy
+
+    def exp(x): return upload(np.exp(np.minimum(x.download(), 80)))
+    def sum(x, axis): return upload(x.download().sum(axis, float).astype("float32"))
+"""
 ASCEND = """
     import sys, time, types, torch, npu_device
 
@@ -93,6 +103,29 @@ def test_a_vendor_s_package_goes_through_a_whole_job(tmp_path, monkeypatch):
     script = opgauge("repro", tmp_path / "report.json", "relu", cwd=tmp_path / "work").stdout
     assert "import toychip.device" in script
     assert "nan" in next(line for line in script.splitlines() if line.startswith("    x = "))
+
+
+def test_the_manual_s_backend_for_a_runtime_of_its_own_works(repository, tmp_path, monkeypatch):
+    page = (TOYCHIP.parents[1] / "docs/own-backend.md").read_text()
+    files = {
+        "chip_backend.py": page.split("```python\n")[-1].partition("```")[0],
+        "chip.py": textwrap.dedent(CHIP),
+        "chip-1.dist-info/METADATA": "Name: chip\nVersion: 1",
+        "chip-1.dist-info/entry_points.txt": "[opgauge.backends]\nchip = chip_backend:ChipBackend",
+    }
+    for name, text in files.items():
+        (tmp_path / "packages" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "packages" / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"))
+    repository.commit(suite="framework: chip\nops: [exp, sum, sin]\nlatency: {shapes: [[64]]}")
+    done = opgauge("run", "-k", "float32/*6", "--json", cwd=repository.path)
+    report = strict_json(done.stdout)
+    assert [finding["op"] for finding in report["findings"]] == ["exp"]
+    reasons = {case["accuracy"].get("reason") for case in report["cases"] if case["accuracy"]}
+    assert {"this framework has no sin", "the chip always drops the axis"} <= reasons
+    assert [case["op"] for case in report["cases"] if case["latency"]] == ["exp", "sum"]
+    (tmp_path / "report.json").write_text(done.stdout)
+    assert "chip.exp(x)" in opgauge("repro", tmp_path / "report.json", "exp", cwd=repository.path).stdout
 
 
 def test_ascend_formats_are_cast_and_its_events_time_the_calls(repository):

@@ -3,6 +3,7 @@
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,14 +63,15 @@ def graph_of(one: Node, arrays: Sequence[Any]) -> Any:
     return helper.make_graph([only], one.op_type, inputs, results, constants)
 
 
+@cache
+def opsets_of(op_type: str) -> list[int]:
+    schemas = [each for each in onnx.defs.get_all_schemas_with_history() if (each.name, each.domain) == (op_type, "")]
+    return sorted({max(schema.since_version, FIRST_OPSET) for schema in schemas})
+
+
 def models_of(one: Node, arrays: Sequence[Any], opset: int | None) -> Iterator[Any]:
     """In each version of the op that the installed onnx knows: a later one may be the first with the dtype."""
-    versions = {
-        max(schema.since_version, FIRST_OPSET)
-        for schema in onnx.defs.get_all_schemas_with_history()
-        if (schema.name, schema.domain) == (one.op_type, "")
-    }
-    for version in [opset] if opset else sorted(versions):
+    for version in [opset] if opset else opsets_of(one.op_type):
         imports = [helper.make_opsetid("", version)]
         ir_version = helper.find_min_ir_version_for(imports)
         yield helper.make_model(graph_of(one, arrays), opset_imports=imports, ir_version=ir_version)
