@@ -38,6 +38,8 @@ def test_torch_s_known_defects_are_found_unprompted_and_its_conventions_are_not(
     report = run(repository, "torch", "add_relu, gelu, sign, prod", "float32")
     failed = failures(report)
     assert "the reference is infinite" in failed["add_relu/float32/16x67/special"]
+    # Only the elements after the last full vector lose their NaN.
+    assert "the reference is NaN (got 0 " in failed["add_relu/float32/7/special"]
     assert "gelu/float32/16x67/negative" in failed
     assert not any(case_id.startswith(("sign", "prod")) for case_id in failed)
 
@@ -57,10 +59,11 @@ def test_paddle_s_lost_nan_and_its_product_s_gradient_at_zero_are_found_in_both_
 
 
 def test_tvm_s_lost_nan_and_its_stalling_sum_are_found(repository):
-    failed = failures(run(repository, "tvm", "relu, leaky_relu, sum", "float16"))
-    assert "got 0 for nan, expected nan" in failed["relu/float16/16x67/special"]
-    assert "sum/float16/8209x2/constant/axis=0" in failed
-    assert not any(case_id.startswith("leaky_relu") for case_id in failed)
+    failed = failures(run(repository, "tvm", "relu, leaky_relu", "float32", pattern="16x67/special"))
+    assert list(failed) == ["relu/float32/16x67/special"]
+    assert "got 0 for nan, expected nan" in failed["relu/float32/16x67/special"]
+    failed = failures(run(repository, "tvm", "sum", "float16, bfloat16", pattern="8209x2/constant"))
+    assert set(failed) == {f"sum/{dtype}/8209x2/constant/axis=0" for dtype in ("float16", "bfloat16")}
 
 
 def test_onnx_runtime_s_extremes_lose_nan_and_its_relu_does_not(repository):

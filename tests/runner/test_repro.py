@@ -10,6 +10,8 @@ from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, suite_of
 
 NUMPY = "import ctypes\nimport numpy as np\n"
 EXP = "def exp(x): return np.exp(x)"
+DROPS_A_TERM = """def sum(x, axis=None, keepdims=False):
+    return (x * (np.arange(x.size) != 20).reshape(x.shape)).sum(axis, keepdims=keepdims)"""
 
 
 def statuses(repository, script):
@@ -42,7 +44,7 @@ def test_from_the_command_line(repository, tmp_path):
         ("exp", EXP, "def exp(x): return np.exp(x.astype(float))", "'float32'"),
         ("exp", EXP, "def exp(x): return ctypes.string_at(0) if x.size == 330 else np.exp(x)", "subprocess"),
         ("exp", EXP, "def exp(x): return np.exp(x.ravel('K').reshape(x.shape))", ".swapaxes(-1, -2)"),
-        ("sum", "from numpy import sum", "def sum(x, axis=None, keepdims=False): return (x * (np.arange(x.size) != 20).reshape(x.shape)).sum(axis, keepdims=keepdims)", "axis="),
+        ("sum", "from numpy import sum", DROPS_A_TERM, "axis="),
         ("matmul", "from numpy import matmul", "def matmul(x, y): return x.astype('f2').astype('f4') @ y", "y = "),
     ],
 )  # fmt: skip
@@ -53,6 +55,14 @@ def test_the_script_fails_on_the_head_and_passes_on_the_base(repository, op, bas
     assert statuses(repository, script) == [1, 0]
     assert shows in script
     assert "base64" not in script  # small enough to be written out
+
+
+def test_a_gross_fault_does_not_shrink_into_a_negligible_one(repository):
+    source = "def expm1(x): return (np.exp(x) - 1) * (np.arange(x.size) != 20).reshape(x.shape)"
+    repository.commit(NUMPY + source, suite_of("expm1"))
+    script = reproduce(repository.run(pattern="2x3x5x11"), "expm1", None, silent)
+    done = subprocess.run([sys.executable, "-Bc", script], cwd=repository.path, capture_output=True, text=True)
+    assert done.stderr.startswith(("got 0.0,", "got -0.0,"))
 
 
 def test_a_gradient_in_bfloat16(repository):
@@ -76,5 +86,7 @@ def test_a_case_with_nothing_to_reproduce_is_refused(repository):
     report = repository.run(pattern="large")
     with pytest.raises(OpgaugeError, match="no accuracy fault"):
         reproduce(report, "softmax/float32/256x67/large", None, silent)
+    with pytest.raises(OpgaugeError, match="softmax has no accuracy finding"):
+        reproduce(report, "softmax", None, silent)
     with pytest.raises(OpgaugeError, match="did you mean 'softmax/float32/256x67/large'"):
         reproduce(report, "softmax/float32/256x67/lrage", None, silent)

@@ -71,8 +71,8 @@ class Grid(Section):
                 raise Mistake(unknown_name("option", key, OPTIONS), "options", key)
             if not all(isinstance(value, OPTIONS[key]) for value in values):
                 raise Mistake(f"{key} cannot be {self.options[key]!r}", "options", key)
-        lists = (self.ops, self.dtypes, self.shapes or [()], self.values, self.keywords, self.forms, self.gradients)
-        if math.prod(map(len, (*lists, *choices))) > MAX_CASES:
+        lists = (self.ops, self.dtypes, self.values, self.keywords, self.forms, self.gradients, *choices)
+        if max(len(self.shapes), 1) * math.prod(len(each) for each in lists) > MAX_CASES:
             raise ValueError(f"a suite may have at most {MAX_CASES:,} cases")
         for shapes in self.shapes:
             for shape, layout in zip(shapes, self.layouts or [CONTIGUOUS] * self.arity, strict=True):

@@ -51,7 +51,7 @@ class Argument:
         return not _same_bits(now, self._before.data)
 
 
-def storage_format_of(options: Message, position: int) -> int | None:
+def storage_format_of(options: Mapping[str, Any], position: int) -> int | None:
     formats = options.get("format")
     return formats[position] if isinstance(formats, list | tuple) else formats
 

@@ -40,7 +40,7 @@ class Tensor(NamedTuple):
             return self.data
         import ml_dtypes
 
-        return self.data.view(np.dtype(getattr(ml_dtypes, self.dtype)))
+        return np.asarray(self.data.view(getattr(ml_dtypes, self.dtype)))
 
 
 def encode(message: Message, tensors: Sequence[Tensor] = ()) -> bytes:

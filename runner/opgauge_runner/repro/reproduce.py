@@ -18,7 +18,7 @@ from opgauge.reference_values import evaluate
 from opgauge.report_text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
 from opgauge.tolerances import Tolerance, rule_for
-from opgauge.verdicts.accuracy import masked_drift
+from opgauge.verdicts.accuracy import masked_drift, rank_of
 from opgauge_runner.adopted.scripts import adopted_script
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
@@ -69,6 +69,9 @@ def _find(report: Report, wanted: str) -> CaseResult:
     results = {result.id: result for result in report.cases}
     leads = {finding.op: finding.cases[0] for finding in report.findings if finding.kind == "accuracy"}
     result = results.get(leads.get(wanted, wanted))
+    if result is None and any(each.op == wanted for each in report.cases):
+        others = f"; these have: {', '.join(leads)}" if leads else ""
+        raise OpgaugeError(f"{wanted} has no accuracy finding in this report{others}")
     if result is None:
         raise OpgaugeError(unknown_name("case", wanted, results) if results else "the report has no cases")
     accuracy = result.accuracy
@@ -87,6 +90,7 @@ class _Reproduction:
         assert self.result.accuracy is not None
         base, head = self.result.accuracy.base, self.result.accuracy.head
         self._fault = head.fault if head else "exception"
+        self._is_gross = self._fault == "tolerance" and self.result.accuracy.rank in ("ordinary", "extreme")
         self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
         self._head = Executor(self.setup.head)
         self._base = Executor(self.setup.base) if self.setup.base else None
@@ -136,6 +140,9 @@ class _Reproduction:
         fault = scored.fault if scored else "exception"
         if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
             return None
+        # A gross fault must not shrink into some harmless cancellation that is out of tolerance too.
+        if self._is_gross and rank_of(case, scored) == "negligible":
+            return None
         base = self._base.run([trial])[0] if self._base else None
         if case.must_raise:
             return [] if base is None or base.fault == "exception" else None
@@ -175,7 +182,8 @@ class _Reproduction:
                 np.isfinite(stored.astype(expected.values.dtype)), expected.values, stored.astype(expected.values.dtype)
             )
             if dtypes.real_part(expected.dtype) == "float64":  # the script can only hold it rounded
-                limit = limit + np.nan_to_num(np.abs(stored - dtypes.rounded(stored, expected.dtype)))
+                finite = np.where(np.isfinite(stored), stored, 0)
+                limit = limit + np.abs(finite - dtypes.rounded(finite, expected.dtype))
         is_index = "index" in case.op.result and expected.dtype == "int64" and self._fault != "dtype"
         any_integer = is_index or (case.op.reference_key and "int" in expected.dtype)
         signs = (

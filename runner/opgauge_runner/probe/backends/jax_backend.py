@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.scipy.special
-import jaxlib
+import jaxlib.version
 import numpy as np
 
 from opgauge_runner.probe.backends.base import Backend, Unsupported
@@ -92,7 +92,7 @@ class JaxBackend(Backend):
         return _SCRIPT.format(x64=self._x64, platform=self._platform, index=self._index)
 
     def software(self) -> dict[str, str]:
-        return {"jax": jax.__version__, "jaxlib": jaxlib.__version__, "jax x64": str(self._x64)}
+        return {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__, "jax x64": str(self._x64)}
 
     def accelerator(self) -> str | None:
         return None if self._platform == "cpu" else str(self._device.device_kind)

@@ -50,7 +50,7 @@ def as_fed(one: Node, arrays: Sequence[Any]) -> list[Any]:
 def graph_of(one: Node, arrays: Sequence[Any]) -> Any:
     names = {id(array): f"x{index}" for index, array in enumerate(arrays)}
     inputs = [helper.make_tensor_value_info(names[id(each)], element_type(each.dtype), each.shape) for each in arrays]
-    constants = []
+    constants: list[Any] = []
     for each in one.inputs:
         if each is not None and id(each) not in names:
             names[id(each)] = f"constant{len(constants)}"

@@ -108,7 +108,7 @@ class PaddleBackend(StagingBackend):
     def to_numpy(self, value: Any) -> Tensor:
         if not isinstance(value, np.ndarray if self._graph else paddle.Tensor):
             raise TypeError(f"the result is {type(value).__name__}, not a tensor")
-        array = value if self._graph else value.numpy()
+        array = value if isinstance(value, np.ndarray) else value.numpy()
         return Tensor("bfloat16", array) if array.dtype == np.uint16 else Tensor.of(array)
 
     def build(self, function: Call, inputs: Sequence[Any]) -> Built:

@@ -165,8 +165,7 @@ class TorchBackend(Backend):
     @contextlib.contextmanager
     def fallbacks(self, function: Callable[..., Any]) -> Iterator[list[str]]:
         found: list[str] = []
-        has_every_op = self._device.type in ("cpu", "cuda")
-        with contextlib.nullcontext([]) if has_every_op else ops_on_the_cpu(self._device) as ops:
+        with ops_on_the_cpu(self._device) as ops:
             yield found
         found += filter(None, [ops and f"{', '.join(ops)} ran on the CPU", self._compiler.fallback(function)])
 

@@ -30,7 +30,7 @@ def open_device(name: str, plugin: str | None) -> tuple[torch.device, Any]:
             raise RuntimeError(f"{error}{advice if error.name == 'torch_npu' else ''}") from None
     try:
         device = torch.device(name)
-        module = None if device.type == "cpu" else getattr(torch, device.type)
+        module: Any = None if device.type == "cpu" else getattr(torch, device.type)
     except (RuntimeError, AttributeError):
         raise RuntimeError(
             f"torch knows no such device. Install its plugin; if torch does not load that by itself, "
@@ -76,13 +76,16 @@ class EventClock:
 def ops_on_the_cpu(device: torch.device) -> Iterator[list[str]]:
     """Plugins warn of an op's fallback once at most, so the profiler is asked which ops were dispatched."""
     found: list[str] = []
+    if device.type in ("cpu", "cuda"):  # these have every op
+        yield found
+        return
     try:
         settings = _C._profiler._ExperimentalConfig(capture_overload_names=True)
     except TypeError:  # before torch 2.7
         settings = None
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        with torch.autograd.profiler.profile(experimental_config=settings) as profile:  # type: ignore[no-untyped-call]
+        with torch.autograd.profiler.profile(experimental_config=settings) as profile:
             yield found
     key = _C._dispatch_key_for_device(device.type)
     names = [name for event in profile.function_events if not event.cpu_parent for name in _fallen_back(event, key)]
