@@ -29,6 +29,7 @@ class Forge:
         self.merged = {}  # pull request by commit
         self.failures = []  # (status, headers) for the next requests; None lets one through
         self.down = False
+        self.gone = set()  # commits, on which it fails
         self.lose_replies = 0  # to requests that make a comment
         self.token = TOKEN
         self._ids = itertools.count(1000)
@@ -105,6 +106,8 @@ class Forge:
 
     def _status(self, sha, project, body):
         description = body.get("description", "")
+        if sha in self.gone:
+            return 500, {"message": "object does not exist"}, {}
         if body["state"] not in STATES[self.kind]:
             return 422, {"message": "invalid state"}, {}
         if self.kind == "github" and (len(description) > 140 or any(ord(each) > 0xFFFF for each in description)):

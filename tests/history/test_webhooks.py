@@ -193,6 +193,17 @@ def test_a_rate_limit_is_waited_out_and_a_refused_token_is_shown_and_tried_again
     eventually(lambda: next(lab.client.deliveries(lab.name)).answer_problem is None)
 
 
+def test_an_answer_on_which_the_forge_fails_holds_up_no_other(lab):
+    first, second = topic_commit(lab), topic_commit(lab)
+    lab.forge.gone.add(first)
+    lab.request(first)
+    lab.request(second, number=6)
+    lab.settle()
+    assert (lab.forge.states(first), lab.forge.states(second)[-1:]) == ([], ["success"])
+    lab.forge.gone.clear()
+    eventually(lambda: lab.forge.states(first) == ["success"])
+
+
 @every_forge
 def test_a_merged_pull_request_hears_of_the_culprit(lab):
     head = lab.commit({EXP: 100})

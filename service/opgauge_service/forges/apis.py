@@ -123,7 +123,7 @@ class ForgeApi:
         try:
             return _objects(self._call("GET", path))
         except CallFailed as failure:
-            if failure.status not in (404, 405, 422):
+            if failure.status not in (404, 405, 422, 501):
                 raise
             return []
 

@@ -55,7 +55,9 @@ def call(client: httpx.Client, method: str, url: str, **options: Any) -> httpx.R
     limited = exhausted or "Retry-After" in response.headers or "rate limit" in said.lower()
     if status == 429 or (status == 403 and limited):
         raise Unavailable(message, _asked_wait(response.headers, exhausted=exhausted) or _LIMITED_SECONDS)
-    if status >= 500 or status in (408, 409):  # GitLab answers 409 to a concurrent update
+    # A plain 500 may be about this request alone, as Gitea's is for a commit that is gone, so it holds up no other.
+    # GitLab answers 409 to a concurrent update.
+    if status > 501 or status in (408, 409) or (status == 500 and "Retry-After" in response.headers):
         raise Unavailable(message, _asked_wait(response.headers, exhausted=False))
     raise CallFailed(message, status)
 

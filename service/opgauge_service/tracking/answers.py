@@ -14,7 +14,7 @@ from opgauge_service.store.models import ProjectRow, now
 from opgauge_service.tracking import wording
 from opgauge_service.tracking.models import ChangeRow, CommentRow
 
-# A refusal is most often a token that has run out, so it is tried for about a week.
+# A refusal is most often a token that has run out or a fault of the forge, so it is tried for about a week.
 _MOST_REFUSALS = 180
 _LONGEST_PAUSE_SECONDS = 3600
 _MARKER_BYTES = 100
