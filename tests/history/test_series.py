@@ -71,17 +71,25 @@ def test_history_follows_first_parents_for_each_machine_and_marks_what_else_chan
     assert lab.http.get(f"/projects/{lab.name}/cases?containing=timed").json()["items"] == [SUM]
 
 
-def test_a_renamed_kernel_keeps_its_history(lab):
-    def suite(op):
-        return f"framework: numpy\nkernels:\n  {op}: {{call: 'k:{op}', reference: 'r:{op}', shapes: [[[9]]]}}\n"
+@pytest.mark.parametrize(
+    ("old", "new", "keys", "is_renamed"),
+    [
+        ("glu", "swiglu", "reference: 'r:f', shapes: [[[9]]]", True),
+        ("tanh", "fast_tanh", "op: tanh", True),
+        ("tanh", "sin", "", False),
+    ],
+)
+def test_a_renamed_kernel_keeps_its_history(lab, old, new, keys, is_renamed):
+    def suite(name):
+        return f"framework: numpy\nkernels:\n  {name}: {{call: 'k:{name}', {keys}}}\n"
 
-    lab.levels["glu/float32/9/normal"] = 2
-    before = lab.push_commit(suite=suite("glu"))
-    lab.levels["swiglu/float32/9/normal"] = lab.levels.pop("glu/float32/9/normal")
-    after = lab.push_commit(suite=suite("swiglu"))
-    (series,) = lab.client.history(lab.name, "swiglu/float32/9/normal")
-    assert [each.commit for each in series.points] == [before, after]
-    assert [(each.kind, each.text) for each in series.marks] == [("rename", "glu → swiglu")]
+    lab.levels[f"{old}/float32/9/normal"] = 2
+    before = lab.push_commit(suite=suite(old))
+    lab.levels[f"{new}/float32/9/normal"] = lab.levels.pop(f"{old}/float32/9/normal")
+    after = lab.push_commit(suite=suite(new))
+    (series,) = lab.client.history(lab.name, f"{new}/float32/9/normal")
+    assert [each.commit for each in series.points] == [before] * is_renamed + [after]
+    assert [(each.kind, each.text) for each in series.marks] == [("rename", f"{old} → {new}")] * is_renamed
 
 
 def test_a_backfill_is_made_once_and_shows_a_change_point_but_opens_no_finding(lab, monkeypatch):

@@ -1,7 +1,8 @@
-"""Ops of a project's own that changed their names. A catalogue op keeps its name whatever its function is called."""
+"""Kernels that changed their names in the suite file. What their functions are called does not matter."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import product
 
 from sqlalchemy.orm import Session
 
@@ -11,14 +12,18 @@ from opgauge_service.tracking import automation
 
 
 def note(session: Session, project_id: int, report: Report) -> None:
-    """An op was renamed where it goes, and exactly one with the very same cases comes in its place."""
+    """A kernel was renamed where it goes, and exactly one of the same op and cases comes in its place."""
     if not any(result.accuracy and result.accuracy.verdict == "removed" for result in report.cases):
         return
-    before, after = _own_ops(report.base), _own_ops(report.head)
+    before, after = _kernels(report.base), _kernels(report.head)
     cases: dict[str, set[str]] = defaultdict(set)
     for result in report.cases:
         cases[result.op].add(result.id.partition("/")[2])
-    pairs = [(old, new) for old in before - after for new in after - before if cases[old] and cases[old] == cases[new]]
+    pairs = [
+        (old, new)
+        for old, new in product(before.keys() - after.keys(), after.keys() - before.keys())
+        if before[old] == after[new] and cases[old] and cases[old] == cases[new]
+    ]
     names = [name for pair in pairs for name in pair]
     if found := {old: new for old, new in pairs if names.count(old) == names.count(new) == 1}:
         row = automation.locked(session, project_id)
@@ -32,12 +37,13 @@ def all_names(renames: Mapping[str, str], op: str) -> set[str]:
     return names
 
 
-def _own_ops(revision: Revision | None) -> set[str]:
+def _kernels(revision: Revision | None) -> dict[str, str | None]:
+    """The catalogue op that each computes; None for an op of the project's own."""
     # The suite's model brings in the whole catalogue, which the service seldom needs.
     from opgauge.suite.reading import parse_suite
 
     try:
         kernels = parse_suite(revision.suite).suite.kernels if revision else {}
     except OpgaugeError:
-        return set()
-    return {name for name, kernel in kernels.items() if kernel.reference}
+        return {}
+    return {name: None if kernel.reference else kernel.op or name for name, kernel in kernels.items()}
