@@ -1,7 +1,6 @@
 """`opgauge import`: sends result files to a service, which reads them."""
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -14,6 +13,8 @@ from opgauge.imports import MAX_FILE_BYTES, Imported
 from opgauge.report_text import Line
 from opgauge.units import counted
 from opgauge_cli.terminal import print_lines
+from opgauge_runner.history import graph
+from opgauge_runner.revisions.sources import git
 
 _ASV_INDEXES = ("benchmarks.json", "machine.json")
 _SKIPPED_NAMED = 5
@@ -45,12 +46,12 @@ def import_files(
     files = [file for path in paths for file in _files_in(path)]
     if not (token := os.environ.get("OPGAUGE_TOKEN", "").strip()):
         raise OpgaugeError("set OPGAUGE_TOKEN to a token of the service; `opgauge serve` prints the first one")
-    sha, date = _resolved(commit) if commit else (None, None)
+    facts = _facts_of(commit) if commit else {}
     refused = 0
     with _Importer(url, token) as importer:
         for file in files:
             try:
-                imported = importer.send(file, project, commit=sha, machine=machine, date=date)
+                imported = importer.send(file, project, machine=machine, **facts)
             except _BadFile as error:
                 typer.echo(f"opgauge: {file}: {error}", err=True)
                 refused += 1
@@ -70,11 +71,14 @@ def _files_in(path: Path) -> list[Path]:
     return files
 
 
-def _resolved(commit: str) -> tuple[str, str | None]:
-    """Its full hash and its date, if the repository here has it."""
-    command = ["git", "log", "-1", "--no-show-signature", "--format=%H %cI", "--end-of-options", commit, "--"]
-    sha, _, date = subprocess.run(command, capture_output=True, text=True).stdout.strip().partition(" ")
-    return sha or commit, date or None
+def _facts_of(name: str) -> dict[str, str | None]:
+    """Its full hash and what orders it, if the repository here has it. Rebased commits share one date."""
+    here = Path()
+    if (sha := graph.resolve(here, name.strip())) is None:
+        return {"commit": name}
+    (commit,) = graph.read_commits(here, "--max-count=1", sha)
+    position = None if graph.is_shallow(here) else git(here, "rev-list", "--count", "--first-parent", sha)
+    return {"commit": sha, "date": commit.committed_at.isoformat(), "position": position}
 
 
 def _lines(file: Path, imported: Imported) -> Iterator[Line]:

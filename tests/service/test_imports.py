@@ -126,9 +126,14 @@ def test_a_folder_of_old_results_becomes_a_history_with_its_change_point(served,
     assert [point["commit"] for point in series["change_points"]] == [commits[12]]
 
 
-def test_the_command_resolves_a_ref_in_the_repository(served, project, repository, monkeypatch):
-    sha = repository.commit(files={"out.json": json.dumps(google(row("BM_a", 1)))})
+def test_the_command_resolves_a_ref_and_orders_commits_of_one_date(served, client, project, repository, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z")
+    older = repository.commit(files={"out.json": json.dumps(google(row("BM_a", 1)))})
+    sha = repository.commit()
     monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
-    arguments = ["--url", served.url, "--project", project, "--commit", "HEAD", "--machine", "rack 2", "--json"]
-    reply = json.loads(opgauge("import", "out.json", *arguments, cwd=repository.path).stdout)
+    arguments = ["--url", served.url, "--project", project, "--machine", "rack 2", "--json", "--commit"]
+    reply = json.loads(opgauge("import", "out.json", *arguments, "HEAD", cwd=repository.path).stdout)
     assert (reply["commit"], reply["machine"], reply["seconds"]) == (sha, "rack 2", {"BM_a": 1e-9})
+    opgauge("import", "out.json", *arguments, "HEAD~", cwd=repository.path)
+    (series,) = client.history(project, "BM_a")
+    assert [point.commit for point in series.points] == [older, sha]

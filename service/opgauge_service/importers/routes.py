@@ -42,6 +42,9 @@ def import_results(
     commit: Annotated[str | None, Query(description="The commit's hash. By default the file's.")] = None,
     machine: Annotated[str | None, Query(max_length=200, description="By default the file's.")] = None,
     date: Annotated[Moment | None, Query(description="The commit's, which orders it in the history.")] = None,
+    position: Annotated[
+        int | None, Query(ge=1, lt=2**31, description="How many first parents lead to it; a better order than dates.")
+    ] = None,
 ) -> Imported:
     """The body is a result file of pytest-benchmark, Google Benchmark or asv, as that tool wrote it."""
     results = read_results(content)
@@ -54,7 +57,8 @@ def import_results(
     key = _digest([sha, report.hardware and report.hardware.fingerprint, results.seconds])
     with service.database.writing() as session:
         owner = projects.named(session, project)
-        run, created = imported.store(session, owner, report, key=key, committed_at=date or results.date)
+        when = date or results.date
+        run, created = imported.store(session, owner, report, key=key, committed_at=when, position=position)
         described = runs.describe(session, run, service_url=address)
     response.status_code = 201 if created else 200
     return Imported(
