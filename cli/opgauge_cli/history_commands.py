@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import tracking_commands
+from opgauge_cli import automation_commands, tracking_commands
 from opgauge_cli.local_commands import Budget, Json, OnlyOption, Pattern, Repo, Seed, SuiteOption
 
 
@@ -49,3 +49,4 @@ def bisect(
 def register(app: typer.Typer) -> None:
     app.command()(bisect)
     tracking_commands.register(app)
+    automation_commands.register(app)

@@ -1,6 +1,5 @@
 """The commands for a service's findings, forks and history. Each imports what it needs itself."""
 
-import os
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -9,12 +8,11 @@ import typer
 
 from opgauge.errors import OpgaugeError
 from opgauge_cli.local_commands import Repo
-from opgauge_cli.service_commands import Only, ServiceUrl
+from opgauge_cli.service_commands import Only, ServiceUrl, connect
 
 if TYPE_CHECKING:
     from opgauge.report_text import Line
     from opgauge.tracking import Finding
-    from opgauge.tracking_client import TrackingClient
 
 Project = Annotated[str, typer.Option(help="The project's name.")]
 FindingId = Annotated[int, typer.Argument(min=1, metavar="ID")]
@@ -39,7 +37,7 @@ def list_findings(
     pull_request: Annotated[int | None, typer.Option(help="A pull request's, not the default branch's.")] = None,
 ) -> None:
     """List findings, the newest first."""
-    with _client(url) as client:
+    with connect(url) as client:
         _print(client.findings(project, state=state.value if state else None, pull_request=pull_request))
 
 
@@ -49,7 +47,7 @@ def show(finding_id: FindingId, url: ServiceUrl) -> None:
     from opgauge.report_text import Line
     from opgauge_cli.terminal import print_lines
 
-    with _client(url) as client:
+    with connect(url) as client:
         finding = client.finding(finding_id)
     script = [Line(), Line(finding.reproducer)] if finding.reproducer else []
     print_lines([*finding_lines(finding), *(Line(f"  {case}", "dim") for case in finding.cases), *script])
@@ -58,14 +56,14 @@ def show(finding_id: FindingId, url: ServiceUrl) -> None:
 @findings.command()
 def accept(finding_id: FindingId, url: ServiceUrl, note: Annotated[str, typer.Option(help="Why it is meant.")]) -> None:
     """Accept a finding as an intended trade-off."""
-    with _client(url) as client:
+    with connect(url) as client:
         _print([client.accept(finding_id, note)])
 
 
 @findings.command()
 def reopen(finding_id: FindingId, url: ServiceUrl) -> None:
     """Take an acceptance back."""
-    with _client(url) as client:
+    with connect(url) as client:
         _print([client.reopen(finding_id)])
 
 
@@ -79,14 +77,14 @@ def mute(
     kind: Kind = None,
 ) -> None:
     """Keep findings from alarming until a date."""
-    with _client(url) as client:
+    with connect(url) as client:
         _print(client.mute(project, until, ids=ids or None, op=op, kind=kind.value if kind else None))
 
 
 @findings.command()
 def unmute(url: ServiceUrl, project: Project, ids: FindingIds = None, op: Op = None, kind: Kind = None) -> None:
     """Let findings alarm again."""
-    with _client(url) as client:
+    with connect(url) as client:
         _print(client.mute(project, None, ids=ids or None, op=op, kind=kind.value if kind else None))
 
 
@@ -100,7 +98,7 @@ def approve(
     from opgauge.report_text import Line
     from opgauge_cli.terminal import print_lines
 
-    with _client(url) as client:
+    with connect(url) as client:
         decide = client.decline if decline else client.approve
         approvals = list(client.approvals(project)) if approval_id is None else [decide(approval_id)]
     lines = [
@@ -133,7 +131,7 @@ def backfill(
     shas = [commit.sha for commit in graph.read_commits(repository, "--first-parent", *selection)[::every]]
     if not 0 < len(shas) <= MAX_BACKFILL:
         raise OpgaugeError(f"{commits} has {counted(len(shas), 'commit')}; give 1 to {MAX_BACKFILL:,}, or use --every")
-    with _client(url) as client:
+    with connect(url) as client:
         waiting = [run for run in client.backfill(project, shas, hardware=hardware or ()) if run.finished_at is None]
     typer.echo(f"{counted(len(waiting), 'commit')} to be measured, {len(shas) - len(waiting):,} done before.")
 
@@ -159,12 +157,6 @@ def _print(found: "Iterable[Finding]") -> None:
     from opgauge_cli.terminal import print_lines
 
     print_lines([line for finding in found for line in finding_lines(finding)] or [Line("No finding matches.")])
-
-
-def _client(url: str) -> "TrackingClient":
-    from opgauge.tracking_client import TrackingClient
-
-    return TrackingClient(url, os.environ.get("OPGAUGE_TOKEN", "").strip() or None)
 
 
 def register(app: typer.Typer) -> None:

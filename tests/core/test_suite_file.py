@@ -74,6 +74,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, typed):
     assert suite.tolerance.value == Allclose(1e-5, 0, rounds_reference=False)
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("None", None), ("'0'", 0), ("(0, -1)", (0, -1)), ("'1e-5'", 1e-5), ("none", "none")]
+)
+def test_a_keyword_may_be_spelt_as_in_python(typed, meant):
+    suite = parse_suite(f"framework: numpy\ncases:\n  op: sum\n  inputs: [1]\n  keywords:\n    axis: {typed}\n").suite
+    assert suite.cases[0].keywords == {"axis": meant}
+
+
 def test_a_file_that_is_not_utf8_says_so(tmp_path):
     (tmp_path / "suite.yaml").write_text(CLEAN, encoding="utf-16")
     with pytest.raises(OpgaugeError, match="not UTF-8"):
