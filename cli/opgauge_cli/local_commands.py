@@ -42,6 +42,7 @@ EvidenceOption = Annotated[
 ]
 MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as Markdown.")]
 JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as JUnit XML.")]
+HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as a page with charts.")]
 
 
 def run(
@@ -56,6 +57,7 @@ def run(
     evidence: EvidenceOption = None,
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
+    html: HtmlOption = None,
     record_known: Annotated[
         bool, typer.Option("--record-known", help="List today's failures as known, in a file beside the suite.")
     ] = False,
@@ -66,7 +68,7 @@ def run(
     job = Job(
         revision, None, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
     )
-    report = _measure(job, as_json, Outputs(evidence, markdown, junit))
+    report = _measure(job, as_json, Outputs(evidence, markdown, junit, html))
     if record_known and report.verdict != "error":
         _record_known(job, report)
     else:
@@ -86,6 +88,7 @@ def compare(
     evidence: EvidenceOption = None,
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
+    html: HtmlOption = None,
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
     ] = False,
@@ -96,7 +99,9 @@ def compare(
     job = Job(
         head, base, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
     )
-    raise typer.Exit(_measure(job, as_json, Outputs(evidence, markdown, junit), merge_base=merge_base).exit_status)
+    raise typer.Exit(
+        _measure(job, as_json, Outputs(evidence, markdown, junit, html), merge_base=merge_base).exit_status
+    )
 
 
 def _measure(job: "Job", as_json: bool, outputs: Outputs, *, merge_base: bool = False) -> "Report":

@@ -24,10 +24,11 @@ class Outputs:
     evidence: Path | None = None
     markdown: Path | None = None
     junit: Path | None = None
+    html: Path | None = None
 
     @property
     def show_reproducers(self) -> bool:
-        return bool(self.markdown or _job_summary())
+        return bool(self.markdown or self.html or _job_summary())
 
     def check(self) -> None:
         """Before the measuring, which may take an hour."""
@@ -46,6 +47,10 @@ class Outputs:
             _write(self.markdown, markdown(sections, title, most_bytes=_COMMENT_BYTES).encode())
         if self.junit:
             _write(self.junit, junit(report))
+        if self.html:
+            from opgauge_dashboards.report_file import report_html
+
+            _write(self.html, report_html(report, evidence, reproducers).encode(errors="replace"))
         if summary := _job_summary():
             room = _SUMMARY_BYTES - (summary.stat().st_size if summary.exists() else 0) - 1
             _write(summary, b"\n" + markdown(sections, title, most_bytes=room).encode(), mode="ab")

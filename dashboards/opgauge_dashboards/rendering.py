@@ -1,64 +1,58 @@
 """Templates to responses, and errors to pages."""
 
 from collections.abc import Callable, Coroutine
-from datetime import datetime
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import ValidationError
 
-from opgauge import units
+from opgauge.errors import OpgaugeError
+from opgauge_dashboards.templating import templates
 from opgauge_service.refusals import Invalid, Refusal, Unauthenticated
 
+# Plotly styles its charts inline, and draws a heat map as an image.
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-
-
-def _short(revision: str) -> str:
-    is_commit = len(revision) in (40, 64) and set(revision) <= set("0123456789abcdef")
-    return revision[:10] if is_commit else revision
-
-
-def _moment(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M} UTC"
-
-
-_templates = Environment(
-    loader=PackageLoader("opgauge_dashboards"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "seconds": units.format_seconds,
-    "ulp": units.format_ulp,
-    "counted": units.counted,
-    "grouped": "{:,}".format,
-    "short": _short,
-    "moment": _moment,
-}
+# What a person can set right by filling a form in again.
+MISTAKES = (OpgaugeError, ValidationError)
 
 
 def render(template: str, *, status: int = 200, **values: object) -> Response:
-    return HTMLResponse(_templates.get_template(template).render(values), status, HEADERS)
+    return HTMLResponse(templates.get_template(template).render(values), status, HEADERS)
+
+
+def redirect(address: str) -> Response:
+    return RedirectResponse(address, 303, HEADERS)
 
 
 def sign_in_form(*, then: str, mistake: str | None = None, status: int = 401) -> Response:
     response = render("sign_in.html", status=status, then=then, mistake=mistake)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def explain(error: Exception) -> str:
+    if not isinstance(error, ValidationError | RequestValidationError):
+        return str(error)
+    first = error.errors()[0]
+    field = next((part for part in first["loc"] if part not in ("query", "path", "body")), "the form")
+    return f"{field}: {first['msg']}"
+
+
+def own_address(request: Request) -> str:
+    return request.url.path + (f"?{request.url.query}" if request.url.query else "")
 
 
 class PageRoute(APIRoute):
@@ -69,14 +63,24 @@ class PageRoute(APIRoute):
 
         async def handle_for_a_person(request: Request) -> Response:
             try:
+                if any(
+                    "\0" in value
+                    for value in (*request.query_params.values(), *request.path_params.values())
+                    if isinstance(value, str)
+                ):
+                    raise Invalid("the address holds a NUL character")
                 return await handle(request)
             except Unauthenticated as refusal:
-                asked_for = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-                return sign_in_form(then=asked_for, mistake=str(refusal))
-            except Refusal as refusal:
-                status, detail = refusal.status, str(refusal)
-            except RequestValidationError as error:
-                status, detail = Invalid.status, "{loc[1]}: {msg}".format_map(error.errors()[0])
-            return render("error.html", status=status, title=HTTPStatus(status).phrase, detail=detail)
+                # A form's own address is no page, so signing in leads back to the page that held it.
+                form_page = urlsplit(request.headers.get("referer", "")).path or "/"
+                then = own_address(request) if request.method == "GET" else form_page
+                return sign_in_form(then=then, mistake=str(refusal))
+            except (*MISTAKES, RequestValidationError) as error:
+                status = error.status if isinstance(error, Refusal) else Invalid.status
+                return render("error.html", status=status, title=HTTPStatus(status).phrase, detail=explain(error))
 
         return handle_for_a_person
+
+
+def page_router(prefix: str = "") -> APIRouter:
+    return APIRouter(prefix=prefix, route_class=PageRoute)

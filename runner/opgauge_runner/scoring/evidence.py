@@ -1,36 +1,129 @@
-"""Detail on a case that failed or changed, for a person to look at."""
+"""Detail on a case that failed or changed, for a person to look at. An error of null is a wrong kind of value."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from opgauge.dtypes import Array
 from opgauge_runner.probing.outcomes import Trial
 from opgauge_runner.scoring.score import Errors, inputs_at, number_text
 
 _WORST_KEPT = 8
+_MAGNITUDE_BINS = 48
+# Wide enough to give each element of the usual rows of 67 a cell, so that a vector's tail stands out.
+_MAP_ROWS, _MAP_COLUMNS = 16, 72
 HISTOGRAM_EDGES = (0.0, *(2.0**power for power in range(-2, 25)))
 
 
 def error_evidence(trial: Trial, errors: Sequence[Errors]) -> dict[str, Any]:
-    worst = []
     counts = np.zeros(len(HISTOGRAM_EDGES), int)
-    for output, each in enumerate(errors):
+    for each in errors:
         counts += np.histogram(each.ulp[each.expected.scored & ~each.wrong_kind], [*HISTOGRAM_EDGES, np.inf])[0]
-        badness = np.where(each.wrong_kind, np.inf, each.ulp).reshape(-1)
-        dtype = each.expected.dtype
-        worst += [
-            {
+    evidence: dict[str, Any] = {
+        "worst": [element for output, each in enumerate(errors) for element in _worst(trial, output, each)],
+        "histogram": {"from": list(HISTOGRAM_EDGES), "counts": counts.tolist()},
+    }
+    if filled := [output for output, each in enumerate(errors) if each.ulp.size]:
+        output = max(filled, key=lambda output: _badness(errors[output]).max())
+        evidence["magnitude"] = _by_magnitude(trial, errors[output])
+        evidence["map"] = {"output": output, **_by_place(errors[output])}
+    return evidence
+
+
+def _badness(errors: Errors) -> Array:
+    return np.where(errors.wrong_kind, np.inf, errors.ulp)
+
+
+def _brief(error: float) -> float | None:
+    return float(f"{error:.3g}") if error < math.inf else None
+
+
+def _worst(trial: Trial, output: int, errors: Errors) -> Iterator[dict[str, Any]]:
+    badness, dtype = _badness(errors).reshape(-1), errors.expected.dtype
+    for flat in np.argsort(-badness, kind="stable")[:_WORST_KEPT]:
+        if badness[flat] > 0:
+            actual, index = errors.actual.flat[flat], np.unravel_index(flat, errors.ulp.shape)
+            yield {
                 "output": output,
-                "index": [int(index) for index in np.unravel_index(flat, each.ulp.shape)[1:]],
-                "inputs": inputs_at(trial, each, int(flat)),
-                "actual": number_text(
-                    each.actual.flat[flat], dtype if np.isfinite(each.actual.flat[flat]) else "float32"
-                ),
-                "expected": number_text(each.expected.values.flat[flat], dtype),
-                "error": None if each.wrong_kind.flat[flat] else float(badness[flat]),
+                "index": [int(each) for each in index[1:]],
+                "inputs": inputs_at(trial, errors, int(flat)) or _input_in_place(trial, errors, index),
+                "actual": number_text(actual, dtype if np.isfinite(actual) else "float32"),
+                "expected": number_text(errors.expected.values.flat[flat], dtype),
+                "error": None if errors.wrong_kind.flat[flat] else float(badness[flat]),
             }
-            for flat in np.argsort(-badness)[:_WORST_KEPT]
-            if badness[flat] > 0
-        ]
-    return {"worst": worst, "histogram": {"from": list(HISTOGRAM_EDGES), "counts": counts.tolist()}}
+
+
+def _keeps_places(trial: Trial, errors: Errors) -> bool:
+    """As in a softmax, a norm or a scan. A product of square matrices only looks so."""
+    return bool(trial.inputs) and trial.inputs[0].shape == errors.ulp.shape and not trial.case.op.family.flops
+
+
+def _input_in_place(trial: Trial, errors: Errors, index: tuple[Any, ...]) -> list[str]:
+    return [number_text(trial.inputs[0][index], trial.case.operands[0].dtype)] if _keeps_places(trial, errors) else []
+
+
+def _sizes(array: Array) -> Array:
+    return np.asarray(np.abs(array if array.dtype.kind == "c" else array.astype(np.float64)), np.float64)
+
+
+def _magnitudes(trial: Trial, errors: Errors) -> tuple[str, Array]:
+    """For each output the size of what it was made from, and what that is; failing that, the reference's."""
+    case, shape = trial.case, errors.ulp.shape
+    if case.op.family.elementwise and not (case.gradient and len(set(case.shapes)) > 1):
+        operands = (_sizes(array) for array in trial.inputs[: len(case.operands)])
+        # Draws come first, so an operand of fewer dimensions is padded after them.
+        padded = (each.reshape(len(each), *[1] * (len(shape) - each.ndim), *each.shape[1:]) for each in operands)
+        return "input" if len(case.operands) == 1 else "largest", np.broadcast_to(reduce(np.maximum, padded), shape)
+    if _keeps_places(trial, errors):
+        return "input", _sizes(trial.inputs[0])
+    if "axis" in case.all_keywords and trial.inputs and trial.inputs[0].ndim > 1 and trial.inputs[0].size:
+        first, axis = trial.inputs[0], case.all_keywords["axis"]
+        axes = range(first.ndim - 1) if axis is None else np.atleast_1d(axis)
+        largest = _sizes(first).max(axis=tuple({int(each) % (first.ndim - 1) + 1 for each in axes}))
+        if largest.size == errors.ulp.size:
+            return "largest", largest.reshape(shape)
+    return "reference", _sizes(errors.expected.values)
+
+
+def _by_magnitude(trial: Trial, errors: Errors) -> dict[str, Any]:
+    """In bins of equal width on a logarithmic scale, which has no place for zero, infinity and NaN."""
+    with np.errstate(all="ignore"):
+        measure, sizes = _magnitudes(trial, errors)
+        logarithms = np.log2(sizes)
+    placed = errors.expected.scored & np.isfinite(logarithms)
+    logarithms, sizes, ulp, wrong = logarithms[placed], sizes[placed], errors.ulp[placed], errors.wrong_kind[placed]
+    bins = []
+    if sizes.size:
+        numbers = np.digitize(logarithms, np.linspace(logarithms.min(), logarithms.max(), _MAGNITUDE_BINS + 1)[1:-1])
+        for inside in (numbers == number for number in np.unique(numbers)):
+            numeric = ulp[inside & ~wrong]
+            bins.append(
+                {
+                    "from": float(sizes[inside].min()),
+                    "to": float(sizes[inside].max()),
+                    "outputs": int(inside.sum()),
+                    "wrong_kind": int(wrong[inside].sum()),
+                    "max": _brief(numeric.max()) if numeric.size else None,
+                }
+            )
+    return {"of": measure, "bins": bins, "wrong_kind_elsewhere": int(errors.wrong_kind.sum() - wrong.sum())}
+
+
+def _by_place(errors: Errors) -> dict[str, Any]:
+    """The worst error of each block, over all draws. Columns are the last axis, and rows all the others."""
+    shape = errors.ulp.shape[1:]
+    grid = _badness(errors).max(axis=0).reshape(-1, shape[-1] if shape else 1)
+    rows, columns = (
+        np.arange(0, length, math.ceil(length / most))
+        for length, most in zip(grid.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)
+    )
+    blocks = np.maximum.reduceat(np.maximum.reduceat(grid, rows, axis=0), columns, axis=1)
+    return {
+        "shape": list(shape),
+        "rows": rows.tolist(),
+        "columns": columns.tolist(),
+        "errors": [list(map(_brief, row)) for row in blocks.tolist()],
+    }

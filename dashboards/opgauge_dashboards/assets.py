@@ -1,0 +1,20 @@
+"""The style and the scripts. Plotly's comes from its installed package."""
+
+import hashlib
+from functools import cache
+from importlib import resources
+
+PLOTLY = "plotly.js"
+
+
+@cache
+def content(name: str) -> bytes:
+    if name == PLOTLY:
+        return (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    return (resources.files("opgauge_dashboards") / "static" / name).read_bytes()
+
+
+@cache
+def address(name: str) -> str:
+    """It changes with the content, so that no browser keeps a file past an upgrade."""
+    return f"/{'vendor' if name == PLOTLY else 'static'}/{name}?v={hashlib.sha256(content(name)).hexdigest()[:10]}"

@@ -1,0 +1,1 @@
+"""Plotly figures, as plain data that a page's script draws."""

@@ -1,0 +1,125 @@
+"""A comparison at a glance."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from opgauge.units import counted, format_seconds
+from opgauge_dashboards.charts.figures import Chart, points, ratio_axis, rule, text, verdict_marker
+from opgauge_dashboards.entries import MOST_URGENT_FIRST, Entry, tally, urgency
+from opgauge_dashboards.wording import times
+
+_MOST_LABELLED = 10
+_MOST_DRAWN = 600
+_MOST_NAMED = 4
+_TIME = "time, head over base"
+
+Link = Callable[[Entry], str | None]
+
+
+def run_charts(entries: Sequence[Entry], link: Link) -> list[Chart]:
+    timed = [entry for entry in entries if entry.check == "latency" and entry.change and entry.change > 0]
+    scored = [entry for entry in entries if entry.check == "accuracy" and entry.change is not None]
+    charts = [_speed_change(timed, link)] if timed else []
+    return charts + ([_speed_against_error(timed, scored, link)] if timed or scored else [])
+
+
+def _ratio(entry: Entry) -> float:
+    return 1.0 if entry.change is None else entry.change
+
+
+def _timing_text(entry: Entry) -> str:
+    interval = f" ({entry.low:.2f} to {entry.high:.2f})" if entry.low and entry.high else ""
+    both = entry.base and entry.head and f"{format_seconds(entry.base)} → {format_seconds(entry.head)}"
+    return text(entry.case, entry.hardware, f"{entry.verdict}: {times(_ratio(entry))}{interval}", both)
+
+
+def _speed_change(timed: Sequence[Entry], link: Link) -> Chart:
+    shown = sorted(sorted(timed, key=urgency)[:_MOST_DRAWN], key=_ratio)
+    labelled = len(shown) <= _MOST_LABELLED
+    data = []
+    for verdict in reversed(MOST_URGENT_FIRST):  # the urgent ones on top
+        if rows := {row: entry for row, entry in enumerate(shown) if entry.verdict == verdict}:
+            marker, members = verdict_marker(verdict), rows.values()
+            bars = {
+                "array": [(each.high or _ratio(each)) - _ratio(each) for each in members],
+                "arrayminus": [_ratio(each) - (each.low or _ratio(each)) for each in members],
+                "color": marker["color"] if labelled or verdict != "same" else "--line-strong",
+                "thickness": 1.5 if labelled else 1,
+                "width": 4 if labelled else 0,
+            }
+            if not labelled and verdict == "same":
+                marker["size"] = 3
+            style = {"marker": marker, "error_x": bars, "customdata": list(map(link, members))}
+            data.append(points(verdict, map(_ratio, members), rows, map(_timing_text, members), **style))
+    ends = [end for entry in shown for end in (entry.low, entry.change, entry.high) if end]
+    labels = [
+        {
+            "text": text(" on ".join(filter(None, (entry.case, entry.hardware)))),
+            "y": row,
+            "yanchor": "bottom",
+            "yshift": 4,
+        }
+        | {"xref": "paper", "x": 0, "xanchor": "left", "showarrow": False, "font": {"size": 11}, "bgcolor": "--surface"}
+        for row, entry in enumerate(shown if labelled else ())
+    ]
+    margin = 0.5 if labelled else len(shown) / 30
+    layout = {
+        "xaxis": ratio_axis(_TIME, ends, span=1.3),
+        "yaxis": {"visible": False, "range": [-margin, len(shown) - 1 + 1.6 * margin]},
+        "shapes": [rule("x", 1)],
+        "annotations": labels,
+    }
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally(timed)["latency"].items())
+    cut = f" The {len(shown)} that changed most are drawn." if len(shown) < len(timed) else ""
+    summary = f"{counted(len(timed), 'timed case')} with their intervals: {counts}.{cut}"
+    return Chart("Speed change", summary, data, layout, max(280, 90 + 36 * len(labels)))
+
+
+def _most_changed(entries: Sequence[Entry]) -> dict[tuple[str, str, str], Entry]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.op, entry.dtype, entry.hardware].append(entry)
+    return {key: min(members, key=urgency) for key, members in groups.items()}
+
+
+def _speed_against_error(timed: Sequence[Entry], scored: Sequence[Entry], link: Link) -> Chart:
+    speeds, errors = _most_changed(timed), _most_changed(scored)
+    leads = {key: min(filter(None, (speeds.get(key), errors.get(key))), key=urgency) for key in speeds | errors}
+    shown = sorted(leads, key=lambda key: urgency(leads[key]))[:_MOST_DRAWN]
+    x = {key: _ratio(speeds[key]) if key in speeds else 1.0 for key in shown}
+    y = {key: _ratio(errors[key]) if key in errors else 1.0 for key in shown}
+    # A NaN or a crash has no size, so it is drawn beyond all that have one.
+    sized = [1.0, *(value for value in y.values() if 0 < value < math.inf)]
+    beyond = max(4.0, (max(sized) / min(sized)) ** 0.25)
+    edges = {math.inf: max(sized) * beyond, 0.0: min(sized) / beyond}
+    y_axis = ratio_axis("largest error, head over base", (edges.get(value, value) for value in y.values()), span=10)
+    ticks = dict(zip(y_axis["tickvals"], y_axis["ticktext"], strict=True))
+    for fault in edges.keys() & y.values():
+        ticks = {at: label for at, label in ticks.items() if (at <= max(sized) if fault else at >= min(sized))}
+        ticks[edges[fault]] = times(fault)
+
+    def hover(key: tuple[str, str, str]) -> str:
+        time = f"time: {times(x[key])}" if key in speeds else "not timed"
+        return text(" ".join(key), time, f"error: {times(y[key])}" if key in errors else "not scored")
+
+    data = []
+    for verdict in reversed(MOST_URGENT_FIRST):
+        if keys := [key for key in shown if leads[key].verdict == verdict]:
+            style = {"marker": verdict_marker(verdict), "customdata": [link(leads[key]) for key in keys]}
+            if verdict in ("regressed", "slower") and len(keys) <= _MOST_NAMED:
+                names = {
+                    (round(math.log10(x[key]), 1), round(math.log10(edges.get(y[key], y[key])))): key for key in keys
+                }
+                labels = [text(key[0]) if key in names.values() else "" for key in keys]
+                style |= {"mode": "markers+text", "text": labels, "textposition": "top center"}
+            heights = (edges.get(y[key], y[key]) for key in keys)
+            data.append(points(verdict, map(x.get, keys), heights, map(hover, keys), **style))
+    layout = {
+        "xaxis": ratio_axis(_TIME, x.values(), span=1.3),
+        "yaxis": y_axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())},
+        "shapes": [rule("x", 1), rule("y", 1)],
+    }
+    summary = "A point for each op and dtype, at its most changed cases. Right is slower, and up is less accurate."
+    untimed = " What was not timed lies at 1×." if errors.keys() - speeds.keys() else ""
+    return Chart("Speed against error", summary + untimed, data, layout, 280)

@@ -1,0 +1,80 @@
+"""A case's evidence, as far as it can be drawn. A worker may be of another release, so any part may be absent."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+
+from opgauge.records import Record
+
+Size = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Element(Record):
+    output: int = 0
+    index: list[int]
+    inputs: list[str] = []
+    actual: str
+    expected: str
+    error: Size | None
+
+
+class Histogram(Record):
+    edges: list[Size] = Field(alias="from")
+    counts: list[int]
+
+
+class Bin(Record):
+    low: Positive = Field(alias="from")
+    high: Positive = Field(alias="to")
+    outputs: int
+    wrong_kind: int
+    max: Size | None
+
+
+class Magnitudes(Record):
+    of: Literal["input", "largest", "reference"]
+    bins: list[Bin]
+    wrong_kind_elsewhere: int = 0
+
+
+class ErrorMap(Record):
+    output: int = 0
+    shape: list[int]
+    rows: list[int] = Field(min_length=1)
+    columns: list[int] = Field(min_length=1)
+    errors: list[list[Size | None]]
+
+    @model_validator(mode="after")
+    def _is_a_grid(self) -> Self:
+        if [len(row) for row in self.errors] != [len(self.columns)] * len(self.rows):
+            raise ValueError("the errors do not fill the grid")
+        return self
+
+
+class _Lenient(Record):
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _absent_if_unreadable(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return read(value)
+        except ValidationError:
+            return None
+
+
+class SideEvidence(_Lenient):
+    worst: list[Element] | None = None
+    histogram: Histogram | None = None
+    magnitude: Magnitudes | None = None
+    map: ErrorMap | None = None
+
+
+class CaseEvidence(_Lenient):
+    base: SideEvidence | None = None
+    head: SideEvidence | None = None
+    # By side, then by process.
+    seconds: dict[Literal["base", "head"], list[Annotated[list[Size], Field(min_length=1)]]] | None = None
+
+    @property
+    def sides(self) -> dict[str, SideEvidence]:
+        return {name: side for name, side in (("base", self.base), ("head", self.head)) if side}

@@ -1,0 +1,19 @@
+"""The routes, a module for each view."""
+
+from opgauge_dashboards.pages import (
+    badge,
+    compare,
+    findings,
+    hardware,
+    history,
+    matrix,
+    plotly_script,
+    project_settings,
+    projects,
+    runs,
+    settings,
+    sign_in,
+)
+
+_VIEWS = (projects, runs, findings, compare, history, matrix, hardware, settings, project_settings)
+ROUTERS = [module.router for module in (*_VIEWS, badge, sign_in, plotly_script)]

@@ -1,0 +1,28 @@
+"""A project's state as an image for its README."""
+
+from fastapi import Response
+
+from opgauge.units import counted
+from opgauge_dashboards.rendering import HEADERS, page_router
+from opgauge_dashboards.templating import templates
+from opgauge_dashboards.visits import TheVisit
+from opgauge_service.refusals import Unauthenticated
+from opgauge_service.tracking import health
+
+_COLOURS = {"healthy": "#1a7f37", "regressed": "#c62828", "error": "#8a5a00"}
+_GREY = "#646b76"
+
+router = page_router()
+
+
+@router.get("/projects/{name}/badge.svg")
+def show_badge(name: str, visit: TheVisit) -> Response:
+    """A private project and one that does not exist get the same image, which says why it says no more."""
+    with visit.database.reading() as session:
+        try:
+            found = health.health_of(session, visit.project(session, name))
+            state, text = found.state, counted(found.open, "regression") if found.open else found.state
+        except Unauthenticated:
+            state, text = "unknown", "private"
+    image = templates.get_template("badge.svg").render(text=text, colour=_COLOURS.get(state, _GREY))
+    return Response(image, headers=HEADERS, media_type="image/svg+xml")

@@ -1,0 +1,77 @@
+"""The form that compares any two revisions, or finds the runs that did."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+from fastapi import Response
+
+from opgauge.protocol import NewRun
+from opgauge_dashboards import addresses
+from opgauge_dashboards.queries.runs import names_commit, run_lines
+from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
+from opgauge_dashboards.visits import TheForm, TheVisit, Visit
+from opgauge_service import flows
+from opgauge_service.refusals import Invalid
+from opgauge_service.store import runs, workers
+from opgauge_service.store.models import RunRow, WorkerRow
+from opgauge_service.store.paging import Window
+from opgauge_service.tracking.models import CommitRow
+
+_COMMITS_OFFERED = 100
+_FIELDS = ("base", "head", "hardware", "checks")
+
+router = page_router("/projects/{name}/compare")
+
+
+@router.get("")
+def show_form(name: str, visit: TheVisit) -> Response:
+    return _form(visit, name, visit.request.query_params)
+
+
+def _form(visit: Visit, name: str, sent: Mapping[str, str], mistake: str | None = None) -> Response:
+    given = {field: sent.get(field, "").strip() for field in _FIELDS}
+    with visit.database.reading() as session:
+        project = visit.project(session, name)
+        asked = [names_commit(side, given[side]) for side in ("base", "head") if given[side]]
+        newest = sa.select(CommitRow).filter_by(project_id=project.id)
+        newest = newest.order_by(CommitRow.committed_at.desc(), CommitRow.position.desc()).limit(_COMMITS_OFFERED)
+        fleet = session.scalars(sa.select(WorkerRow).filter_by(revoked_at=None)) if visit.token else ()
+        return visit.page(
+            "compare.html",
+            status=Invalid.status if mistake else 200,
+            project=project,
+            given=given,
+            mistake=mistake,
+            lines=run_lines(session, Window(limit=20), RunRow.project_id == project.id, *asked)[0] if asked else None,
+            names=sorted({each for worker in fleet for each in workers.answers_to(worker)}),
+            commits=session.scalars(newest).all(),
+            key=secrets.token_hex(8),
+        )
+
+
+@router.post("")
+def submit_run(name: str, visit: TheVisit, form: TheForm) -> Response:
+    visit.require("submit")
+    try:
+        if not form.get("head"):
+            raise Invalid("give the head: the commit, branch or tag to judge")
+        new = NewRun.model_validate(
+            {
+                "project": name,
+                "head": form["head"],
+                "base": form.get("base") or None,
+                "hardware": form.get("hardware", "").replace(",", " ").split(),
+                "checks": [form["checks"]] if form.get("checks") else None,
+            }
+        )
+        # A second click on the same form starts no second run.
+        key = form.get("key") and hashlib.sha256(f"{form['key']} {new!r}".encode()).hexdigest()
+        with visit.database.writing() as session:
+            run = runs.create(session, new, idempotency_key=key or None)
+    except MISTAKES as error:
+        return _form(visit, name, form, explain(error))
+    if not run.flow_began:
+        flows.start(run)
+    return redirect(addresses.run(run.id))

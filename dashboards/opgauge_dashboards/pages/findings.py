@@ -1,0 +1,108 @@
+"""A project's findings, the page that explains one, and dealing with it."""
+
+from datetime import timedelta
+from typing import Literal
+
+from fastapi import Response
+
+from opgauge.records import Hardware
+from opgauge.tracking import Acceptance, Muting
+from opgauge_dashboards.charts.history import Measure, history_chart
+from opgauge_dashboards.entries import Table
+from opgauge_dashboards.queries import history as history_queries
+from opgauge_dashboards.queries import results
+from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
+from opgauge_dashboards.visits import TheForm, TheVisit, Visit
+from opgauge_service.api.access import TheWindow
+from opgauge_service.refusals import Invalid
+from opgauge_service.store import reports
+from opgauge_service.store.models import RunRow, now
+from opgauge_service.store.paging import by_id, page_of
+from opgauge_service.tracking import commits, findings, history
+from opgauge_service.tracking.models import FindingRow
+
+_CASES_SHOWN = 10
+_COMMITS_DRAWN = 100
+
+router = page_router()
+
+
+@router.get("/projects/{name}/findings")
+def show_findings(
+    name: str,
+    visit: TheVisit,
+    window: TheWindow,
+    state: Literal["open", "accepted", "fixed", "pull_requests"] = "open",
+) -> Response:
+    with visit.database.reading() as session:
+        project = visit.project(session, name)
+        on_branch = FindingRow.pull_request.is_(None)
+        chosen = ~on_branch if state == "pull_requests" else on_branch & (FindingRow.state == state)
+        rows, cursor = page_of(session, FindingRow, window, FindingRow.project_id == project.id, chosen)
+        described = [findings.describe(session, row) for row in rows]
+        return visit.page("findings.html", project=project, findings=described, state=state, cursor=cursor)
+
+
+@router.get("/findings/{finding_id:int}")
+def show_finding(finding_id: int, visit: TheVisit) -> Response:
+    return _finding_page(visit, finding_id)
+
+
+def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, note: str = "") -> Response:
+    with visit.database.reading() as session:
+        found = by_id(session, FindingRow, finding_id)
+        visit.check(found.project if found else None)
+        row = findings.get(session, finding_id)
+        finding, run = findings.detail(session, row), session.get_one(RunRow, row.run_id)
+        stored = reports.of_run(session, run.id)
+        report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
+        hardware = results.hardware_name(run, report)
+        of_op = results.stored_entries(session, report, hardware, op=row.op)
+        by_case = {entry.case: entry for entry in of_op if entry.check == row.kind}
+        entries = [by_case[case] for case in row.cases if case in by_case]
+        # Evidence is kept for some of an op's cases only.
+        kept = results.with_evidence(session, report, row.cases)
+        lead = next((entry.case for entry in entries if entry.case in kept), entries[0].case if entries else "")
+        measure: Measure = "seconds" if row.kind == "latency" else "max_error"
+        series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
+        marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
+        shas = {row.good, row.bad, row.fixed_by, *(sha for step in finding.steps for sha in (step.base, step.head))}
+        return visit.page(
+            "finding.html",
+            status=Invalid.status if mistake else 200,
+            project=row.project,
+            finding=finding,
+            machine=Hardware.model_validate(row.hardware.description),
+            hardware=hardware,
+            case=results.case_view(session, report, lead, row.reproducer) if lead else None,
+            thinned=report.thinned,
+            table=Table(entries[:_CASES_SHOWN], len(entries)),
+            history=history_chart("History", series, measure, marked),
+            commits={sha: commit for sha in shas if (commit := commits.get(session, row.project_id, sha))},
+            tomorrow=(now() + timedelta(days=1)).date(),
+            next_week=(now() + timedelta(days=7)).date(),
+            live=finding.bisecting and not mistake,
+            mistake=mistake,
+            note=note,
+        )
+
+
+@router.post("/findings/{finding_id:int}/{action}")
+def deal_with_finding(
+    finding_id: int, action: Literal["accept", "reopen", "mute", "unmute"], visit: TheVisit, form: TheForm
+) -> Response:
+    visit.require("submit")
+    try:
+        with visit.database.writing() as session:
+            if action == "accept":
+                if not form.get("note"):
+                    raise Invalid("say why this regression is acceptable")
+                findings.accept(session, finding_id, Acceptance(note=form["note"]).note)
+            elif action == "reopen":
+                findings.reopen(session, finding_id)
+            else:
+                muting = Muting.model_validate({"until": form.get("until", "") if action == "mute" else None})
+                findings.mute(session, finding_id, muting.until)
+    except MISTAKES as error:
+        return _finding_page(visit, finding_id, explain(error), form.get("note", ""))
+    return redirect(f"/findings/{finding_id}")

@@ -1,0 +1,64 @@
+"""Ops by dtype, for each hardware and backend."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fastapi import Response
+from sqlalchemy.orm import Session
+
+from opgauge_dashboards.queries.matrix import sheet_of
+from opgauge_dashboards.rendering import page_router
+from opgauge_dashboards.visits import TheVisit, Visit
+from opgauge_service.store.models import ProjectRow
+
+_KINDS = ("float64", "float32", "float16", "bfloat16", "float", "complex", "int", "uint", "")
+
+router = page_router()
+
+
+@router.get("/matrix")
+def show_all_projects(visit: TheVisit) -> Response:
+    with visit.database.reading() as session:
+        if not (projects := visit.projects(session)):
+            visit.check(None)
+        return _page(visit, session, projects, project=None)
+
+
+@router.get("/projects/{name}/matrix")
+def show_project(name: str, visit: TheVisit) -> Response:
+    with visit.database.reading() as session:
+        project = visit.project(session, name)
+        return _page(visit, session, [project], project=project)
+
+
+def _page(visit: Visit, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
+    given = {name: visit.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
+    sources, cells = sheet_of(session, projects, yardstick=given["against"])
+    shown = [source for source in sources if given["target"] in ("", source.name)]
+    states = {
+        place: {by_source[each.name].state for each in shown if each.name in by_source}
+        for place, by_source in cells.items()
+    }
+    wanted = {"failing": {"failed", "fallback"}, "unsupported": {"unsupported"}}.get(given["show"])
+    ops = {
+        op
+        for (op, _), seen in states.items()
+        if given["q"].lower() in op.lower() and (seen & wanted if wanted else seen)
+    }
+    return visit.page(
+        "matrix.html",
+        project=project,
+        given=given,
+        sources=sources,
+        shown=shown,
+        cells=cells,
+        ops=sorted(ops),
+        dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
+        counts={
+            each.name: Counter(row[each.name].state for row in cells.values() if each.name in row) for each in sources
+        },
+    )
+
+
+def _dtype_order(dtype: str) -> tuple[int, int, str]:
+    return next(place for place, kind in enumerate(_KINDS) if dtype.startswith(kind)), len(dtype), dtype

@@ -1,0 +1,116 @@
+"""The first page, a project's, its list of runs, and a commit's."""
+
+from typing import Literal
+
+import sqlalchemy as sa
+from fastapi import Response
+from sqlalchemy.orm import Session
+
+from opgauge.protocol import OPEN_STATUSES
+from opgauge_dashboards.queries.runs import HELPING, has_open, names_commit, queue, run_lines
+from opgauge_dashboards.rendering import page_router
+from opgauge_dashboards.visits import TheVisit, Visit
+from opgauge_service.api.access import TheWindow
+from opgauge_service.refusals import NotFound
+from opgauge_service.store.models import ProjectRow, RunRow, WorkerRow, now
+from opgauge_service.store.paging import Window
+from opgauge_service.tracking import commits, findings, health
+from opgauge_service.tracking.models import AutomationRow, FindingRow
+
+_RECENT = Window(limit=10)
+_FINDINGS_SHOWN = 10
+_JOBS_SHOWN = 6
+
+router = page_router()
+
+
+@router.get("/")
+def show_start(visit: TheVisit, project: str = "") -> Response:
+    """With one project there is nothing to choose, so it is that project's page."""
+    with visit.database.reading() as session:
+        visible = visit.projects(session)
+        if project or len(visible) == 1:
+            return _project_page(visit, session, visit.project(session, project) if project else visible[0])
+        if not visible:
+            visit.check(None)
+        among = RunRow.project_id.in_([each.id for each in visible])
+        lines, _ = run_lines(session, _RECENT, among, RunRow.purpose.not_in(HELPING))
+        states = [health.health_of(session, each) for each in visible]
+        return visit.page("projects.html", states=states, lines=lines, live=has_open(lines))
+
+
+@router.get("/projects/{name}")
+def show_project(name: str, visit: TheVisit) -> Response:
+    with visit.database.reading() as session:
+        return _project_page(visit, session, visit.project(session, name))
+
+
+def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Response:
+    lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(HELPING))
+    query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None, state="open")
+    query = query.order_by(sa.func.coalesce(FindingRow.muted_until > now(), sa.false()), FindingRow.id.desc())
+    open_findings = [findings.describe(session, row) for row in session.scalars(query.limit(_FINDINGS_SHOWN))]
+    jobs, more_jobs = queue(session, project.id, _JOBS_SHOWN)
+    automation = session.get(AutomationRow, project.id)
+    online = sa.select(sa.func.count(WorkerRow.id)).where(
+        WorkerRow.online_until > now(), WorkerRow.revoked_at.is_(None)
+    )
+    return visit.page(
+        "project.html",
+        project=project,
+        health=health.health_of(session, project),
+        branch=automation and automation.default_branch,
+        findings=open_findings,
+        lines=lines,
+        jobs=jobs,
+        more_jobs=more_jobs,
+        online=session.scalars(online).one(),
+        live=bool(jobs) or has_open(lines) or any(each.bisecting for each in open_findings),
+    )
+
+
+@router.get("/projects/{name}/runs")
+def show_runs(
+    name: str,
+    visit: TheVisit,
+    window: TheWindow,
+    purpose: str = "",
+    result: Literal["", "open", "passed", "regressed", "failed", "error", "cancelled"] = "",
+) -> Response:
+    with visit.database.reading() as session:
+        project = visit.project(session, name)
+        own = RunRow.project_id == project.id
+        where = [own, *([RunRow.purpose == purpose] if purpose else [])]
+        unjudged = {"open": RunRow.status.in_(OPEN_STATUSES), "cancelled": RunRow.status == "cancelled"}
+        where += [unjudged.get(result, RunRow.verdict == result)] if result else []
+        lines, cursor = run_lines(session, window, *where)
+        purposes = sorted(session.scalars(sa.select(RunRow.purpose).where(own).distinct()))
+        return visit.page(
+            "runs.html",
+            project=project,
+            lines=lines,
+            cursor=cursor,
+            live=has_open(lines),
+            purpose=purpose,
+            result=result,
+            purposes=purposes,
+        )
+
+
+@router.get("/projects/{name}/commits/{sha}")
+def show_commit(name: str, sha: str, visit: TheVisit) -> Response:
+    with visit.database.reading() as session:
+        project = visit.project(session, name)
+        measured = names_commit("head", sha) | names_commit("base", sha)
+        lines, _ = run_lines(session, Window(), RunRow.project_id == project.id, measured)
+        commit = commits.get(session, project.id, sha)
+        if not (commit or lines):
+            raise NotFound(f"the project {name!r} has measured no commit {sha[:100]!r}")
+        query = sa.select(FindingRow).filter_by(project_id=project.id).order_by(FindingRow.id)
+        brought, fixed = (
+            [findings.describe(session, row) for row in session.scalars(query.where(column == sha))]
+            for column in (FindingRow.culprit, FindingRow.fixed_by)
+        )
+        return visit.page(
+            "commit.html", project=project, sha=sha, commit=commit, lines=lines, brought=brought, fixed=fixed
+        )

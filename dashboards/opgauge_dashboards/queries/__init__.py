@@ -1,0 +1,1 @@
+"""What only the pages read from the store."""

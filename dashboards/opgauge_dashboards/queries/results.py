@@ -1,0 +1,82 @@
+"""A stored report's lines, and one case of it in full."""
+
+import json
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from opgauge import tracking
+from opgauge_dashboards.case_view import CaseView
+from opgauge_dashboards.entries import Entry, accuracy_entry, latency_entry
+from opgauge_dashboards.evidence import CaseEvidence
+from opgauge_dashboards.run_view import Part
+from opgauge_service.refusals import NotFound
+from opgauge_service.store import reports
+from opgauge_service.store.models import CaseRow, ReportRow, RunRow, evidence, results
+from opgauge_service.tracking import commits, findings
+from opgauge_service.tracking.models import AnnexRow, FindingRow
+
+_COLUMNS = (
+    *("rest", "accuracy_verdict", "base_max_error", "head_max_error"),
+    *("latency_verdict", "base_seconds", "head_seconds", "ratio", "ratio_low", "ratio_high"),
+)
+_NAMES_SEARCHED = 5000
+
+
+def hardware_name(run: RunRow, report: ReportRow) -> str:
+    """What `?hardware=` calls the report; empty where the run has only this one."""
+    return run.hardware[report.target] if len(run.hardware) > 1 else ""
+
+
+def part_of(session: Session, run: RunRow, report: ReportRow) -> Part:
+    hardware = hardware_name(run, report)
+    return Part(
+        reports.header(session, report),
+        stored_entries(session, report, hardware),
+        hardware,
+        report.worker.name if report.worker else None,
+        tracked_in(session, run, report),
+    )
+
+
+def stored_entries(session: Session, report: ReportRow, hardware: str = "", *, op: str | None = None) -> list[Entry]:
+    """Straight from the columns: making records of them would take ten times as long."""
+    query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, *results.c[_COLUMNS]).join(CaseRow)
+    query = query.where(results.c.report_id == report.id, sa.true() if op is None else CaseRow.op == op)
+    entries = []
+    for row in session.connection().execute(query.order_by(results.c.position)).all():
+        case, case_op, dtype, rest, accuracy, base, head, latency, *figures = row
+        names, rest = (hardware, case, case_op, dtype), rest or {}
+        if accuracy:
+            entries.append(accuracy_entry(names, accuracy, base, head, rest.get("accuracy", {})))
+        if latency:
+            entries.append(latency_entry(names, latency, figures, rest.get("latency", {})))
+    return entries
+
+
+def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[tracking.Finding]:
+    """The findings that the run opened, and those opened before that came in among its commits."""
+    if not report.summary["findings"]:
+        return []
+    earlier = FindingRow.pull_request.is_(None) & FindingRow.culprit.in_(commits.of_run(session, run.id))
+    query = sa.select(FindingRow).filter_by(project_id=run.project_id, hardware_id=report.hardware_id)
+    rows = session.scalars(query.where((FindingRow.run_id == run.id) | earlier).order_by(FindingRow.id))
+    return [findings.describe(session, row) for row in rows]
+
+
+def case_view(session: Session, report: ReportRow, case: str, reproducer: str | None = None) -> CaseView:
+    found = reports.select_cases(session, report, CaseRow.name == case)
+    if not found:
+        raise NotFound(f"run {report.run_id} has no case {case[:200]!r}")
+    try:
+        details = CaseEvidence.model_validate(json.loads(reports.evidence_json(session, report, case)))
+    except NotFound:
+        details = CaseEvidence()
+    scripts = session.scalar(sa.select(AnnexRow.reproducers).filter_by(run_id=report.run_id)) or {}
+    return CaseView(found[0], details, reproducer or scripts.get(case))
+
+
+def with_evidence(session: Session, report: ReportRow, cases: Sequence[str]) -> set[str]:
+    query = sa.select(CaseRow.name).join(evidence).where(evidence.c.report_id == report.id)
+    return set(session.scalars(query.where(CaseRow.name.in_(cases[:_NAMES_SEARCHED]))))

@@ -1,0 +1,51 @@
+"""The run page as one file that needs no server and no network."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+
+from opgauge.records import Evidence, Report
+from opgauge_dashboards import assets
+from opgauge_dashboards.case_view import CaseView
+from opgauge_dashboards.entries import ROWS_PER_PAGE, Table, entries_of
+from opgauge_dashboards.evidence import CaseEvidence
+from opgauge_dashboards.run_view import Part, RunView
+from opgauge_dashboards.templating import templates
+
+__all__ = ["report_html"]
+
+MOST_ROWS = 50_000
+MOST_EXPLAINED = 40
+
+
+def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, str]) -> str:
+    """`reproducers` are scripts by case id."""
+    results = {result.id: result for result in report.cases}
+    explained = {}
+    for finding in report.findings[:MOST_EXPLAINED]:
+        if known := [case for case in finding.cases if case in results]:
+            case = next((case for case in known if case in evidence), known[0])
+            details = CaseEvidence.model_validate(evidence.get(case, {}))
+            explained[finding.op, finding.kind] = CaseView(results[case], details, reproducers.get(known[0]))
+    entries = [entry for result in report.cases for entry in entries_of(result)]
+    view = RunView([Part(report, entries)], link=lambda entry: None)
+    names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained else [])]
+    scripts = [_inlined(assets.content(name).decode()) for name in names]
+    hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = " ".join(f"'sha256-{each}'" for each in hashes)
+    return templates.get_template("file.html").render(
+        view=view,
+        report=report,
+        table=Table(view.chosen[:MOST_ROWS], len(view.chosen)),
+        rows_at_once=ROWS_PER_PAGE,
+        explained=explained,
+        style=assets.content("style.css").decode(),
+        icon=base64.b64encode(assets.content("icon.svg")).decode(),
+        scripts=scripts,
+        policy=f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:; base-uri 'none'",
+    )
+
+
+def _inlined(script: str) -> str:
+    """As a browser's parser leaves it, or its hash would not match; and with nothing that would end the element."""
+    return script.replace("\r\n", "\n").replace("</script", r"<\/script").replace("<!--", r"<\x21--")

@@ -1,0 +1,77 @@
+"""What a run's page shows, whether it is served or written as a file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from opgauge import tracking
+from opgauge.records import Finding, Report
+from opgauge.report_text import failing_findings
+from opgauge_dashboards.charts.figures import Chart
+from opgauge_dashboards.charts.run import run_charts
+from opgauge_dashboards.entries import Entry, Selection, choices, tally
+
+
+@dataclass(frozen=True)
+class Part:
+    """The run on one kind of hardware."""
+
+    report: Report  # its cases are not read
+    entries: list[Entry]
+    hardware: str = ""  # empty where the run has no other part
+    worker: str | None = None
+    tracked: Sequence[tracking.Finding] = ()
+
+
+class Shown(NamedTuple):
+    finding: Finding
+    hardware: str
+    lead: Entry | None
+    fails: bool
+    tracked: list[tracking.Finding]
+
+
+@dataclass(frozen=True)
+class RunView:
+    parts: Sequence[Part]
+    link: Callable[[Entry], str | None]
+    selection: Selection = field(default_factory=Selection)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [entry for part in self.parts for entry in part.entries]
+
+    @cached_property
+    def chosen(self) -> list[Entry]:
+        return self.selection.ordered(self.selection.chosen(self.entries))
+
+    @cached_property
+    def compared(self) -> bool:
+        return any(part.report.base for part in self.parts)
+
+    @cached_property
+    def tally(self) -> dict[str, dict[str, int]]:
+        return tally(self.entries)
+
+    @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        return choices(self.entries)
+
+    @cached_property
+    def charts(self) -> list[Chart]:
+        return run_charts(self.chosen, self.link)
+
+    @cached_property
+    def findings(self) -> list[Shown]:
+        return [shown for part in self.parts for shown in _findings(part)]
+
+
+def _findings(part: Part) -> Iterator[Shown]:
+    names = {case for finding in part.report.findings for case in finding.cases[:1]}
+    leads = {(entry.case, entry.check): entry for entry in part.entries if entry.case in names}
+    failing = set(map(id, failing_findings(part.report)))
+    for finding in part.report.findings:
+        lead = leads.get((finding.cases[0], finding.kind)) if finding.cases else None
+        tracked = [each for each in part.tracked if (each.op, each.kind) == (finding.op, finding.kind)]
+        yield Shown(finding, part.hardware, lead, id(finding) in failing, tracked)

@@ -1,0 +1,34 @@
+"""The templates, with what they may call."""
+
+import shlex
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from opgauge import units
+from opgauge_dashboards import addresses, assets, wording
+
+templates = Environment(
+    loader=PackageLoader("opgauge_dashboards"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters |= {
+    "seconds": units.format_seconds,
+    "ulp": units.format_ulp,
+    "quantity": units.format_quantity,
+    "counted": units.counted,
+    "grouped": "{:,}".format,
+    "shell": shlex.quote,
+    "short": wording.short,
+    "moment": wording.moment,
+    "ago": wording.ago,
+    "times": wording.times,
+    "tone": wording.tone,
+    "machine": wording.machine,
+    "sentence": wording.sentence,
+}
+templates.tests["sha"] = wording.is_sha
+templates.globals |= {"to": addresses, "asset": assets.address, "words": wording}

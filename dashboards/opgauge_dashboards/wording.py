@@ -1,0 +1,68 @@
+"""Figures and states as the pages word them."""
+
+import math
+import re
+from datetime import UTC, datetime
+
+from opgauge.records import Hardware
+from opgauge.units import counted
+
+_TONES = {
+    "bad": ("regressed", "failed", "slower", "costlier", "open", "rejected", "lost", "revoked"),
+    "good": ("passed", "improved", "faster", "healthy", "fixed", "idle", "done"),
+    "doubt": ("error", "unsure", "known", "fallback", "set_aside", "awaiting_approval", "waiting"),
+    "active": ("running", "leased", "busy", "draining", "bisecting"),
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+SIGNS = {"bad": "✕", "good": "✓", "doubt": "!", "active": "●", "plain": ""}
+RANKS = {"ordinary": "", "extreme": "on extreme inputs", "negligible": "small in absolute terms"}
+PURPOSES = {"api": "submitted", "pull_request": "pull request", "merge_queue": "merge queue"}
+
+
+def tone(word: str) -> str:
+    return _TONE_OF.get(word, "plain")
+
+
+def is_sha(revision: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) is not None
+
+
+def short(revision: str) -> str:
+    return revision[:8] if is_sha(revision) else revision
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    if not -60 < seconds < 14 * 86_400:
+        return f"{time:%Y-%m-%d}"
+    for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= size:
+            return f"{counted(int(seconds // size), unit)} ago"
+    return "just now"
+
+
+def times(ratio: float) -> str:
+    if ratio == math.inf:
+        return "new fault"
+    if ratio == 0:
+        return "fault gone"
+    if not 1e-3 <= ratio < 1e6:
+        return f"{ratio:.1e}×"
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.2f}×" if 0.1 <= ratio < 10 else f"{ratio:.3g}×"
+
+
+def machine(hardware: Hardware) -> str:
+    return hardware.accelerator or hardware.cpu
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+
+
+def without_escapes(log: str) -> str:
+    """Compilers colour their output."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log)
