@@ -11,12 +11,13 @@ from opgauge.units import format_seconds, format_ulp
 
 _MODES = ("/compiled", "/static")
 _REASONS_SHOWN = 40
+_UNTRIED = "no such case was planned for this target; naming the dtype under dtypes has it tried"
 
 
 class Cell(Record):
     """One op in one dtype on one target."""
 
-    state: Literal["passed", "failed", "fallback", "unsupported"]
+    state: Literal["passed", "failed", "fallback", "unsupported", "untried"]
     cases: int  # that were scored
     failed: int
     unsupported: int
@@ -72,9 +73,10 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
     refusals = Counter(each.reason for each in judged if each.verdict == "unsupported")
     times, others = _times(results), _times(yardstick)
     ratios = [seconds / others[case_id] for case_id, seconds in times.items() if others.get(case_id) and seconds]
-    causes = faults or fallbacks or refusals or Counter([] if scores or times else ["the framework has no such dtype"])
+    causes = faults or fallbacks or refusals or Counter([] if results else [_UNTRIED])
+    idle: Literal["unsupported", "untried"] = "unsupported" if results else "untried"
     return Cell(
-        state="failed" if faults else "fallback" if fallbacks else "passed" if scores or times else "unsupported",
+        state="failed" if faults else "fallback" if fallbacks else "passed" if scores or times else idle,
         cases=len(scores),
         failed=faults.total(),
         unsupported=refusals.total(),
@@ -94,8 +96,8 @@ def _times(results: Sequence[CaseResult]) -> dict[str, float]:
 
 
 def _cell_text(cell: Cell, *, is_first: bool) -> str:
-    if cell.state == "unsupported":
-        return "unsupported"
+    if cell.state in ("unsupported", "untried"):
+        return cell.state
     parts = [{"passed": "ok", "failed": f"FAILS {cell.failed}/{cell.cases}", "fallback": "FALLS BACK"}[cell.state]]
     parts += [format_ulp(cell.max_error)] if cell.max_error is not None else []
     parts += [format_seconds(cell.seconds)] if cell.seconds else []

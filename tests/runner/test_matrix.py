@@ -40,6 +40,15 @@ def test_speed_is_set_against_the_same_cases_of_the_first_target():
     assert (row.cells["compiled"].state, row.cells["compiled"].reason) == ("fallback", "ran eagerly")
 
 
+def test_a_dtype_that_a_target_was_not_given_is_not_called_unsupported():
+    def report(*dtypes):
+        refused = Accuracy(verdict="unsupported", reason="no kernel")
+        return Report(verdict="error", cases=[CaseResult(id=d, op="exp", dtype=d, accuracy=refused) for d in dtypes])
+
+    rows = tabulate({"eager": report("float32", "float64"), "compiled": report("float32")}).rows
+    assert [row.cells["compiled"].state for row in rows] == ["unsupported", "untried"]
+
+
 def test_two_frameworks_side_by_side(tmp_path):
     (tmp_path / "opgauge.yaml").write_text("framework: torch\nops: [gelu, add]\ndtypes: [float32]\n")
     done = opgauge("matrix", "--framework", "torch,numpy", "-k", "67/special", "--json", cwd=tmp_path)

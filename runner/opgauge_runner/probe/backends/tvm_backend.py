@@ -14,7 +14,8 @@ from opgauge_runner.probe.functions import describe_error
 from opgauge_runner.probe.wire import Message, Tensor
 
 _UNSUPPORTED = ("Unsupported input dtype", "only support float", "not supported for", "unknown intrinsic",
-                "IsFloatType", "datatype should be float", "cannot make uint from negative")  # fmt: skip
+                "IsFloatType", "datatype should be float", "cannot make uint from negative",
+                "Cannot reduce a 0 dim Tensor")  # fmt: skip
 _SCRIPT = """
 
 def to_native(array, dtype):

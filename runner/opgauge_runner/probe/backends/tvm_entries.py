@@ -16,6 +16,7 @@ _BINARY = """add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_s
     multiply not_equal pow remainder subtract"""
 _NARROW_TOTAL = dict.fromkeys(("int8", "int16", "int32", "uint8"), "topi accumulates integers in their own dtype")
 _ONLY_BOOL = {"within == 'bool'": "topi has this reduction for bool alone"}
+_SOME_TERMS = {"not (must_raise and 0 in shapes[0])": "topi does not check that a reduction has terms"}
 _WINDOW = "(kernel_size,) * 2, (stride or kernel_size,) * 2, (1, 1), (padding,) * 4"
 
 
@@ -34,7 +35,7 @@ def _scan(name: str) -> Entry:
 ENTRIES = {
     **{op: _entry(f"topi.{_RENAMED.get(op, op)}(x)") for op in _UNARY.split()},
     **{op: _entry(f"topi.{_RENAMED.get(op, op)}(x, y)") for op in _BINARY.split()},
-    **{op: _entry(f"topi.{op}(x, axis, keepdims)") for op in ("max", "min", "argmax", "argmin")},
+    **{op: _entry(f"topi.{op}(x, axis, keepdims)", needs=_SOME_TERMS) for op in ("max", "min", "argmax", "argmin")},
     **{op: _entry(f"topi.{op}(x, axis, keepdims)", needs=_ONLY_BOOL) for op in ("all", "any")},
     **{op: _total(op) for op in ("sum", "prod")},
     **{op: _entry(f"topi.nn.{op}(x, axis)") for op in ("softmax", "log_softmax")},
