@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 from fastapi.concurrency import run_in_threadpool
 
@@ -11,6 +12,7 @@ from opgauge_service.store import jobs, leases, workers
 from opgauge_service.store.models import WorkerRow, now
 
 FRESH_SECONDS = 2.0
+TURN_SECONDS = 20.0  # an overloaded service says that it has no job, before the worker's request times out
 
 
 class Dispatcher:
@@ -20,15 +22,25 @@ class Dispatcher:
         self._demands: list[workers.Demand] = []
         self._read_at = (-1, 0.0)  # the count of offers, and the time
 
-    async def job_for(self, worker: WorkerRow, lease: str) -> Assignment | None:
-        async with self._turn:
+    async def job_for(
+        self, worker: WorkerRow, lease: str, *, has_gone: Callable[[], Awaitable[bool]]
+    ) -> Assignment | None:
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                await self._turn.acquire()
+        except TimeoutError:
+            return None
+        try:
             offers = self._service.database.bell.offers
             if offers != self._read_at[0] or time.monotonic() - self._read_at[1] > FRESH_SECONDS:
                 self._demands = await run_in_threadpool(self._read_demands)
                 self._read_at = (offers, time.monotonic())
-            if not any(demand.suits(worker) for demand in self._demands):
+            # A job leased to a worker that has gone would lie idle for a whole term, and count as lost.
+            if not any(demand.suits(worker) for demand in self._demands) or await has_gone():
                 return None
             return await run_in_threadpool(self._claim, worker.id, lease)
+        finally:
+            self._turn.release()
 
     def _read_demands(self) -> list[workers.Demand]:
         with self._service.database.reading() as session:

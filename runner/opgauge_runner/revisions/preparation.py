@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from opgauge.report_text import revision_label
 from opgauge.revision_names import is_wheel_path, pip_requirements
 from opgauge.suite.model import Suite
 from opgauge.suite.reading import SuiteFile
@@ -46,9 +47,9 @@ class Prepared:
 
 
 def prepare(source: Source, suite_file: SuiteFile, repository: Path, progress: Progress) -> Prepared:
-    suite, name = suite_file.suite, source.revision.name
+    suite, name = suite_file.suite, revision_label(source.revision)
     suite_folder = suite_file.path.resolve().parent if suite_file.path else None
-    pinned = [_absolute(each, Path.cwd()) for each in pip_requirements(name) or []]
+    pinned = [_absolute(each, Path.cwd()) for each in pip_requirements(source.revision.name) or []]
     # A `pip:` revision overrides what the suite asks of the same package.
     overridden = set(map(package_name, pinned))
     wanted = [_absolute(each, suite_folder or source.root or repository) for each in suite.requirements]

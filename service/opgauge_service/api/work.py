@@ -82,13 +82,16 @@ async def claim_job(
         bell.moments_within(wait, JOB_OFFERED, pause=min(RECHECK_SECONDS, check_in_seconds))
     ) as moments:
         async for _ in moments:
-            # A job leased to a worker that has gone would lie idle for a whole term.
-            if bell.closed or await request.is_disconnected():
+            if bell.closed:
                 break
             if time.monotonic() >= due:
+                if await request.is_disconnected():
+                    break
                 worker, assignment = await run_in_threadpool(check_in)
                 due = time.monotonic() + check_in_seconds
-            if assignment := assignment or await dispatcher.job_for(worker, claim.lease):
+            if assignment := assignment or await dispatcher.job_for(
+                worker, claim.lease, has_gone=request.is_disconnected
+            ):
                 log.info("job leased", extra={"run": assignment.run, "job": assignment.job, "worker": name})
                 return assignment
     return Response(status_code=204)

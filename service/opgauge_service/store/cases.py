@@ -19,6 +19,7 @@ NAMES_PER_QUERY = 5000
 MAX_RESULTS = 400_000  # a head's largest suite, and as many that it removed
 
 Key = tuple[str, str, str]
+_KEY_AND_ID = (CaseRow.name, CaseRow.op, CaseRow.dtype, CaseRow.id)
 _key_of = attrgetter("id", "op", "dtype")
 
 
@@ -34,8 +35,9 @@ def ids_for(session: Session, results: Sequence[CaseResult]) -> dict[str, int]:
         # Sorted, so that two reports which bring the same new cases cannot deadlock.
         if missing := sorted(key for key in unknown if key not in found):
             rows = [{"name": name, "op": op, "dtype": dtype} for name, op, dtype in missing]
-            session.connection().execute(upsert(session, CaseRow).on_conflict_do_nothing(), rows)
-            found |= _look_up(session, missing)
+            insert = upsert(session, CaseRow).on_conflict_do_nothing().returning(*_KEY_AND_ID)
+            found |= {row[:3]: row[3] for row in session.connection().execute(insert, rows)}
+            found |= _look_up(session, [key for key in missing if key not in found])  # another report added them
         after_commit(session, lambda: _remember(remembered, found))
         ids = [row_id or found[key] for key, row_id in zip(keys, ids, strict=True)]
     by_name = dict(zip(map(itemgetter(0), keys), ids, strict=True))
@@ -65,6 +67,6 @@ def _look_up(session: Session, keys: Sequence[Key]) -> dict[Key, int]:
     known: dict[Key, int] = {}
     for start in range(0, len(keys), NAMES_PER_QUERY):
         names = [key[0] for key in keys[start : start + NAMES_PER_QUERY]]
-        query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, CaseRow.id).where(CaseRow.name.in_(names))
+        query = sa.select(*_KEY_AND_ID).where(CaseRow.name.in_(names))
         known |= {(name, op, dtype): row_id for name, op, dtype, row_id in session.execute(query)}
     return known

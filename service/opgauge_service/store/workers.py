@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -109,7 +109,11 @@ def resume(session: Session, name: str) -> WorkerRow:
 
 
 def answers_to(worker: WorkerRow) -> list[str]:
-    return [worker.name, *worker.labels, *(device["name"].partition(":")[0] for device in worker.devices)]
+    return _names(worker.name, worker.labels, worker.devices)
+
+
+def _names(name: str, labels: list[str], devices: list[dict[str, Any]]) -> list[str]:
+    return [name, *labels, *(device["name"].partition(":")[0] for device in devices)]
 
 
 def takes_jobs(worker: WorkerRow) -> bool:
@@ -119,14 +123,31 @@ def takes_jobs(worker: WorkerRow) -> bool:
 def idle_like(session: Session, worker: WorkerRow, job: JobRow, *, now: datetime) -> int:
     """How many other workers could take a shard of the job right now."""
     busy = sa.select(JobRow.worker_id).where(JobRow.state == "leased")
-    like = sa.select(WorkerRow).where(WorkerRow.online_until > now, WorkerRow.hardware_id == worker.hardware_id)
-    others = session.scalars(like.where(WorkerRow.id != worker.id, WorkerRow.id.not_in(busy)))
-    return sum(takes_jobs(other) and demand_of(job).suits(other) for other in others)
+    like = Demand(job.hardware, worker.hardware_id, job.untrusted)
+    return _count_able(session, like, WorkerRow.id != worker.id, WorkerRow.id.not_in(busy), now=now)
+
+
+def _count_able(session: Session, demand: Demand, *where: Any, now: datetime) -> int:
+    """Each submission and each claim asks this, so it loads no worker's whole row."""
+    able = sa.select(WorkerRow.id).where(WorkerRow.online_until > now, *where)
+    able = able.where(~WorkerRow.drained, WorkerRow.trouble.is_(None), WorkerRow.revoked_at.is_(None))
+    if demand.machine_id is not None:
+        able = able.where(WorkerRow.hardware_id == demand.machine_id)
+    if demand.untrusted:
+        able = able.where(WorkerRow.takes_forks)
+    if demand.hardware is None:
+        return session.scalars(able.with_only_columns(sa.func.count())).one()
+    named = session.execute(able.with_only_columns(WorkerRow.name, WorkerRow.labels, WorkerRow.devices))
+    return sum(demand.hardware in _names(*row) for row in named)
 
 
 def why_waiting(session: Session, run: RunRow, demand: Demand, *, now: datetime) -> str:
     """Narrows the workers down, and names the first condition that none meets."""
     asked = f" named or labelled {demand.hardware!r}" if demand.hardware else ""
+    if _count_able(session, demand, now=now):
+        before = sa.tuple_(JobRow.priority, JobRow.run_id) < (run.priority, run.id)
+        ahead = session.scalars(sa.select(sa.func.count()).where(JobRow.state == "queued", before)).one()
+        return f"waiting for a worker{asked} to be free" + (f", with {ahead} ahead in the queue" if ahead else "")
     left = list(session.scalars(sa.select(WorkerRow).where(WorkerRow.revoked_at.is_(None)).order_by(WorkerRow.name)))
     if not (left := [worker for worker in left if Demand(demand.hardware, None, False).suits(worker)]):
         return f"no worker{asked} is registered"
@@ -137,13 +158,11 @@ def why_waiting(session: Session, run: RunRow, demand: Demand, *, now: datetime)
         return f"no worker{asked} takes a fork's job; the service's own never does"
     if not (online := [worker for worker in left if worker.online_until > now]):
         return f"no worker{asked} is online; last seen: {max(left, key=lambda worker: worker.last_seen_at).name}"
-    if not any(map(takes_jobs, online)):
-        first = online[0]
-        cause = f"set aside, since {first.trouble['reason']}" if first.trouble else "drained"
-        return f"no worker{asked} takes jobs; {first.name} is {cause}"
-    before = sa.tuple_(JobRow.priority, JobRow.run_id) < (run.priority, run.id)
-    ahead = session.scalars(sa.select(sa.func.count()).where(JobRow.state == "queued", before)).one()
-    return f"waiting for a worker{asked} to be free" + (f", with {ahead} ahead in the queue" if ahead else "")
+    first = online[0]
+    if takes_jobs(first):  # since a moment ago
+        return f"waiting for a worker{asked} to be free"
+    cause = f"set aside, since {first.trouble['reason']}" if first.trouble else "drained"
+    return f"no worker{asked} takes jobs; {first.name} is {cause}"
 
 
 def describe_all(session: Session, rows: Sequence[WorkerRow], *, now: datetime) -> list[protocol.Worker]:
