@@ -99,6 +99,25 @@ def test_rows_that_cannot_run_are_kept_with_their_reason(framework, tmp_path):
     )
 
 
+def test_paddle_passes_its_own_suites_in_both_modes_and_has_no_float16_on_a_cpu(tmp_path):
+    suite = "framework: paddle\nmodes: [eager, static]\ninclude: [paddle-subtract, ipu-elementwise]\n"
+    report = measure(Job(".", None, str(tmp_path), suite_text=suite)).report
+    assert (report.verdict, len(report.cases)) == ("passed", 2 * (226 + 64))
+    assert {case.accuracy.verdict for case in report.cases if case.dtype == "float16"} == {"unsupported"}
+    legacy = [case for case in report.cases if "legacy_axis" in case.id and case.dtype in ("float32", "float64")]
+    assert len(legacy) > 80
+    assert all(case.accuracy.verdict == "passed" or "check=warning" in case.id for case in legacy)
+
+
+def test_tvm_passes_its_own_suite_and_fails_the_strict_twin(tmp_path):
+    def verdicts(name, pattern=None):
+        job = Job(".", None, str(tmp_path), suite_text=f"framework: tvm\ninclude: [{name}]\n", pattern=pattern)
+        return Counter(case.accuracy.verdict for case in measure(job).report.cases)
+
+    assert verdicts("tvm-activations") == {"passed": 6, "unsupported": 1}
+    assert verdicts("tvm-activations-strict", "relu/float32/7/special") == {"failed": 1, "passed": 1}
+
+
 @pytest.mark.parametrize(
     ("grid", "message"),
     [
