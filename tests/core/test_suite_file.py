@@ -74,6 +74,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, typed):
     assert suite.tolerance.value == Allclose(1e-5, 0, rounds_reference=False)
 
 
+def test_a_device_a_command_line_and_one_input_may_be_typed_plainly():
+    text = 'framework: torch\ndevice: CUDA:1\npytest:\n  args: -m "not slow"\ncases: {op: exp, inputs: 2}\n'
+    suite = parse_suite(text).suite
+    assert (suite.device, suite.pytest.args, suite.cases[0].inputs) == ("cuda:1", ["-m", "not slow"], [2])
+
+
 @pytest.mark.parametrize(
     ("typed", "meant"), [("None", None), ("'0'", 0), ("(0, -1)", (0, -1)), ("'1e-5'", 1e-5), ("none", "none")]
 )

@@ -11,7 +11,9 @@ from opgauge.catalogue.ops import CATALOGUE
 from opgauge.names import unknown_name
 from opgauge.records import RANKS, Check, Rank
 from opgauge.suite.fields import (
+    Arguments,
     BuiltinName,
+    Device,
     Dtype,
     FormName,
     Framework,
@@ -59,7 +61,7 @@ class Kernel(Section):
 class LiteralCase(Section):
     op: str
     dtype: Dtype = "float32"
-    inputs: list[Any]
+    inputs: Many[Any]
     keywords: KeywordValues = {}
     tolerance: ToleranceEntry | None = None
 
@@ -80,7 +82,7 @@ class LatencySettings(Section):
 
 class PytestSettings(Section):
     tests: Many[str] = []  # paths, node ids or installed modules; by default what pytest finds
-    args: Many[str] = []
+    args: Arguments = []
     assertions: Many[Annotated[str, Field(pattern=r"^(\w+(\.\w+)*:)?\w+(\.\w+)*$")]] = []  # further comparisons
 
     @model_validator(mode="before")
@@ -103,7 +105,7 @@ class Selection(Section):
 
 class Suite(Selection):
     framework: Framework
-    device: str = Field("cpu", pattern=r"^\w+(:\d+)?$")
+    device: Device = "cpu"
     modes: Many[Mode] = Field(["eager"], min_length=1)
     requirements: Many[Requirement] = []
     build: str | None = None
