@@ -56,12 +56,17 @@ def link(text: str, url: str) -> str:
     return f"[{text}](<{re.sub(r'[<> ]', '', _CONTROL.sub('', url))}>)"
 
 
-def headline(verdict: Verdict, findings: int) -> str:
-    if verdict == "passed":
-        return f"passed, with {counted(findings, 'finding')} set aside" if findings else "passed"
+def headline(verdict: Verdict, findings: int, *, set_aside: int = 0) -> str:
+    """Some of the findings may be accepted or muted; in a run that passed, all are set aside."""
     if verdict == "error":
         return "could not judge"
-    return counted(findings, "regression") if verdict == "regressed" else f"{counted(findings, 'op')} out of tolerance"
+    if verdict == "passed":
+        title, set_aside = "passed", findings
+    elif verdict == "regressed":
+        title = counted(findings - set_aside, "regression")
+    else:
+        title = f"{counted(findings - set_aside, 'op')} out of tolerance"
+    return f"{title}, with {counted(set_aside, 'finding')} set aside" if set_aside else title
 
 
 def markdown(sections: Sequence[Section], title: str, *, most_bytes: int, footer: str = "") -> str:

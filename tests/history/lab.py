@@ -33,6 +33,7 @@ class Lab:
         self.levels = {EXP: 1, SOFTMAX: 1, SUM: 1}
         self.hardware, self.software, self.method = HARDWARE, {"numpy": "2.2"}, 1
         self.jobs = []
+        self.spread = 1.002  # of a ratio's interval
         self.first = self.commit()
         self.connect(served)
         project = {"name": self.name, "repository": str(repository.path), "webhook_secret": SECRET}
@@ -111,7 +112,7 @@ class Lab:
             return Report(verdict="error", reason="The build failed with exit status 1. Its log, x, ends:\n@all")
         before, after = (state["levels"] if state else {} for state in states)
         cases = [
-            _result(case, before.get(case), after.get(case))
+            _result(case, before.get(case), after.get(case), self.spread)
             for case in before | after
             if case_ids is None or case in case_ids
         ]
@@ -138,7 +139,7 @@ class Lab:
         )
 
 
-def _result(case, before, after):
+def _result(case, before, after, spread):
     names = {"id": case, "op": case.partition("/")[0], "dtype": "float32"}
     if after is None:
         return CaseResult(**names, accuracy=Accuracy(verdict="removed"))
@@ -147,7 +148,7 @@ def _result(case, before, after):
         if before:
             ratio = after / before
             verdict = "slower" if ratio > 1.03 else "faster" if ratio < 0.97 else "same"
-            bounds = {"ratio": ratio, "low": ratio / 1.002, "high": ratio * 1.002}
+            bounds = {"ratio": ratio, "low": ratio / spread, "high": ratio * spread}
             latency = Latency(verdict=verdict, **bounds, base=Timing(seconds=before), head=latency.head)
         return CaseResult(**names, latency=latency)
     base, head = (

@@ -145,6 +145,18 @@ def test_what_is_accepted_on_a_pull_request_stays_so_until_it_grows_and_after_th
     assert (states(lab), lab.forge.states(squashed)[-1]) == ([("sum", "accepted", squashed, None)], "success")
 
 
+def test_an_accepted_slowdown_that_was_timed_roughly_may_measure_larger_and_new_findings_lead(lab):
+    lab.repository.git("switch", "--create", "topic")
+    lab.spread = 1.3
+    lab.request(lab.commit({SUM: 3}))
+    lab.settle()
+    lab.client.accept(lab.findings(pull_request=5)[0].id, "intended")
+    lab.request(lab.commit({SUM: 1.2, EXP: 100}), "push", second=1)
+    lab.settle()
+    assert [(each.op, each.state) for each in lab.findings(pull_request=5)] == [("sum", "accepted"), ("exp", "open")]
+    assert lab.forge.statuses[-1]["description"].startswith("1 regression, with 1 finding set aside: exp")
+
+
 def test_muting_singly_or_in_bulk_lasts_until_its_date(lab):
     head = lab.push_commit({EXP: 100, SOFTMAX: 100, SUM: 1.2})
     lab.client.automate(lab.name, notify_url=f"{lab.forge.url}/chat/secret")

@@ -176,9 +176,7 @@ class FindingRow(Numbered):
     rank: Mapped[Rank] = mapped_column(sa.Text)
     summary: Mapped[str]
     cases: Mapped[list[str]]
-    size: Mapped[float] = mapped_column(
-        sa.Double
-    )  # the worst time ratio or error, which an acceptance covers and no more
+    size: Mapped[float] = mapped_column(sa.Double)  # the ratio of times or the error that an acceptance covers
     reproducer: Mapped[str | None]
     good: Mapped[str]
     bad: Mapped[str]

@@ -82,7 +82,7 @@ class Review:
             "rank": seen.rank,
             "summary": seen.summary.replace("\0", "\ufffd"),
             "cases": seen.cases,
-            "size": sizes.size_of(seen, self.report),
+            "size": sizes.size_of(seen, self.report).most,
             "reproducer": annex.reproducers.get(seen.cases[0]) if annex and seen.kind == "accuracy" else None,
             "good": self.base,
             "bad": self.head,

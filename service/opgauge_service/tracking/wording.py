@@ -50,18 +50,23 @@ def answer_to(session: Session, change: ChangeRow, service_url: str, *, most_byt
     for stored in reports.of_run(session, run.id):
         report = reports.load(session, stored)
         own = [row for row in rows if row.hardware_id == stored.hardware_id]
-        sections.append(Section(report, _entries(session, run, report, own, service_url)))
         queued = [row for row in _findings_before_queue(session, change) if row.hardware_id == stored.hardware_id]
-        for seen in failing_findings(report):
-            if not _is_excused(seen, own or [row for row in queued if sizes.covers(row, seen, report)]):
-                alarms.append(seen)
+        alarming = {
+            (seen.op, seen.kind)
+            for seen in failing_findings(report)
+            if not _is_excused(seen, own or [row for row in queued if sizes.covers(row, seen, report)])
+        }
+        entries = _entries(session, run, report, own, service_url)
+        leading = [entry for entry in entries if (entry.finding.op, entry.finding.kind) in alarming]
+        sections.append(Section(report, leading + [entry for entry in entries if entry not in leading]))
+        alarms += [entry.finding for entry in leading]
     found = sum(len(section.entries) for section in sections)
     verdict = run.verdict or "error"
     if verdict == "error":
         state, title = "error", headline(verdict, 0)
         description = f"Could not judge: {(run.message or '').partition('. Its log')[0]}"
     elif alarms:
-        state, title = "failure", headline(verdict, max(found, len(alarms)))
+        state, title = "failure", headline(verdict, found, set_aside=found - len(alarms))
         culprits = ", ".join(dict.fromkeys(row.culprit[:8] for row in rows if row.culprit))
         description = f"{title}{culprits and f' from {culprits}'}: {alarms[0].summary}"
     else:
