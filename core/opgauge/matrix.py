@@ -20,6 +20,7 @@ class Cell(Record):
     state: Literal["passed", "failed", "fallback", "unsupported", "untried"]
     cases: int  # that were scored
     failed: int
+    fell_back: int
     unsupported: int
     max_error: float | None  # in ULP
     seconds: float | None  # of its slowest timed case
@@ -79,6 +80,7 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
         state="failed" if faults else "fallback" if fallbacks else "passed" if scores or times else idle,
         cases=len(scores),
         failed=faults.total(),
+        fell_back=fallbacks.total(),
         unsupported=refusals.total(),
         max_error=max((score.max_error for score in scores if score.max_error is not None), default=None),
         seconds=max(times.values(), default=None),
@@ -98,7 +100,8 @@ def _times(results: Sequence[CaseResult]) -> dict[str, float]:
 def _cell_text(cell: Cell, *, is_first: bool) -> str:
     if cell.state in ("unsupported", "untried"):
         return cell.state
-    parts = [{"passed": "ok", "failed": f"FAILS {cell.failed}/{cell.cases}", "fallback": "FALLS BACK"}[cell.state]]
+    failed, fell_back = f"FAILS {cell.failed}/{cell.cases}", f"FALLS BACK {cell.fell_back}/{cell.cases}"
+    parts = [{"passed": "ok", "failed": failed, "fallback": fell_back}[cell.state]]
     parts += [format_ulp(cell.max_error)] if cell.max_error is not None else []
     parts += [format_seconds(cell.seconds)] if cell.seconds else []
     parts += [f"{cell.relative_time:.2f}×"] if cell.relative_time and not is_first else []

@@ -37,7 +37,8 @@ def test_speed_is_set_against_the_same_cases_of_the_first_target():
     ]
     (row,) = tabulate({"eager": eager, "compiled": Report(verdict="passed", cases=cases)}).rows
     assert row.cells["compiled"].relative_time == pytest.approx(4)
-    assert (row.cells["compiled"].state, row.cells["compiled"].reason) == ("fallback", "ran eagerly")
+    cell = row.cells["compiled"]
+    assert (cell.state, cell.fell_back, cell.reason) == ("fallback", 1, "ran eagerly")
 
 
 def test_a_dtype_that_a_target_was_not_given_is_not_called_unsupported():
