@@ -2,8 +2,7 @@ import pytest
 
 from history.forge import Forge
 from history.lab import Lab
-from opgauge_cli.serving import running_service
-from service.samples import TOKEN
+from service.conftest import postgres_server, served  # noqa: F401
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -14,14 +13,8 @@ def _default_settings():
         yield
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with running_service(data=tmp_path_factory.mktemp("data"), port=0, token=TOKEN, local_worker=False) as service:
-        yield service
-
-
 @pytest.fixture
-def lab(request, served, repository):
+def lab(request, served, repository):  # noqa: F811
     """On GitHub, unless the test names forges."""
     with Forge(getattr(request, "param", "github")) as forge:
         lab = Lab(served, repository, forge)
