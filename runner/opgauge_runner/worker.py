@@ -20,6 +20,7 @@ from opgauge_runner.working.outcomes import Broken, Measured, Outcome, TooLarge,
 
 __all__ = ["work"]
 
+REGISTERING_SECONDS = 15.0  # enough for a service that starts at the same time; after that the address is likely wrong
 REEXAMINE_SECONDS = 30.0
 SHARD_WAIT_SECONDS = 5.0
 
@@ -37,7 +38,7 @@ def work(
     """Takes jobs until it is interrupted, has had none for `max_idle` seconds or, with `once`, has had one."""
     executor, name = executor or Executor(), registration.name
     try:
-        client.register(registration)  # not retried: at the start, no answer most likely means a wrong address
+        patiently(partial(client.register, registration), REGISTERING_SECONDS)
         log.info("%s waits for jobs from %s", name, client.url)
         while job := _next_job(client, name, executor, max_idle):
             outcome = _carry_out(client, job, registration, executor)

@@ -1,6 +1,7 @@
 """A worker's hold on one job: heartbeats with progress and log, and the requests that the job makes."""
 
 import logging
+import math
 import tempfile
 import threading
 import time
@@ -121,14 +122,16 @@ class Lease:
                     return
 
 
-def patiently(request: Callable[[], Answer]) -> Answer:
+def patiently(request: Callable[[], Answer], seconds: float = math.inf) -> Answer:
     """Repeats the request until the service is there to answer it."""
-    pause = 0.0
+    pause, deadline = 0.0, time.monotonic() + seconds
     while True:
         try:
             return request()
         except Unreachable as error:
+            if time.monotonic() > deadline:
+                raise
             if not pause:
-                log.warning("%s; trying again until it answers", error)
+                log.warning("%s; trying again", error)
             pause = min(2 * pause or 0.25, MAX_RETRY_SECONDS)
             time.sleep(pause)
