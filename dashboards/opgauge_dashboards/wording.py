@@ -23,6 +23,10 @@ def tone(word: str) -> str:
     return _TONE_OF.get(word, "plain")
 
 
+def label(word: str) -> str:
+    return "known fault" if word == "known" else word.replace("_", " ")
+
+
 def is_sha(revision: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) is not None
 

@@ -83,7 +83,7 @@ def test_a_stranger_sees_public_projects_and_cannot_tell_a_private_one_from_none
     head = lab.push_commit({SUM: 2})
     run, finding = lab.runs()[0].id, lab.findings()[0].id
     own = ["", "/runs", "/findings", "/history", "/history?op=sum", "/matrix", "/compare", f"/commits/{head}"]
-    of_run = ["", "/log", "/report.json", f"/case?id={SUM}"]
+    of_run = ["", "/log", "/report.json", "/report.html", f"/case?id={SUM}"]
     pages = [f"/projects/{lab.name}{page}" for page in own] + [f"/runs/{run}{page}" for page in of_run]
     pages += [f"/findings/{finding}", "/", "/matrix"]
     assert {browser.get(page).status_code for page in pages} == {401}

@@ -124,9 +124,9 @@ def test_each_kind_of_hardware_has_its_part_of_the_run_and_of_the_matrix(client,
     assert "920 µs" in http.get(f"{run.url}/case", params={"id": SLOW, "hardware": "two"}).text
 
     matrix = text_of(http.get(f"/projects/{project}/matrix").text)
-    assert re.search(r"exp 1 ✓ [\d.]+ ULP 460 µs 2 ✓ runs 920 µs · 2.00×", matrix)
-    assert "softmax 1 ✕ 1 of 1 fail" in matrix
-    assert "pow 1 unsupported" in matrix
+    assert re.search(r"exp 1 CPU ✓ [\d.]+ ULP 460 µs 2 NPU ✓ runs 920 µs · 2.00×", matrix)
+    assert "softmax 1 CPU ✕ 1 of 1 fail" in matrix
+    assert "pow 1 CPU unsupported" in matrix
     assert "460 µs · 0.50×" in text_of(http.get(f"/projects/{project}/matrix?against=Example NPU").text)
     assert "✓" not in text_of(http.get(f"/projects/{project}/matrix?show=failing").text).partition("Filter")[2]
     assert re.search("two .* Fingerprint 77aa .* Noise 11.0% typically", text_of(http.get("/hardware").text))

@@ -185,7 +185,7 @@ def timing_charts(evidence: CaseEvidence) -> list[Chart]:
         places, seconds = zip(*samples, strict=True)
         hover = (f"{name}: {format_seconds(each)}" for each in seconds)
         data.append(points(name, places, seconds, hover, marker=SIDES[name] | {"size": 5, "opacity": 0.75}))
-        medians.append(f"{name} {format_seconds(statistics.median(seconds))}")
+        medians.append(f"{name} {format_seconds(statistics.median(map(statistics.median, processes)))}")
     if not data:
         return []
     every = sorted(seconds for trace in data for seconds in trace["y"])

@@ -25,7 +25,7 @@ class Chart:
     summary: str  # what it shows, in words: the caption, and all that a screen reader gets
     data: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
-    height: int = 260
+    height: int = 270
 
     @property
     def figure(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def rule(axis: str, at: float, **line: Any) -> dict[str, Any]:
     """A line across the whole plot."""
     other = "y" if axis == "x" else "x"
     ends = {f"{axis}0": at, f"{axis}1": at, f"{other}0": 0, f"{other}1": 1, f"{other}ref": "paper"}
-    return {"type": "line", "layer": "below", "line": {"color": "--muted", "width": 1} | line, **ends}
+    return {"type": "line", "layer": "between", "line": {"color": "--muted", "width": 1} | line, **ends}
 
 
 def log_axis(title: str, values: Iterable[float], label: Callable[[float], str], *, span: float) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def log_axis(title: str, values: Iterable[float], label: Callable[[float], str],
 
 def _ticks(low: float, high: float) -> list[float]:
     """Round values between two powers of ten."""
-    if high - low < 0.7:
+    if high - low < 0.95:
         width = 10**high - 10**low
         unit = 10.0 ** math.floor(math.log10(width / _MOST_TICKS))
         step = next(unit * each for each in (1, 2, 5, 10, 20) if width / (unit * each) <= _MOST_TICKS - 1)

@@ -35,11 +35,13 @@ def hardware_names(series: Sequence[Series]) -> dict[str, str]:
     return {key: name if counts[name] == 1 else f"{name} {key[:8]}" for key, name in names.items()}
 
 
-def history_chart(title: str, series: Sequence[Series], measure: Measure, findings: Sequence[Finding]) -> Chart | None:
+def history_chart(
+    title: str, series: Sequence[Series], measure: Measure, findings: Sequence[Finding], *, op: str
+) -> Chart | None:
     order = commits_in_order(series)
     place = {point.commit: index for index, point in enumerate(order)}
     names = hardware_names(series)
-    lines = [_line(each, measure, place, names[each.fingerprint], number) for number, each in enumerate(series)]
+    lines = [_line(each, measure, place, names[each.fingerprint], number, op) for number, each in enumerate(series)]
     data = [trace for traces in lines for trace in traces if trace["x"]]
     if not data:
         return None
@@ -47,7 +49,8 @@ def history_chart(title: str, series: Sequence[Series], measure: Measure, findin
     drawn = sorted((place[commit], notes) for commit, notes in events.items() if commit in place)
     shapes, annotations = [], []
     for at, notes in drawn:
-        colour, dash, label, _ = notes[0]
+        colour, dash = notes[0][:2]
+        label = "  ".join(list({note[2][0]: note[2] for note in notes}.values())[:2])  # one for each sign
         shapes.append(rule("x", at, color=colour, dash=dash, width=1.5))
         annotations.append(
             {
@@ -60,7 +63,7 @@ def history_chart(title: str, series: Sequence[Series], measure: Measure, findin
             }
             | {
                 "text": label if len(drawn) <= _MOST_LABELS else label[0],
-                "hovertext": text(*(note[3] for note in notes)),
+                "hovertext": text(*dict.fromkeys(note[3] for note in notes)),
             }
         )
     ticks = range(len(order) - 1, -1, -math.ceil(len(order) / _MOST_TICKS))
@@ -75,10 +78,10 @@ def history_chart(title: str, series: Sequence[Series], measure: Measure, findin
         "legend": {"y": 1.09},
     }
     marked = "".join(f" {notes[0][3].rstrip('.')}." for _, notes in drawn[-3:])
-    return Chart(title, f"Over {counted(len(order), 'commit')}; a point leads to its run.{marked}", data, layout, 280)
+    return Chart(title, f"Over {counted(len(order), 'commit')}; a point leads to its run.{marked}", data, layout)
 
 
-def _line(series: Series, measure: Measure, place: dict[str, int], name: str, number: int) -> list[Trace]:
+def _line(series: Series, measure: Measure, place: dict[str, int], name: str, number: int, op: str) -> list[Trace]:
     def value(point: Point) -> float:
         return (point.seconds or 0) if measure == "seconds" else max(point.max_error or 0, LEAST_ULP)
 
@@ -87,7 +90,7 @@ def _line(series: Series, measure: Measure, place: dict[str, int], name: str, nu
         return text(f"{short(point.commit)} {point.subject}", f"{figure} on {name}", f"run {point.run}")
 
     def trace(label: str, members: Sequence[Point], **style: Any) -> Trace:
-        links = [addresses.run(point.run, op=series.case.partition("/")[0]) for point in members]
+        links = [addresses.run(point.run, op=op) for point in members]
         places = (place[point.commit] for point in members)
         return points(label, places, map(value, members), map(hover, members), customdata=links, **style)
 
@@ -122,7 +125,7 @@ def _events(
     for each in series:
         for shift in each.change_points if measure == "seconds" else ():
             levels = f"{format_seconds(shift.before)} → {format_seconds(shift.after)}"
-            note = f"Change point at {short(shift.commit)}: {levels}"
+            note = f"Change point at {short(shift.commit)}: {levels}{f' on {each.hardware}' if len(series) > 1 else ''}"
             events[shift.commit].append(("--doubt", "dash", f"◆ {times(shift.ratio)}", note))
         for mark in each.marks:
             events[mark.commit].append(("--muted", "dot", f"○ {mark.kind}", f"At {short(mark.commit)}: {mark.text}"))

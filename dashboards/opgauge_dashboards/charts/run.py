@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from opgauge.units import counted, format_seconds
-from opgauge_dashboards.charts.figures import Chart, points, ratio_axis, rule, text, verdict_marker
+from opgauge_dashboards.charts.figures import Chart, Trace, points, ratio_axis, rule, text, verdict_marker
 from opgauge_dashboards.entries import MOST_URGENT_FIRST, Entry, tally, urgency
-from opgauge_dashboards.wording import times
+from opgauge_dashboards.wording import label, times
 
-_MOST_LABELLED = 10
+_MOST_LABELLED = 9
+_BAND_ROWS = 3
 _MOST_DRAWN = 600
-_MOST_NAMED = 4
+_MOST_NAMED = 12
 _TIME = "time, head over base"
 
 Link = Callable[[Entry], str | None]
@@ -35,45 +36,47 @@ def _timing_text(entry: Entry) -> str:
 
 
 def _speed_change(timed: Sequence[Entry], link: Link) -> Chart:
-    shown = sorted(sorted(timed, key=urgency)[:_MOST_DRAWN], key=_ratio)
-    labelled = len(shown) <= _MOST_LABELLED
+    """The most urgent cases get a row each. The others share a band below them, in the order of their ratios."""
+    shown = sorted(timed, key=urgency)[:_MOST_DRAWN]
+    changed = sum(entry.verdict != "same" for entry in shown)
+    count = len(shown) if len(shown) <= _MOST_LABELLED else min(changed, _MOST_LABELLED - _BAND_ROWS)
+    own, others = sorted(shown[:count], key=_ratio, reverse=True), sorted(shown[count:], key=_ratio, reverse=True)
+    rows = {-float(row): entry for row, entry in enumerate(own)}
+    names = {row: " on ".join(filter(None, (entry.case, entry.hardware))) for row, entry in rows.items()}
+    band = {-count - (_BAND_ROWS - 1) * place / len(others): entry for place, entry in enumerate(others)}
+    names |= {-count: counted(len(others), "other case" if own else "case")} if others else {}
     data = []
     for verdict in reversed(MOST_URGENT_FIRST):  # the urgent ones on top
-        if rows := {row: entry for row, entry in enumerate(shown) if entry.verdict == verdict}:
-            marker, members = verdict_marker(verdict), rows.values()
-            bars = {
-                "array": [(each.high or _ratio(each)) - _ratio(each) for each in members],
-                "arrayminus": [_ratio(each) - (each.low or _ratio(each)) for each in members],
-                "color": marker["color"] if labelled or verdict != "same" else "--line-strong",
-                "thickness": 1.5 if labelled else 1,
-                "width": 4 if labelled else 0,
-            }
-            if not labelled and verdict == "same":
-                marker["size"] = 3
-            style = {"marker": marker, "error_x": bars, "customdata": list(map(link, members))}
-            data.append(points(verdict, map(_ratio, members), rows, map(_timing_text, members), **style))
+        if members := {row: entry for row, entry in (rows | band).items() if entry.verdict == verdict}:
+            data.append(_intervals(verdict, members, link, crowded=members.keys().isdisjoint(rows)))
+    style = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 5, "showarrow": False}
     ends = [end for entry in shown for end in (entry.low, entry.change, entry.high) if end]
-    labels = [
-        {
-            "text": text(" on ".join(filter(None, (entry.case, entry.hardware)))),
-            "y": row,
-            "yanchor": "bottom",
-            "yshift": 4,
-        }
-        | {"xref": "paper", "x": 0, "xanchor": "left", "showarrow": False, "font": {"size": 11}, "bgcolor": "--surface"}
-        for row, entry in enumerate(shown if labelled else ())
-    ]
-    margin = 0.5 if labelled else len(shown) / 30
+    height = count + (_BAND_ROWS if others else 0)
     layout = {
         "xaxis": ratio_axis(_TIME, ends, span=1.3),
-        "yaxis": {"visible": False, "range": [-margin, len(shown) - 1 + 1.6 * margin]},
+        "yaxis": {"visible": False, "range": [0.6 - height, 0.8]},
         "shapes": [rule("x", 1)],
-        "annotations": labels,
+        "legend": {"traceorder": "reversed"},
+        "annotations": [{"text": text(name), "y": row, **style} for row, name in names.items()],
     }
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally(timed)["latency"].items())
     cut = f" The {len(shown)} that changed most are drawn." if len(shown) < len(timed) else ""
-    summary = f"{counted(len(timed), 'timed case')} with their intervals: {counts}.{cut}"
-    return Chart("Speed change", summary, data, layout, max(280, 90 + 36 * len(labels)))
+    summary = f"{counted(len(timed), 'timed case')}, each with its interval: {counts}.{cut}"
+    return Chart("Speed change", summary, data, layout, max(280, 80 + 34 * height))
+
+
+def _intervals(verdict: str, rows: Mapping[float, Entry], link: Link, *, crowded: bool) -> Trace:
+    marker, entries = verdict_marker(verdict), rows.values()
+    bars = {
+        "array": [(each.high or _ratio(each)) - _ratio(each) for each in entries],
+        "arrayminus": [_ratio(each) - (each.low or _ratio(each)) for each in entries],
+        "color": "--line-strong" if crowded else marker["color"],
+        "thickness": 1.5,
+        "width": 0,
+    }
+    marker |= {"size": marker["size"] - 4} if crowded else {}
+    style = {"marker": marker, "error_x": bars, "customdata": list(map(link, entries))}
+    return points(label(verdict), map(_ratio, entries), rows, map(_timing_text, entries), **style)
 
 
 def _most_changed(entries: Sequence[Entry]) -> dict[tuple[str, str, str], Entry]:
@@ -96,7 +99,7 @@ def _speed_against_error(timed: Sequence[Entry], scored: Sequence[Entry], link: 
     y_axis = ratio_axis("largest error, head over base", (edges.get(value, value) for value in y.values()), span=10)
     ticks = dict(zip(y_axis["tickvals"], y_axis["ticktext"], strict=True))
     for fault in edges.keys() & y.values():
-        ticks = {at: label for at, label in ticks.items() if (at <= max(sized) if fault else at >= min(sized))}
+        ticks = {at: tick for at, tick in ticks.items() if (at <= max(sized) if fault else at >= min(sized))}
         ticks[edges[fault]] = times(fault)
 
     def hover(key: tuple[str, str, str]) -> str:
@@ -114,11 +117,12 @@ def _speed_against_error(timed: Sequence[Entry], scored: Sequence[Entry], link: 
                 labels = [text(key[0]) if key in names.values() else "" for key in keys]
                 style |= {"mode": "markers+text", "text": labels, "textposition": "top center"}
             heights = (edges.get(y[key], y[key]) for key in keys)
-            data.append(points(verdict, map(x.get, keys), heights, map(hover, keys), **style))
+            data.append(points(label(verdict), map(x.get, keys), heights, map(hover, keys), **style))
     layout = {
         "xaxis": ratio_axis(_TIME, x.values(), span=1.3),
         "yaxis": y_axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())},
         "shapes": [rule("x", 1), rule("y", 1)],
+        "legend": {"traceorder": "reversed"},
     }
     summary = "A point for each op and dtype, at its most changed cases. Right is slower, and up is less accurate."
     untimed = " What was not timed lies at 1×." if errors.keys() - speeds.keys() else ""

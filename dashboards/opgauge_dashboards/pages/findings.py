@@ -4,19 +4,21 @@ from datetime import timedelta
 from typing import Literal
 
 from fastapi import Response
+from sqlalchemy.orm import Session
 
 from opgauge.records import Hardware
-from opgauge.tracking import Acceptance, Muting
+from opgauge.tracking import Acceptance, FindingDetail, Muting
 from opgauge_dashboards.charts.history import Measure, history_chart
-from opgauge_dashboards.entries import Table
+from opgauge_dashboards.entries import Entry, Table
 from opgauge_dashboards.queries import history as history_queries
 from opgauge_dashboards.queries import results
+from opgauge_dashboards.queries.findings import listed
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
 from opgauge_dashboards.visits import TheForm, TheVisit, Visit
 from opgauge_service.api.access import TheWindow
 from opgauge_service.refusals import Invalid
 from opgauge_service.store import reports
-from opgauge_service.store.models import RunRow, now
+from opgauge_service.store.models import ReportRow, RunRow, now
 from opgauge_service.store.paging import by_id, page_of
 from opgauge_service.tracking import commits, findings, history
 from opgauge_service.tracking.models import FindingRow
@@ -39,7 +41,7 @@ def show_findings(
         on_branch = FindingRow.pull_request.is_(None)
         chosen = ~on_branch if state == "pull_requests" else on_branch & (FindingRow.state == state)
         rows, cursor = page_of(session, FindingRow, window, FindingRow.project_id == project.id, chosen)
-        described = [findings.describe(session, row) for row in rows]
+        described = listed(session, rows)
         return visit.page("findings.html", project=project, findings=described, state=state, cursor=cursor)
 
 
@@ -53,16 +55,9 @@ def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, not
         found = by_id(session, FindingRow, finding_id)
         visit.check(found.project if found else None)
         row = findings.get(session, finding_id)
-        finding, run = findings.detail(session, row), session.get_one(RunRow, row.run_id)
-        stored = reports.of_run(session, run.id)
-        report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
-        hardware = results.hardware_name(run, report)
-        of_op = results.stored_entries(session, report, hardware, op=row.op)
-        by_case = {entry.case: entry for entry in of_op if entry.check == row.kind}
-        entries = [by_case[case] for case in row.cases if case in by_case]
-        # Evidence is kept for some of an op's cases only.
-        kept = results.with_evidence(session, report, row.cases)
-        lead = next((entry.case for entry in entries if entry.case in kept), entries[0].case if entries else "")
+        finding = findings.detail(session, row)
+        run, report, entries = _showing(session, row, finding)
+        lead = results.first_with_evidence(session, report, row.cases) or (entries[0].case if entries else "")
         measure: Measure = "seconds" if row.kind == "latency" else "max_error"
         series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
         marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
@@ -73,11 +68,12 @@ def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, not
             project=row.project,
             finding=finding,
             machine=Hardware.model_validate(row.hardware.description),
-            hardware=hardware,
+            shown_run=run.id,
+            hardware=results.hardware_name(run, report),
             case=results.case_view(session, report, lead, row.reproducer) if lead else None,
             thinned=report.thinned,
-            table=Table(entries[:_CASES_SHOWN], len(entries)),
-            history=history_chart("History", series, measure, marked),
+            table=Table(entries[:_CASES_SHOWN], len(row.cases)),
+            history=history_chart("History", series, measure, marked, op=row.op),
             commits={sha: commit for sha in shas if (commit := commits.get(session, row.project_id, sha))},
             tomorrow=(now() + timedelta(days=1)).date(),
             next_week=(now() + timedelta(days=7)).date(),
@@ -85,6 +81,19 @@ def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, not
             mistake=mistake,
             note=note,
         )
+
+
+def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple[RunRow, ReportRow, list[Entry]]:
+    """The bisection's step that isolates the culprit, whose figures the summary gives; else the run that found it."""
+    isolating = [step.run for step in finding.steps if step.head == row.bad and step.verdict == "regressed"]
+    for run_id in (*reversed(isolating), row.run_id):
+        stored = reports.of_run(session, run_id)
+        report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
+        of_op = results.stored_entries(session, report, op=row.op)
+        by_case = {entry.case: entry for entry in of_op if entry.check == row.kind}
+        if by_case.keys() & row.cases[:1]:
+            break
+    return session.get_one(RunRow, run_id), report, [by_case[case] for case in row.cases if case in by_case]
 
 
 @router.post("/findings/{finding_id:int}/{action}")

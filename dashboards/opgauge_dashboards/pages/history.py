@@ -1,22 +1,25 @@
 """A case's or an op's error and time over commits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import Finding, Point, Series
+from opgauge.tracking import Point, Series
 from opgauge_dashboards.charts.history import Measure, commits_in_order, hardware_names, history_chart
-from opgauge_dashboards.queries.history import findings_of, known_cases, op_errors, touching
+from opgauge_dashboards.queries.findings import Listed
+from opgauge_dashboards.queries.history import Known, findings_of, known_cases, op_errors, op_of, touching
 from opgauge_dashboards.rendering import page_router
 from opgauge_dashboards.visits import TheVisit
+from opgauge_dashboards.wording import times
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
 from opgauge_service.tracking import findings, history
 
-_TIMED_CASES_DRAWN = 5
+_LEADS_DRAWN = 2
+_TIMED_CASES_DRAWN = 6
 _CASES_OFFERED = 1000
 
 router = page_router()
@@ -26,7 +29,7 @@ class Plot(NamedTuple):
     title: str
     series: list[Series]
     measure: Measure
-    findings: list[Finding]
+    findings: list[Listed]
 
 
 @router.get("/projects/{name}/history")
@@ -42,30 +45,23 @@ def show_history(
         project = visit.project(session, name)
         if not (op or case):
             return visit.page("history_index.html", project=project, **_index(session, project))
-        op = case.partition("/")[0] or op
+        op = (case and op_of(session, case)) or op
         known, found = known_cases(session, project, op=op), findings_of(session, project, op)
         dtypes = [each for each, _ in Counter(each.dtype for each in known).most_common()]
         if case:
             dtype = next((each.dtype for each in known if each.case == case), "")
         elif dtype not in dtypes:
-            dtype = "float32" if "float32" in dtypes else next(iter(dtypes), "")
+            troubled = {case for finding in found if finding.state == "open" for case in finding.cases}
+            preferred = [*(each.dtype for each in known if each.case in troubled), "float32", *dtypes]
+            dtype = next((each for each in preferred if each in dtypes), "")
         known = [each for each in known if each.dtype == dtype]
         found = touching(found, [case] if case else [each.case for each in known])
         if case:
             series = history.series(session, project, case, limit=commits)
             plots = [Plot("Error", series, "max_error", found), Plot("Time", series, "seconds", found)]
         else:
-            scored = [each for each in known if not each.timed][:1]
-            plots = [
-                Plot("Error of the worst case", op_errors(session, project, each, limit=commits), "max_error", found)
-                for each in scored
-            ]
-            # Those with a finding first.
-            timed = sorted((each.case for each in known if each.timed), key=lambda each: not touching(found, [each]))
-            for each in timed[:_TIMED_CASES_DRAWN]:
-                series = history.series(session, project, each, limit=commits)
-                plots.append(Plot(f"Time of {each}", series, "seconds", touching(found, [each])))
-        drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot))]
+            plots = list(_op_plots(session, project, known, found, commits))
+        drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot, op=op))]
         return visit.page(
             "history.html",
             project=project,
@@ -79,6 +75,24 @@ def show_history(
             findings=found,
             **_table([plot for plot, _ in drawn]),
         )
+
+
+def _op_plots(
+    session: Session, project: ProjectRow, known: Sequence[Known], found: list[Listed], commits: int
+) -> Iterator[Plot]:
+    """The worst case may have an old fault that hides a new one, so a finding's leading case is drawn too."""
+    if sample := next((each for each in known if not each.timed), None):
+        yield Plot("Error of the worst case", op_errors(session, project, sample, limit=commits), "max_error", found)
+    leads = dict.fromkeys(case for finding in found if finding.kind == "accuracy" for case in finding.cases[:1])
+    timed = sorted((each.case for each in known if each.timed), key=lambda case: not touching(found, [case]))
+    drawn: list[tuple[str, Measure, list[str]]] = [
+        ("Error", "max_error", list(leads)[:_LEADS_DRAWN]),
+        ("Time", "seconds", timed[:_TIMED_CASES_DRAWN]),
+    ]
+    for title, measure, cases in drawn:
+        for case in cases:
+            series = history.series(session, project, case, limit=commits)
+            yield Plot(f"{title} of {case}", series, measure, touching(found, [case]))
 
 
 def _index(session: Session, project: ProjectRow) -> dict[str, Any]:
@@ -103,5 +117,12 @@ def _table(plots: Sequence[Plot]) -> dict[str, Any]:
             for mark in each.marks:
                 notes[mark.commit].append(mark.text)
             for shift in each.change_points if measure == "seconds" else ():
-                notes[shift.commit].append(f"change point: {shift.ratio:.2f}×")
-    return {"rows": commits_in_order(every)[::-1], "columns": columns, "notes": notes, "machines": len(names)}
+                notes[shift.commit].append(f"Change point: {times(shift.ratio)} the time before")
+    titles = " · ".join(plot.title for _, plot in sorted(firsts.items()))
+    return {
+        "rows": commits_in_order(every)[::-1],
+        "columns": columns,
+        "notes": notes,
+        "machines": len(names),
+        "titles": titles,
+    }

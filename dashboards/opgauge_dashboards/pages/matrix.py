@@ -51,6 +51,7 @@ def _page(visit: Visit, session: Session, projects: Sequence[ProjectRow], *, pro
         given=given,
         sources=sources,
         shown=shown,
+        brief=_differences([source.name for source in shown]),
         cells=cells,
         ops=sorted(ops),
         dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
@@ -58,6 +59,16 @@ def _page(visit: Visit, session: Session, projects: Sequence[ProjectRow], *, pro
             each.name: Counter(row[each.name].state for row in cells.values() if each.name in row) for each in sources
         },
     )
+
+
+def _differences(names: Sequence[str]) -> dict[str, str]:
+    """Each name less the words that all of them have."""
+    words = {name: name.replace(",", "").split() for name in names}
+    own = {
+        name: [word for word in each if not all(word in other for other in words.values())]
+        for name, each in words.items()
+    }
+    return {name: " ".join(each) or "eager" for name, each in own.items()}
 
 
 def _dtype_order(dtype: str) -> tuple[int, int, str]:

@@ -7,6 +7,8 @@ from fastapi import Response
 from sqlalchemy.orm import Session
 
 from opgauge.protocol import OPEN_STATUSES
+from opgauge_dashboards.queries.commits import recent_commits
+from opgauge_dashboards.queries.findings import listed
 from opgauge_dashboards.queries.runs import HELPING, has_open, names_commit, queue, run_lines
 from opgauge_dashboards.rendering import page_router
 from opgauge_dashboards.visits import TheVisit, Visit
@@ -14,12 +16,13 @@ from opgauge_service.api.access import TheWindow
 from opgauge_service.refusals import NotFound
 from opgauge_service.store.models import ProjectRow, RunRow, WorkerRow, now
 from opgauge_service.store.paging import Window
-from opgauge_service.tracking import commits, findings, health
+from opgauge_service.tracking import commits, health
 from opgauge_service.tracking.models import AutomationRow, FindingRow
 
 _RECENT = Window(limit=10)
 _FINDINGS_SHOWN = 10
 _JOBS_SHOWN = 6
+_COMMITS_SHOWN = 20
 
 router = page_router()
 
@@ -49,7 +52,7 @@ def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Respon
     lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(HELPING))
     query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None, state="open")
     query = query.order_by(sa.func.coalesce(FindingRow.muted_until > now(), sa.false()), FindingRow.id.desc())
-    open_findings = [findings.describe(session, row) for row in session.scalars(query.limit(_FINDINGS_SHOWN))]
+    open_findings = listed(session, session.scalars(query.limit(_FINDINGS_SHOWN)))
     jobs, more_jobs = queue(session, project.id, _JOBS_SHOWN)
     automation = session.get(AutomationRow, project.id)
     online = sa.select(sa.func.count(WorkerRow.id)).where(
@@ -61,6 +64,7 @@ def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Respon
         health=health.health_of(session, project),
         branch=automation and automation.default_branch,
         findings=open_findings,
+        stops=recent_commits(session, project.id, _COMMITS_SHOWN),
         lines=lines,
         jobs=jobs,
         more_jobs=more_jobs,
@@ -108,7 +112,7 @@ def show_commit(name: str, sha: str, visit: TheVisit) -> Response:
             raise NotFound(f"the project {name!r} has measured no commit {sha[:100]!r}")
         query = sa.select(FindingRow).filter_by(project_id=project.id).order_by(FindingRow.id)
         brought, fixed = (
-            [findings.describe(session, row) for row in session.scalars(query.where(column == sha))]
+            listed(session, session.scalars(query.where(column == sha)))
             for column in (FindingRow.culprit, FindingRow.fixed_by)
         )
         return visit.page(

@@ -1,9 +1,10 @@
 """A run, its log and its cases."""
 
+import json
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from sqlalchemy.orm import Session
 
 from opgauge.protocol import OPEN_STATUSES
@@ -12,12 +13,13 @@ from opgauge_dashboards.entries import Selection, Table
 from opgauge_dashboards.queries import results
 from opgauge_dashboards.queries.runs import log_text
 from opgauge_dashboards.rendering import HEADERS, page_router, redirect
+from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
 from opgauge_dashboards.visits import TheForm, TheVisit, Visit
 from opgauge_service import flows
 from opgauge_service.store import jobs, reports, runs
 from opgauge_service.store.models import RunRow, now
-from opgauge_service.tracking import changes
+from opgauge_service.tracking import changes, commits
 
 router = page_router("/runs/{run_id:int}")
 
@@ -42,6 +44,7 @@ def show_run(run_id: int, visit: TheVisit, selection: Annotated[Selection, Depen
 def _run_page(visit: Visit, session: Session, row: RunRow, template: str, **values: Any) -> Response:
     run = runs.describe(session, row, service_url=visit.address)
     log = log_text(session, row.id, tail=True)
+    values["commits"] = len(commits.of_run(session, row.id))
     return visit.page(template, project=row.project, run=run, change=changes.of_run(session, row), log=log, **values)
 
 
@@ -58,6 +61,20 @@ def download_report(run_id: int, visit: TheVisit, hardware: str = "") -> Respons
         report = reports.load(session, reports.choose(session, visit.run(session, run_id), hardware))
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.json"'}
     return Response(report.model_dump_json(), headers=headers, media_type="application/json")
+
+
+@router.get("/report.html")
+def download_page(run_id: int, visit: TheVisit, hardware: str = "") -> Response:
+    with visit.database.reading() as session:
+        stored = reports.choose(session, visit.run(session, run_id), hardware)
+        report = reports.load(session, stored)
+        evidence = {}
+        for finding in report.findings[:MOST_EXPLAINED]:
+            if case := results.first_with_evidence(session, stored, finding.cases):
+                evidence[case] = json.loads(reports.evidence_json(session, stored, case))
+        scripts = results.reproducers(session, run_id)
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.html"'}
+    return HTMLResponse(report_html(report, evidence, scripts), headers=headers)
 
 
 @router.get("/case")

@@ -1,4 +1,4 @@
-"""How steady a worker's timings were, and what it last ran with."""
+"""What a machine is called, how steady a worker's timings were, and what it last ran with."""
 
 import statistics
 from typing import NamedTuple
@@ -6,7 +6,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store.models import ReportRow, SoftwareRow, WorkerRow, results
+from opgauge.records import Hardware
+from opgauge_dashboards.wording import machine
+from opgauge_service.store.models import HardwareRow, ReportRow, SoftwareRow, WorkerRow, results
 
 _REPORTS_READ = 10
 
@@ -25,6 +27,10 @@ class Record(NamedTuple):
     last_run: int | None
     framework: str | None
     software: dict[str, str]
+
+
+def name_of(hardware: HardwareRow) -> str:
+    return machine(Hardware.model_validate(hardware.description))
 
 
 def record_of(session: Session, worker: WorkerRow) -> Record:

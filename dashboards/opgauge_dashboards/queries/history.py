@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
 from opgauge.tracking import Point, Series
+from opgauge_dashboards.queries.findings import Listed, listed
+from opgauge_dashboards.queries.hardware import name_of
 from opgauge_service.store.models import CaseRow, HardwareRow, ProjectRow, ReportRow, RunRow, results
-from opgauge_service.tracking import automation, findings, history, renames
+from opgauge_service.tracking import automation, history, renames
 from opgauge_service.tracking.models import CommitRow, FindingRow
 
 _REPORTS_FOR_NAMES = 6
@@ -37,6 +38,11 @@ def known_cases(session: Session, project: ProjectRow, *, op: str | None = None)
     query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, cases.c.timed).join(cases, cases.c.case_id == CaseRow.id)
     query = query if op is None else query.where(CaseRow.op == op)
     return [Known(*row) for row in session.connection().execute(query.order_by(CaseRow.id)).all()]
+
+
+def op_of(session: Session, case: str) -> str | None:
+    """The id of an adopted test or an import need not begin with it."""
+    return session.scalar(sa.select(CaseRow.op).filter_by(name=case).order_by(CaseRow.id.desc()).limit(1))
 
 
 def op_errors(session: Session, project: ProjectRow, sample: Known, *, limit: int) -> list[Series]:
@@ -85,7 +91,7 @@ def op_errors(session: Session, project: ProjectRow, sample: Known, *, limit: in
         Series(
             case=sample.op,
             fingerprint=machine.fingerprint,
-            hardware=machine.description.get("accelerator") or machine.description["cpu"],
+            hardware=name_of(machine),
             points=sorted(by_hardware[machine.id].values(), key=lambda point: point.position or 0),
             marks=marks.get(machine.fingerprint, []),
             change_points=[],
@@ -94,14 +100,14 @@ def op_errors(session: Session, project: ProjectRow, sample: Known, *, limit: in
     ]
 
 
-def findings_of(session: Session, project: ProjectRow, op: str) -> list[tracking.Finding]:
+def findings_of(session: Session, project: ProjectRow, op: str) -> list[Listed]:
     ops = renames.all_names(automation.settings_of(session, project.id).renames, op)
     query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None).where(FindingRow.op.in_(ops))
     rows = session.scalars(query.order_by(FindingRow.id.desc()).limit(_MOST_FINDINGS))
-    return [findings.describe(session, row) for row in rows]
+    return listed(session, rows)
 
 
-def touching(found: Sequence[tracking.Finding], cases: Collection[str]) -> list[tracking.Finding]:
+def touching(found: Sequence[Listed], cases: Collection[str]) -> list[Listed]:
     """An op may have been renamed since, so its name is left out of the ids."""
     wanted = {case.partition("/")[2] for case in cases}
     return [finding for finding in found if any(case.partition("/")[2] in wanted for case in finding.cases)]

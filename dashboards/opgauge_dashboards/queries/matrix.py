@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.matrix import Cell, cell_of
 from opgauge.records import CaseResult
+from opgauge_dashboards.queries.hardware import name_of
 from opgauge_dashboards.queries.results import hardware_name
 from opgauge_service.store import reports
 from opgauge_service.store.database import memory
@@ -80,7 +81,7 @@ def _newest(session: Session, project: ProjectRow) -> Iterator[tuple[str, Report
     order = (CommitRow.position.is_(None), RunRow.checks.is_not(None), CommitRow.position.desc(), ReportRow.id.desc())
     used = sa.exists().where(ReportRow.project_id == project.id, ReportRow.hardware_id == HardwareRow.id)
     machines = session.scalars(sa.select(HardwareRow).where(used).order_by(HardwareRow.id)).all()
-    names = [machine.description.get("accelerator") or machine.description["cpu"] for machine in machines]
+    names = [name_of(machine) for machine in machines]
     for machine, name in zip(machines, names, strict=True):
         name += f" {machine.fingerprint[:8]}" if names.count(name) > 1 else ""
         backends: dict[str, ReportRow] = {}

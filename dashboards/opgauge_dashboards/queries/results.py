@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
 from opgauge_dashboards.case_view import CaseView
 from opgauge_dashboards.entries import Entry, accuracy_entry, latency_entry
 from opgauge_dashboards.evidence import CaseEvidence
+from opgauge_dashboards.queries.findings import Listed, listed
 from opgauge_dashboards.run_view import Part
 from opgauge_service.refusals import NotFound
 from opgauge_service.store import reports
 from opgauge_service.store.models import CaseRow, ReportRow, RunRow, evidence, results
-from opgauge_service.tracking import commits, findings
+from opgauge_service.tracking import commits
 from opgauge_service.tracking.models import AnnexRow, FindingRow
 
 _COLUMNS = (
@@ -55,14 +55,14 @@ def stored_entries(session: Session, report: ReportRow, hardware: str = "", *, o
     return entries
 
 
-def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[tracking.Finding]:
+def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[Listed]:
     """The findings that the run opened, and those opened before that came in among its commits."""
     if not report.summary["findings"]:
         return []
     earlier = FindingRow.pull_request.is_(None) & FindingRow.culprit.in_(commits.of_run(session, run.id))
     query = sa.select(FindingRow).filter_by(project_id=run.project_id, hardware_id=report.hardware_id)
     rows = session.scalars(query.where((FindingRow.run_id == run.id) | earlier).order_by(FindingRow.id))
-    return [findings.describe(session, row) for row in rows]
+    return listed(session, rows)
 
 
 def case_view(session: Session, report: ReportRow, case: str, reproducer: str | None = None) -> CaseView:
@@ -73,10 +73,15 @@ def case_view(session: Session, report: ReportRow, case: str, reproducer: str | 
         details = CaseEvidence.model_validate(json.loads(reports.evidence_json(session, report, case)))
     except NotFound:
         details = CaseEvidence()
-    scripts = session.scalar(sa.select(AnnexRow.reproducers).filter_by(run_id=report.run_id)) or {}
-    return CaseView(found[0], details, reproducer or scripts.get(case))
+    return CaseView(found[0], details, reproducer or reproducers(session, report.run_id).get(case))
 
 
-def with_evidence(session: Session, report: ReportRow, cases: Sequence[str]) -> set[str]:
+def reproducers(session: Session, run_id: int) -> dict[str, str]:
+    return session.scalar(sa.select(AnnexRow.reproducers).filter_by(run_id=run_id)) or {}
+
+
+def first_with_evidence(session: Session, report: ReportRow, cases: Sequence[str]) -> str | None:
+    """It is kept for some of an op's cases only."""
     query = sa.select(CaseRow.name).join(evidence).where(evidence.c.report_id == report.id)
-    return set(session.scalars(query.where(CaseRow.name.in_(cases[:_NAMES_SEARCHED]))))
+    kept = set(session.scalars(query.where(CaseRow.name.in_(cases[:_NAMES_SEARCHED]))))
+    return next((case for case in cases if case in kept), None)

@@ -21,6 +21,7 @@
       automargin: true,
       fixedrange: true, // so that a finger on a chart scrolls the page
       zeroline: false,
+      ticklabelstandoff: 4,
       gridcolor: colour("--line"),
       title: { standoff: 8, font: { size: 12 } },
     };

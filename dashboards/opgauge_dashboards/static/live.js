@@ -11,13 +11,11 @@
   }
 
   function renew(part, fresh) {
-    if (shown.get(part) === fresh.innerHTML) return true;
-    if (isInUse(part)) return false;
+    if (!fresh || shown.get(part) === fresh.innerHTML || isInUse(part)) return;
     shown.set(part, fresh.innerHTML);
     const wasAtEnd = part.scrollTop + part.clientHeight >= part.scrollHeight - 8;
     part.replaceChildren(...fresh.childNodes);
     if (wasAtEnd) part.scrollTop = part.scrollHeight;
-    return true;
   }
 
   // Whether to go on.
@@ -25,15 +23,15 @@
     const reply = await fetch(address);
     if (reply.status >= 500) return true;
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    const pairs = [...document.querySelectorAll("[data-fresh]")].map((part) => [part, page.getElementById(part.id)]);
-    if (pairs.some(([, fresh]) => !fresh) || (!page.body.dataset.live && page.title !== document.title)) {
-      location.reload(); // it has become another page, as a run does when it ends
+    if (!page.body.dataset.live) {
+      if (document.querySelector(".menu[open]")) return true; // a note may be half written
+      location.reload(); // with the work done, all of the page may differ, as a run's does
       return false;
     }
-    const renewed = pairs.map(([part, fresh]) => renew(part, fresh));
+    for (const part of document.querySelectorAll("[data-fresh]")) renew(part, page.getElementById(part.id));
     document.title = page.title;
     document.dispatchEvent(new Event("refreshed"));
-    return Boolean(page.body.dataset.live) || renewed.includes(false);
+    return true;
   }
 
   async function follow() {
