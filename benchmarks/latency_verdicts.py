@@ -55,8 +55,9 @@ def measure(repository, cache, head, runs):
     covered = sum(timing["low"] <= truth <= timing["high"] for timing in timings) / len(timings)
     alarms = sum(report["verdict"] == "regressed" for report, _ in results)
     seconds = statistics.median(seconds for _, seconds in results)
+    verdicts = dict(Counter(each["verdict"] for each in timings))
     print(
-        f"  {truth:.2f} times the work: {alarms} of {runs} runs regressed; {dict(Counter(each['verdict'] for each in timings))}; "
+        f"  {truth:.2f} times the work: {alarms} of {runs} runs regressed; {verdicts}; "
         f"{covered:.1%} of the {STATED_COVERAGE:.0%} intervals cover the truth; {seconds:.1f} s a run",
         flush=True,
     )

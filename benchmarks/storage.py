@@ -116,7 +116,9 @@ def fill(database, report, count):
     numbers, start = range(2, count + 1), datetime(2020, 1, 1, tzinfo=UTC)
     with database.writing() as session:
         connection = session.connection()
-        run, stored = (dict(connection.execute(sa.select(table.__table__)).mappings().one()) for table in (RunRow, ReportRow))
+        run, stored = (
+            dict(connection.execute(sa.select(table.__table__)).mappings().one()) for table in (RunRow, ReportRow)
+        )
         sides = {n: {"base_commit": sha_of(n - 1), "head_commit": sha_of(n)} for n in numbers}
         connection.execute(sa.insert(RunRow), [run | sides[n] | {"id": n} for n in numbers])
         connection.execute(sa.insert(ReportRow), [stored | sides[n] | {"id": n, "run_id": n} for n in numbers])
