@@ -16,6 +16,8 @@ MILLIONS = 2_100_013
 TIMED_SHAPES = ((64,), (200, 256), (2000, 256))
 GRADIENT_CLASSES = ("normal", "ties", "large")
 LONG_CLASSES = ("normal", "positive", "constant", "special")
+# Long rows often have a kernel of their own, which can lack the guards of the usual one.
+GUARDED_CLASSES = ("large", "offset", "spread")
 
 
 def elementwise(arity: int) -> Family:
@@ -85,6 +87,7 @@ def reduction(*, empty: bool = True, several_axes: bool = True, long: bool = Tru
     if long:
         settings += [
             Setting(((256, 1031),), {"axis": -1}, LONG_CLASSES, dtypes=(*FLOATS, "int32", "complex64")),
+            Setting(((16, 4099),), {"axis": -1}, GUARDED_CLASSES, dtypes=("float32", "float16")),
             Setting(((1031, 256),), {"axis": 0}, ("positive",), dtypes=FLOATS),
             Setting(((1031,),), values=("positive",), draws=256, dtypes=("float32",)),
             Setting(((8209, 2),), {"axis": 0}, ("constant", "positive")),
@@ -106,6 +109,7 @@ def along_axis(first: Keywords) -> Family:
         Setting(((1,),), draws=8),
         Setting(((0, 3),), first),
         Setting(((16, 4099),), first, LONG_CLASSES),
+        Setting(((8, 4099),), first, GUARDED_CLASSES, dtypes=("float32", "float16")),
     ]
     gradients = [Setting((SMALL,), first, GRADIENT_CLASSES), Setting(((5, 53),), {"axis": 0})]
     timed = [Setting((shape,), first) for shape in TIMED_SHAPES]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import replace
 from itertools import product
 from types import UnionType
@@ -71,8 +71,8 @@ class Grid(Section):
                 raise Mistake(unknown_name("option", key, OPTIONS), "options", key)
             if not all(isinstance(value, OPTIONS[key]) for value in values):
                 raise Mistake(f"{key} cannot be {self.options[key]!r}", "options", key)
-        lists = (self.ops, self.dtypes, self.values, self.keywords, self.forms, self.gradients, *choices)
-        if max(len(self.shapes), 1) * math.prod(len(each) for each in lists) > MAX_CASES:
+        lists: list[Sized] = [self.ops, self.dtypes, self.values, self.keywords, self.forms, self.gradients, *choices]
+        if max(len(self.shapes), 1) * math.prod(map(len, lists)) > MAX_CASES:
             raise ValueError(f"a suite may have at most {MAX_CASES:,} cases")
         for shapes in self.shapes:
             for shape, layout in zip(shapes, self.layouts or [CONTIGUOUS] * self.arity, strict=True):

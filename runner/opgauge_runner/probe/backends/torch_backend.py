@@ -167,7 +167,10 @@ class TorchBackend(Backend):
         found: list[str] = []
         with ops_on_the_cpu(self._device) as ops:
             yield found
-        found += filter(None, [ops and f"{', '.join(ops)} ran on the CPU", self._compiler.fallback(function)])
+        if ops:
+            found.append(f"{', '.join(ops)} ran on the CPU")
+        if eagerly := self._compiler.fallback(function):
+            found.append(eagerly)
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
