@@ -24,7 +24,7 @@ def test_compare_leads_with_what_regressed_and_why(repository):
 def test_json_is_strict_and_alone_on_standard_output(repository, tmp_path):
     repository.commit(STABLE_SOFTMAX, suite_of("softmax"))
     repository.commit("    print('importing')" + NAIVE_SOFTMAX)
-    options = ["--repo", repository.path, "--json", "-k", "large", "--evidence", tmp_path / "evidence.gz"]
+    options = ["--repo", repository.path, "--json", "-k", "67/large", "--evidence", tmp_path / "evidence.gz"]
     report = strict_json(opgauge("compare", "main~1", "main", *options).stdout)
     (case,) = report["cases"]
     assert (report["format"], report["verdict"], case["latency"]) == (1, "regressed", None)

@@ -35,6 +35,13 @@ def test_ids_keep_their_form():
     } <= set(cases)
 
 
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "layer_norm", "cross_entropy"])
+def test_long_rows_get_inputs_that_overflow_without_a_guard(op):
+    cases = cases_of(f"ops: [{op}]\ndtypes: [float32]\n", ["accuracy"]).values()
+    rows = [make_inputs(case)[0] for case in cases if case.shapes[0][-1:] > (1024,) and len(case.shapes[0]) == 2]
+    assert any(np.isfinite(each).all() and (each.max(-1) - each[..., 0]).max() > 100 for each in rows)
+
+
 def test_the_default_is_the_whole_catalogue():
     cases = cases_of("", ["accuracy"])
     assert len(CATALOGUE) >= 150

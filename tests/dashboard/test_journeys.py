@@ -100,7 +100,7 @@ def test_a_reviewer_narrows_a_run_and_a_chart_leads_to_a_case(tab, served, clien
     run = finished_run(client, project, report, {slow: samples})
     page = tab.page
     page.goto(served.sign_in_url(f"/runs/{run.id}"))
-    expect(tab.chart("Speed change").locator(".annotation-text").first).to_have_text(MARKUP)
+    expect(tab.chart("Speed change").locator(".annotation-text")).to_have_text([slow, MARKUP])
     expect(page.locator(".plot a")).to_have_count(0)
 
     page.get_by_role("combobox", name="Op").select_option("exp")

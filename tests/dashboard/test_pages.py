@@ -173,7 +173,7 @@ def test_history_marks_findings_fixes_and_software_on_each_hardware(lab, http):
             "Example NPU": ([2, 3], [8, 1]),
         }
         marks = {each["x"]: each["text"] for each in chart["layout"]["annotations"]}
-        assert (marks[2], marks[3]) == (f"✕ finding {inaccurate.id}", "✓ fixed")
+        assert (marks[2], marks[3]) == (f"✕ finding {inaccurate.id}", "✓ fixed  ○ software")
         assert "numpy 2.2 → 2.3" in text_of(page)
     assert figures(http.get(f"/projects/{lab.name}/history?op=sum").text)[f"Time of {SUM}"]["data"][0]["y"] == [
         1,

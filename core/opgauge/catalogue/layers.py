@@ -98,7 +98,7 @@ def _row_norm(parameters: int) -> Family:
     def expand(shape: Shape) -> Shapes:
         return (shape,) + (shape[-1:],) * parameters
 
-    long = Setting(expand((16, 4099)), values=(*LONG_CLASSES, "offset"))
+    long = Setting(expand((16, 4099)), values=(*LONG_CLASSES, "offset", "large"))
     return shaped(expand, ROWS, (3, 5, 33), (0, 3), long, gradient=SMALL, timed=TIMED_SHAPES, terms=last_length)
 
 
@@ -157,7 +157,7 @@ _ATTENTION = shaped(
 _LOSSES = shaped(
     lambda shape: (shape, shape[:-1]),
     ROWS,
-    Setting(((256, 1031), (256,))),
+    Setting(((256, 1031), (256,)), values=("normal", "large")),
     timed=TIMED_SHAPES[1:],
     terms=last_length,
 )
