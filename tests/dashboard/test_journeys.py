@@ -106,7 +106,7 @@ def test_a_reviewer_narrows_a_run_and_a_chart_leads_to_a_case(tab, served, clien
     page.get_by_role("combobox", name="Op").select_option("exp")
     tab.follow("Filter", "button")
     assert page.url == f"{run.url}?op=exp#cases"
-    tab.follow("Case")
+    tab.follow(re.compile("^Case"))
     assert (len(tab.cases()), tab.cases() == sorted(tab.cases())) == (41, True)
     tab.click_point(tab.chart("Speed change").locator(".point"))
     expect(page.get_by_role("heading", level=1)).to_contain_text(slow)
