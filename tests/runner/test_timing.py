@@ -52,6 +52,20 @@ def test_verdict_ratio_and_samples(repository, ratio, verdict, order):
     assert measurement.report.verdict == ("regressed" if verdict == "slower" else "passed")
 
 
+def test_a_short_call_does_not_pay_for_the_caches_that_a_far_slower_side_filled(repository, tmp_path):
+    (owner := tmp_path / "cache-owner").touch()
+    refill = f"""
+def refill():
+    with open({str(owner)!r}, "r+") as owner:
+        before = owner.read()
+        owner.seek(0)
+        owner.write(mine := f"{{os.getpid():10}}")
+    return 0 if before == mine else 7e4
+"""
+    _, latency = compared(repository, kernel("8e5 + refill()") + refill, base=kernel("2.5e4 + refill()") + refill)
+    assert (latency.verdict, latency.base.seconds) == ("slower", pytest.approx(2.5e-5))
+
+
 def test_the_base_s_threshold_holds(repository):
     repository.commit(kernel(), SUITE)
     repository.commit(kernel("1.1e5"), SUITE.replace("{shapes", "{threshold: 0.5, shapes"))

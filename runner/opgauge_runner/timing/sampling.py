@@ -52,6 +52,13 @@ class Series:
     failure: "TimingFailed | None" = None
 
 
+def block_request(own: float, slowest: float) -> Message:
+    """From what a call costs on this side and on the slower one. Sides get the same unless they are far apart."""
+    cost = min(slowest, 2 * own)
+    # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first.
+    return {"do": "time", "calls": math.ceil(BLOCK_SECONDS / cost), "warm": cost < _WARMED_BELOW_SECONDS}
+
+
 class TimingFailed(Exception):
     def __init__(self, probe: Probe, fault: Fault, detail: str) -> None:
         super().__init__(detail)
@@ -147,12 +154,9 @@ class Sampler:
             series.sides[index].bytes_moved = reply["bytes"]
             estimates[index] = reply["cost"]
         slowest = max(estimates.values())
-        # Equal counts share a block's fixed cost evenly, unless the sides are far apart.
-        calls = {index: math.ceil(BLOCK_SECONDS / min(slowest, 2 * own)) for index, own in estimates.items()}
-        # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first.
-        warm = slowest < _WARMED_BELOW_SECONDS
-        count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / (slowest * (1 + warm)))))
-        requests = {index: wire.encode({"do": "time", "calls": calls[index], "warm": warm}) for index in probes}
+        turn = slowest * (1 + block_request(slowest, slowest)["warm"])
+        count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / turn)))
+        requests = {index: wire.encode(block_request(own, slowest)) for index, own in estimates.items()}
         blocks: dict[int, list[float]] = {index: [] for index in probes}
         for _ in range(count):
             # Strictly in turn, so that every block follows one of the other side's.
