@@ -1,30 +1,26 @@
 """How long the page of a run with 10,000 cases takes to be served, beside the time of its report over the API.
 
-The cases are the catalogue's, with made-up figures. OPGAUGE_DATABASE_URL chooses PostgreSQL.
+The cases are the catalogue's, with made-up figures.
 """
 
 import argparse
 import random
 import statistics
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import httpx
 
 from opgauge.client import Client
-from opgauge.records import Accuracy, CaseResult, Hardware, Latency, Report, Revision, Score, Timing
+from opgauge.records import Accuracy, CaseResult, Latency, Report, Revision, Score, Timing
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge.verdicts.findings import group_findings
 from opgauge.worker_client import WorkerClient
 from opgauge.worker_protocol import Registration
-from opgauge_cli.serving import running_service
+from services import DATABASES, HARDWARE, TOKEN, Replica, place_for
 
 TARGET_SECONDS = 0.3
-TOKEN = "benchmark"
-HARDWARE = Hardware(fingerprint="benchmark", cpu="Example CPU", cores=2)
 VIEWS = {
     "first page": {},
     "last page": {"page": 10**6},
@@ -85,6 +81,7 @@ def seconds_to_get(http, path, parameters, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--database", choices=DATABASES, default="sqlite")
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=11)
     options = parser.parse_args()
@@ -95,13 +92,13 @@ def main():
     }
     medians = []
     with (
-        tempfile.TemporaryDirectory() as data,
-        running_service(data=Path(data), token=TOKEN, local_worker=False) as service,
+        place_for(options.database) as place,
+        Replica(place.folder / "service", place.new_database()) as service,
         Client(service.url, TOKEN) as client,
         WorkerClient(service.url, TOKEN) as worker,
         httpx.Client(base_url=service.url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False) as http,
     ):
-        project = client.create_project(f"benchmark-{time.time_ns()}", "/nowhere").name
+        project = client.create_project("benchmark", "/nowhere").name
         worker.register(Registration(name="benchmark", hardware=HARDWARE))
         for name, regresses in runs.items():
             run = client.submit(project, "topic", "main")
