@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
 from opgauge_dashboards.case_view import CaseView
@@ -18,7 +19,7 @@ from opgauge_service.tracking import commits
 from opgauge_service.tracking.models import AnnexRow, FindingRow
 
 _COLUMNS = (
-    *("rest", "accuracy_verdict", "base_max_error", "head_max_error"),
+    *("accuracy_verdict", "base_max_error", "head_max_error"),
     *("latency_verdict", "base_seconds", "head_seconds", "ratio", "ratio_low", "ratio_high"),
 )
 _NAMES_SEARCHED = 5000
@@ -42,12 +43,13 @@ def part_of(session: Session, run: RunRow, report: ReportRow) -> Part:
 
 def stored_entries(session: Session, report: ReportRow, hardware: str = "", *, op: str | None = None) -> list[Entry]:
     """Straight from the columns: making records of them would take ten times as long."""
-    query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, *results.c[_COLUMNS]).join(CaseRow)
+    rest_text = sa.cast(results.c.rest, sa.Text)  # for pydantic to parse, which is faster than json
+    query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, rest_text, *results.c[_COLUMNS]).join(CaseRow)
     query = query.where(results.c.report_id == report.id, sa.true() if op is None else CaseRow.op == op)
     entries = []
     for row in session.connection().execute(query.order_by(results.c.position)).all():
         case, case_op, dtype, rest, accuracy, base, head, latency, *figures = row
-        names, rest = (hardware, case, case_op, dtype), rest or {}
+        names, rest = (hardware, case, case_op, dtype), from_json(rest) if rest else {}
         if accuracy:
             entries.append(accuracy_entry(names, accuracy, base, head, rest.get("accuracy", {})))
         if latency:
