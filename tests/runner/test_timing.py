@@ -66,6 +66,24 @@ def refill():
     assert (latency.verdict, latency.base.seconds) == ("slower", pytest.approx(2.5e-5))
 
 
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="resident memory is read from Linux's /proc")
+@pytest.mark.parametrize(("growing_calls", "verdict", "seconds"), [(25, "same", 1e-3), (10**6, "slower", 3e-3)])
+def test_a_heap_s_first_growth_is_not_timed_and_a_leak_is(repository, growing_calls, verdict, seconds):
+    grow = f"""
+import mmap
+kept = []
+
+def grow():
+    if calls > {growing_calls}:
+        return 0
+    kept.append(mmap.mmap(-1, 2**19))
+    kept[-1][::4096] = b"1" * 128
+    return 2e6
+"""
+    _, latency = compared(repository, kernel("1e6 + grow()") + grow, base=kernel("1e6"))
+    assert (latency.verdict, latency.head.seconds) == (verdict, pytest.approx(seconds))
+
+
 def test_the_base_s_threshold_holds(repository):
     repository.commit(kernel(), SUITE)
     repository.commit(kernel("1.1e5"), SUITE.replace("{shapes", "{threshold: 0.5, shapes"))

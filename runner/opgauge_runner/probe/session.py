@@ -115,9 +115,7 @@ class _Session:
 
     def _time(self, request: Message, tensors: list[Tensor]) -> Reply:
         assert self.timed is not None
-        if request["warm"]:
-            self.timed.block(1)
-        return {"seconds": self.timed.block(request["calls"])}, []
+        return {"seconds": self.timed.settled_block(request["calls"], warm=request["warm"])}, []
 
     def _inspect(self, request: Message, tensors: list[Tensor]) -> Reply:
         assert self.timed is not None

@@ -72,6 +72,15 @@ def queue_clock() -> Callable[[], int]:
     return lambda: int(os.pread(descriptor, 128, 0).split()[1])
 
 
+def resident_gauge() -> Callable[[], int]:
+    """Reads the pages that this process holds."""
+    try:
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+    except OSError:
+        return lambda: 0
+    return lambda: int(os.pread(descriptor, 128, 0).split()[1])
+
+
 def peak_growth(call: Callable[[], object]) -> int | None:
     """How far resident memory rises during the call."""
 

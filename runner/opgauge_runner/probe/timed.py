@@ -3,18 +3,23 @@
 import math
 import random
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
+from opgauge_runner.probe import system
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for
 from opgauge_runner.probe.functions import Function
 from opgauge_runner.probe.wire import Message, Tensor
 
 _WARM_UP_SECONDS = 0.0003
+# For each process. A kernel that leaks never settles, and is timed as it is once either is spent.
+_MOST_REPEATS, _MOST_REPEATED_SECONDS = 32, 0.25
+
+_resident_gauge = cache(system.resident_gauge)
 
 
 class TimedCall:
@@ -46,6 +51,7 @@ class TimedCall:
         self._bytes = sum(_bytes_of(backend, value) for value in moved)
         self._is_prepared_each_time = bool(changed) or call["cache"] == "cold"
         self._clock = backend.clock(self._call, self._restore, call["cache"])
+        self._repeats, self._repeated_seconds = 0, 0.0
 
     def describe(self) -> Message:
         """`cost` is what one more call in a block takes, any preparing of inputs and caches included."""
@@ -60,6 +66,20 @@ class TimedCall:
     def block(self, calls: int) -> float:
         """Seconds for each call."""
         return self._clock.seconds(calls) / calls
+
+    def settled_block(self, calls: int, *, warm: bool) -> float:
+        """A fresh heap grows for the first dozens of calls, and its page faults can cost more than the kernel."""
+        resident = _resident_gauge()
+        while True:
+            before = resident()
+            if warm:
+                self.block(1)
+            seconds = self.block(calls)
+            is_spent = self._repeats >= _MOST_REPEATS or self._repeated_seconds + seconds > _MOST_REPEATED_SECONDS
+            if resident() <= before or is_spent:
+                return seconds
+            self._repeats += 1
+            self._repeated_seconds += seconds * calls
 
     def peak_memory(self) -> int | None:
         if self._restore:
