@@ -65,17 +65,17 @@ def pinned_to(core: int | None) -> Iterator[None]:
 
 def queue_clock() -> Callable[[], int]:
     """Reads the nanoseconds that this thread was ready to run while another process had its core."""
-    try:
-        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    except OSError:
-        return lambda: 0
-    return lambda: int(os.pread(descriptor, 128, 0).split()[1])
+    return _second_field("/proc/thread-self/schedstat")
 
 
 def resident_gauge() -> Callable[[], int]:
     """Reads the pages that this process holds."""
+    return _second_field("/proc/self/statm")
+
+
+def _second_field(path: str) -> Callable[[], int]:
     try:
-        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return lambda: 0
     return lambda: int(os.pread(descriptor, 128, 0).split()[1])

@@ -52,7 +52,7 @@ class Series:
     failure: "TimingFailed | None" = None
 
 
-def block_request(own: float, slowest: float) -> Message:
+def _block_request(own: float, slowest: float) -> Message:
     """From what a call costs on this side and on the slower one. Sides get the same unless they are far apart."""
     cost = min(slowest, 2 * own)
     # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first.
@@ -154,9 +154,9 @@ class Sampler:
             series.sides[index].bytes_moved = reply["bytes"]
             estimates[index] = reply["cost"]
         slowest = max(estimates.values())
-        turn = slowest * (1 + block_request(slowest, slowest)["warm"])
+        turn = slowest * (1 + (slowest < _WARMED_BELOW_SECONDS))
         count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / turn)))
-        requests = {index: wire.encode(block_request(own, slowest)) for index, own in estimates.items()}
+        requests = {index: wire.encode(_block_request(own, slowest)) for index, own in estimates.items()}
         blocks: dict[int, list[float]] = {index: [] for index in probes}
         for _ in range(count):
             # Strictly in turn, so that every block follows one of the other side's.
