@@ -62,11 +62,6 @@ def of_run(session: Session, run_id: int) -> list[ReportRow]:
     return list(session.scalars(sa.select(ReportRow).filter_by(run_id=run_id).order_by(ReportRow.target)))
 
 
-def summaries(session: Session, run_ids: list[int]) -> dict[int, dict[str, Any]]:
-    query = sa.select(ReportRow.run_id, ReportRow.summary).where(ReportRow.run_id.in_(run_ids))
-    return {row.run_id: row.summary for row in session.execute(query)}
-
-
 def choose(session: Session, run: RunRow, hardware: str | None) -> ReportRow:
     """The run's report from the hardware with that name, label or fingerprint."""
     if run.status in OPEN_STATUSES or run.status == "cancelled":
@@ -97,18 +92,11 @@ def load(session: Session, report: ReportRow) -> Report:
     return header(session, report).model_copy(update={"cases": select_cases(session, report)})
 
 
-def select_cases(
-    session: Session, report: ReportRow, *where: Any, first: Any = None, offset: int = 0, limit: int | None = None
-) -> list[CaseResult]:
-    """The report's cases that meet the conditions, ordered by `first` and then as the worker sent them."""
-    order = [results.c.position] if first is None else [first, results.c.position]
+def select_cases(session: Session, report: ReportRow, *where: Any) -> list[CaseResult]:
+    """The report's cases that meet the conditions, in the order that the worker sent them."""
     query = sa.select(results, CaseRow.name, CaseRow.op, CaseRow.dtype).join(CaseRow)
-    query = query.where(results.c.report_id == report.id, *where).order_by(*order).offset(offset).limit(limit)
+    query = query.where(results.c.report_id == report.id, *where).order_by(results.c.position)
     return [from_row(row) for row in session.execute(query).mappings()]
-
-
-def count_cases(session: Session, report: ReportRow, *where: Any) -> int:
-    return session.scalars(sa.select(sa.func.count()).where(results.c.report_id == report.id, *where)).one()
 
 
 def evidence_json(session: Session, report: ReportRow, case: str) -> bytes:
