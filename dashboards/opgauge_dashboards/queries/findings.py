@@ -1,13 +1,14 @@
 """Findings as a list shows them."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge import tracking
 from opgauge_dashboards.queries.hardware import name_of
-from opgauge_service.store.models import ReportRow
+from opgauge_service.store.models import HardwareRow, ReportRow
 from opgauge_service.tracking import findings
 from opgauge_service.tracking.models import FindingRow
 
@@ -17,8 +18,12 @@ class Listed(tracking.Finding):
 
 
 def listed(session: Session, rows: Iterable[FindingRow]) -> list[Listed]:
-    def machine(row: FindingRow) -> str | None:
-        elsewhere = sa.exists().where(ReportRow.project_id == row.project_id, ReportRow.hardware_id != row.hardware_id)
-        return name_of(row.hardware) if session.scalar(sa.select(elsewhere)) else None
+    @cache
+    def machine(project_id: int, hardware: HardwareRow) -> str | None:
+        elsewhere = sa.exists().where(ReportRow.project_id == project_id, ReportRow.hardware_id != hardware.id)
+        return name_of(hardware) if session.scalar(sa.select(elsewhere)) else None
 
-    return [Listed(**dict(findings.describe(session, row)), machine=machine(row)) for row in list(rows)]
+    return [
+        Listed(**dict(findings.describe(session, row)), machine=machine(row.project_id, row.hardware))
+        for row in list(rows)
+    ]
