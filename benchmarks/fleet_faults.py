@@ -24,7 +24,7 @@ import psutil
 from faulty_proxy import FaultyProxy
 from opgauge.client import Client, Unreachable
 from opgauge.protocol import OPEN_STATUSES
-from services import DATABASES, TOKEN, Replica, judged, place_for
+from services import DATABASES, TOKEN, Replica, judged, on_each_database, place_for
 from support import commit, opgauge, opgauge_command
 
 LEASE_SECONDS = 5
@@ -329,11 +329,7 @@ def main():
     parser.add_argument("--kills", type=int, default=50, help="of workers and of services, three to two")
     arguments = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # so that every orphan is still counted among its children
-    met = []
-    for kind in [arguments.database] if arguments.database else DATABASES:
-        print(kind, flush=True)
-        met += exercise(kind, arguments.seed, arguments.kills)
-    sys.exit(not all(met))
+    on_each_database(arguments.database, partial(exercise, seed=arguments.seed, kills=arguments.kills))
 
 
 if __name__ == "__main__":

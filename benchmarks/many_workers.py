@@ -8,7 +8,6 @@ import argparse
 import json
 import random
 import statistics
-import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -19,7 +18,7 @@ from opgauge.client import Client
 from opgauge.protocol import MAX_WAIT_SECONDS, JobProgress
 from opgauge.worker_client import WorkerClient
 from opgauge.worker_protocol import Commits, Registration
-from services import DATABASES, HARDWARE, TOKEN, Replica, judged, place_for, sha_of, simulated_report
+from services import DATABASES, HARDWARE, TOKEN, Replica, judged, on_each_database, place_for, sha_of, simulated_report
 
 CASES = 200
 SUBMITTERS = 8
@@ -106,12 +105,12 @@ def main():
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--heartbeats", type=int, default=4, help="of the shortest job; the longest has twice as many")
     arguments = parser.parse_args()
-    met = []
-    for kind in [arguments.database] if arguments.database else DATABASES:
-        print(kind, flush=True)
+
+    def measure(kind):
         with place_for(kind) as place:
-            met += exercise(place, arguments.workers, arguments.runs, arguments.heartbeats)
-    sys.exit(not all(met))
+            return exercise(place, arguments.workers, arguments.runs, arguments.heartbeats)
+
+    on_each_database(arguments.database, measure)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,15 @@ def simulated_report(cases):
     return Report(verdict="passed", base=base, head=head, hardware=HARDWARE, cases=results)
 
 
+def on_each_database(chosen, exercise):
+    """`exercise` takes the kind of database, and returns whether each target was met. Exits 1 if one was not."""
+    met = []
+    for kind in [chosen] if chosen else DATABASES:
+        print(kind, flush=True)
+        met += exercise(kind)
+    sys.exit(not all(met))
+
+
 def judged(what, is_met):
     print(f"  {'met   ' if is_met else 'MISSED'}  {what}", flush=True)
     return is_met

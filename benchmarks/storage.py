@@ -10,7 +10,6 @@ run is stored by the service's code and the others' rows are copied from it in S
 import argparse
 import random
 import statistics
-import sys
 import time
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
@@ -27,7 +26,7 @@ from opgauge_service.store.models import ReportRow, RunRow, results
 from opgauge_service.store.result_rows import PLAIN_ROW, to_rows
 from opgauge_service.tracking.history import DEFAULT_COMMITS
 from opgauge_service.tracking.models import CommitRow
-from services import DATABASES, HARDWARE, TOKEN, Replica, judged, place_for, sha_of, simulated_report
+from services import DATABASES, HARDWARE, TOKEN, Replica, judged, on_each_database, place_for, sha_of, simulated_report
 
 PROJECT = "kernels"
 CASES_STORED, TURNS = 20_000, 7
@@ -204,13 +203,13 @@ def main():
     parser.add_argument("--only", choices=("storing", "reading"))
     parser.add_argument("--results", type=int, default=10_000_000, help="in the larger service; 2 GB by default")
     arguments = parser.parse_args()
-    met = []
-    for kind in [arguments.database] if arguments.database else DATABASES:
-        print(kind, flush=True)
+
+    def measure(kind):
         with place_for(kind) as place:
-            met += time_storing(place) if arguments.only != "reading" else []
-            met += time_reading(place, arguments.results) if arguments.only != "storing" else []
-    sys.exit(not all(met))
+            storing = time_storing(place) if arguments.only != "reading" else []
+            return storing + (time_reading(place, arguments.results) if arguments.only != "storing" else [])
+
+    on_each_database(arguments.database, measure)
 
 
 if __name__ == "__main__":
