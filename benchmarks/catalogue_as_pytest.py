@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from opgauge.inputs import make_inputs
-from opgauge.reference_values import bound_reference, over_draws, widened
+from opgauge.cases.inputs import make_inputs
+from opgauge.cases.reference_values import bound_reference, over_draws, widened
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import read_suite
 from opgauge_runner.probe import layouts

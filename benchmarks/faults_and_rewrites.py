@@ -11,8 +11,8 @@ import torch
 import yaml
 
 from corpus import FAULTS, REWRITES
+from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.inputs import make_inputs
 from opgauge.suite.generation import make_case
 from support import HERE, commit, opgauge
 

@@ -22,8 +22,8 @@ from pathlib import Path
 import psutil
 
 from faulty_proxy import FaultyProxy
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.client import Client, Unreachable
-from opgauge.protocol import OPEN_STATUSES
 from services import DATABASES, TOKEN, Replica, judged, on_each_database, place_for
 from support import commit, opgauge, opgauge_command
 

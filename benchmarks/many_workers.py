@@ -14,10 +14,10 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from opgauge.api.protocol import MAX_WAIT_SECONDS, JobProgress
+from opgauge.api.worker_client import WorkerClient
+from opgauge.api.worker_protocol import Commits, Registration
 from opgauge.client import Client
-from opgauge.protocol import MAX_WAIT_SECONDS, JobProgress
-from opgauge.worker_client import WorkerClient
-from opgauge.worker_protocol import Commits, Registration
 from services import DATABASES, HARDWARE, TOKEN, Replica, judged, on_each_database, place_for, sha_of, simulated_report
 
 CASES = 200

@@ -11,13 +11,13 @@ import time
 
 import httpx
 
+from opgauge.api.worker_client import WorkerClient
+from opgauge.api.worker_protocol import Registration
 from opgauge.client import Client
 from opgauge.records import Accuracy, CaseResult, Latency, Report, Revision, Score, Timing
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge.verdicts.findings import group_findings
-from opgauge.worker_client import WorkerClient
-from opgauge.worker_protocol import Registration
 from services import DATABASES, HARDWARE, TOKEN, Replica, place_for
 
 TARGET_SECONDS = 0.3

@@ -17,9 +17,9 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import sqlalchemy as sa
 
-from opgauge.protocol import NewProject, NewRun
-from opgauge.worker_client import WorkerClient
-from opgauge.worker_protocol import PROTOCOL_HEADER, PROTOCOL_VERSION, Delivery, Registration
+from opgauge.api.protocol import NewProject, NewRun
+from opgauge.api.worker_client import WorkerClient
+from opgauge.api.worker_protocol import PROTOCOL_HEADER, PROTOCOL_VERSION, Delivery, Registration
 from opgauge_service.store import cases, projects, reports, runs
 from opgauge_service.store.database import DATABASE_FILE, Database, database_url
 from opgauge_service.store.models import ReportRow, RunRow, results

@@ -206,7 +206,7 @@ def _print(items: "Iterable[BaseModel]", columns: Sequence[str], *, as_json: boo
     """A column is a field, or a path to one."""
     from functools import reduce
 
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge_cli.terminal import print_lines
 
     if as_json:

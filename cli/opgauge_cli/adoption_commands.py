@@ -17,10 +17,10 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace a suite file that is there.")] = False,
 ) -> None:
     """Write a first suite file, from the functions and tests in a repository."""
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge.suite.reading import SUITE_NAME, parse_suite
     from opgauge_cli.terminal import print_lines
-    from opgauge_runner.first_suite.proposal import propose
+    from opgauge_runner.init.proposal import propose
     from opgauge_runner.revisions.sources import locate
 
     if not repo.is_dir():

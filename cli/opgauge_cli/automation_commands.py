@@ -64,8 +64,8 @@ def automate(
     """Show or change what a project does by itself: branches, bisection, the schedule, announcements."""
     import yaml
 
+    from opgauge.api.findings import Automation
     from opgauge.names import unknown_name
-    from opgauge.tracking import Automation
 
     changes, defaults = {}, Automation().model_dump()
     for key, equals, text in (setting.partition("=") for setting in settings or ()):

@@ -51,7 +51,7 @@ def demo(
 
 def _judge_push(client: "Client", secret: str, commits: "list[Commit]") -> None:
     """The first commit is the one before the push."""
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge.units import counted
     from opgauge_cli.terminal import print_lines
 

@@ -27,7 +27,7 @@ def bisect(
     """Name the first bad commit of each regression."""
     from opgauge.bisection.search import DEFAULT_BUILDS
     from opgauge_cli.terminal import print_lines, progress_bar
-    from opgauge_runner.history import bisect as searching
+    from opgauge_runner.bisection import bisect as searching
     from opgauge_runner.job import Job
 
     job = Job(bad, good, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget)

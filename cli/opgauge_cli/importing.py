@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 import typer
 
-from opgauge.connection import Connection, Refused, given
+from opgauge.api.connection import Connection, Refused, given
+from opgauge.api.imports import MAX_FILE_BYTES, Imported
 from opgauge.errors import OpgaugeError
-from opgauge.imports import MAX_FILE_BYTES, Imported
-from opgauge.report_text import Line
+from opgauge.reporting.text import Line
 from opgauge.units import counted
 from opgauge_cli.terminal import print_lines
-from opgauge_runner.history import graph
+from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.sources import git
 
 _ASV_INDEXES = ("benchmarks.json", "machine.json")

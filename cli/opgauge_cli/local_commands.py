@@ -107,8 +107,8 @@ def compare(
 def _measure(job: "Job", as_json: bool, outputs: Outputs, *, merge_base: bool = False) -> "Report":
     from opgauge.records import Report
     from opgauge_cli.terminal import print_report, progress_bar
-    from opgauge_runner.history.errands import reproducers_for
     from opgauge_runner.job import measure
+    from opgauge_runner.worker.artifacts import reproducers_for
 
     outputs.check()
     try:
@@ -131,7 +131,7 @@ def _with_base(job: "Job", *, merge_base: bool) -> "Job":
     from dataclasses import replace
 
     from opgauge.revision_names import WORKING_TREE, pip_requirements
-    from opgauge_runner.history import graph
+    from opgauge_runner.revisions import graph
     from opgauge_runner.revisions.sources import locate
 
     if job.base is None or job.base == WORKING_TREE or pip_requirements(job.base):
@@ -209,7 +209,7 @@ def audit(
 
 def ops(as_json: Json = False) -> None:
     """List the catalogue and the built-in suites."""
-    from opgauge.catalogue.listing import catalogue_lines, catalogue_listing
+    from opgauge.reporting.catalogue import catalogue_lines, catalogue_listing
     from opgauge_cli.terminal import print_lines
 
     if as_json:

@@ -25,7 +25,7 @@ def matrix(
 
     With none named: the suite's device against the CPU, and compiled against eager.
     """
-    from opgauge.matrix import matrix_lines
+    from opgauge.reporting.matrix import matrix_lines
     from opgauge_cli.terminal import print_lines, progress_bar
     from opgauge_runner.job import Job
     from opgauge_runner.targets import measure_matrix

@@ -37,8 +37,8 @@ class Outputs:
                 raise OpgaugeError(f"--{name}: cannot write {path}; give a file in a folder that exists")
 
     def write(self, report: "Report", evidence: "Evidence", reproducers: Mapping[str, str]) -> None:
-        from opgauge.report_junit import junit
-        from opgauge.report_markdown import Section, headline, markdown
+        from opgauge.reporting.junit import junit
+        from opgauge.reporting.markdown import Section, headline, markdown
 
         sections, title = [Section.of(report, reproducers)], headline(report.verdict, len(report.findings))
         if self.evidence:
@@ -71,7 +71,7 @@ def _write(path: Path, content: bytes, mode: str = "wb") -> None:
 
 
 def _annotate(report: "Report") -> None:
-    from opgauge.report_text import failing_findings
+    from opgauge.reporting.text import failing_findings
 
     for finding in failing_findings(report)[:_ANNOTATIONS]:
         message = finding.summary.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

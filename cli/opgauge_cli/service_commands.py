@@ -85,12 +85,12 @@ def worker(
 
     from pydantic import ValidationError
 
-    from opgauge.worker_client import WorkerClient
-    from opgauge.worker_protocol import Registration
+    from opgauge.api.worker_client import WorkerClient
+    from opgauge.api.worker_protocol import Registration
     from opgauge_runner.worker import work
-    from opgauge_runner.working.devices import devices_of_machine
-    from opgauge_runner.working.executor import Confinement, Executor
-    from opgauge_runner.working.privacy import hide_own_memory
+    from opgauge_runner.worker.devices import devices_of_machine
+    from opgauge_runner.worker.executor import Confinement, Executor
+    from opgauge_runner.worker.privacy import hide_own_memory
 
     hide_own_memory()
     _start_logging("warning" if attached else "info")

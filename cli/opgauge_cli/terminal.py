@@ -10,7 +10,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 
 from opgauge.records import Report
-from opgauge.report_text import Line, report_lines
+from opgauge.reporting.text import Line, report_lines
 from opgauge_runner.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

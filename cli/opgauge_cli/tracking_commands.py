@@ -11,8 +11,8 @@ from opgauge_cli.local_commands import Repo
 from opgauge_cli.service_commands import Only, ServiceUrl, connect
 
 if TYPE_CHECKING:
-    from opgauge.report_text import Line
-    from opgauge.tracking import Finding
+    from opgauge.api.findings import Finding
+    from opgauge.reporting.text import Line
 
 Project = Annotated[str, typer.Option(help="The project's name.")]
 FindingId = Annotated[int, typer.Argument(min=1, metavar="ID")]
@@ -44,7 +44,7 @@ def list_findings(
 @findings.command()
 def show(finding_id: FindingId, url: ServiceUrl) -> None:
     """Print a finding with its cases and its reproducer."""
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge_cli.terminal import print_lines
 
     with connect(url) as client:
@@ -95,7 +95,7 @@ def approve(
     decline: Annotated[bool, typer.Option("--decline", help="Refuse it instead.")] = False,
 ) -> None:
     """Let a pull request from a fork run on the workers."""
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge_cli.terminal import print_lines
 
     with connect(url) as client:
@@ -120,9 +120,9 @@ def backfill(
     hardware: Annotated[list[str] | None, typer.Option(help="A worker's name or label. Repeatable.")] = None,
 ) -> None:
     """Have past commits measured, to give a project a history."""
-    from opgauge.tracking import MAX_BACKFILL
+    from opgauge.api.findings import MAX_BACKFILL
     from opgauge.units import counted
-    from opgauge_runner.history import graph
+    from opgauge_runner.revisions import graph
     from opgauge_runner.revisions.sources import locate
 
     repository = locate(repo)
@@ -137,7 +137,7 @@ def backfill(
 
 
 def finding_lines(finding: "Finding") -> "Iterator[Line]":
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
 
     state = f"muted until {finding.muted_until:%Y-%m-%d}" if finding.muted_until else finding.state
     yield Line(f"{finding.id}  {state}  {finding.summary}", "bold")
@@ -153,7 +153,7 @@ def finding_lines(finding: "Finding") -> "Iterator[Line]":
 
 
 def _print(found: "Iterable[Finding]") -> None:
-    from opgauge.report_text import Line
+    from opgauge.reporting.text import Line
     from opgauge_cli.terminal import print_lines
 
     print_lines([line for finding in found for line in finding_lines(finding)] or [Line("No finding matches.")])

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
-from opgauge import protocol
-from opgauge.connection import Refused, Unreachable, given
+from opgauge.api import protocol
+from opgauge.api.connection import Refused, Unreachable, given
+from opgauge.api.findings import Point
+from opgauge.api.findings_client import FindingsClient
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check, Report
-from opgauge.tracking import Point
-from opgauge.tracking_client import TrackingClient
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,7 @@ __all__ = ["Client", "Refused", "Unreachable"]
 OUTAGE_SECONDS = 300
 
 
-class Client(TrackingClient):
+class Client(FindingsClient):
     def create_project(
         self,
         name: str,

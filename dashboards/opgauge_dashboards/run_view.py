@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from opgauge import tracking
+from opgauge.api import findings as tracking
 from opgauge.records import Finding, Report
-from opgauge.report_text import failing_findings
+from opgauge.reporting.text import failing_findings
 from opgauge_dashboards.charts.figures import Chart
 from opgauge_dashboards.charts.run import run_charts
 from opgauge_dashboards.entries import Entry, Selection, choices, tally

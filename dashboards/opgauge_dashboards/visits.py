@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from fastapi import Cookie, Depends, Request, Response
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import Scope
+from opgauge.api.protocol import Scope
 from opgauge_dashboards import addresses
 from opgauge_dashboards.rendering import own_address, render
 from opgauge_service.api.access import Bearer, Reader, TheAddress, TheService

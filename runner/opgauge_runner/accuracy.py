@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from opgauge.cases import Case
+from opgauge.cases.case import Case
+from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, needs_extended_precision
+from opgauge.cases.tolerances import Tolerance
 from opgauge.records import Accuracy, Evidence, Score
-from opgauge.reference_values import HAS_EXTENDED_PRECISION, needs_extended_precision
 from opgauge.suite.planning import Plan
-from opgauge.tolerances import Tolerance
 from opgauge.verdicts.accuracy import Facts, confirmation, rank_of, typical, worsening, worst
 from opgauge_runner.cache import key_of
 from opgauge_runner.device_lock import using_device
-from opgauge_runner.probing.batches import Batches
-from opgauge_runner.probing.outcomes import Batch, Executor, Outcome, Trial
-from opgauge_runner.probing.side import Side
+from opgauge_runner.probe_client.batches import Batches
+from opgauge_runner.probe_client.outcomes import Batch, Executor, Outcome, Trial
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.scoring.scorer import Scorer
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from opgauge.cases.tolerances import Tolerance
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.model import Suite
 from opgauge.suite.planning import Plan, matches, plan_suite
 from opgauge.suite.reading import SUITE_NAME, SuiteFile, parse_suite, read_suite
-from opgauge.tolerances import Tolerance
-from opgauge_runner.probing.repository_code import ProbedCode
-from opgauge_runner.probing.side import Parents, Side
+from opgauge_runner.probe_client.repository_code import ProbedCode
+from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain

@@ -7,9 +7,9 @@ from importlib.metadata import entry_points
 from itertools import product
 
 from opgauge.errors import OpgaugeError
-from opgauge.matrix import Matrix, tabulate
 from opgauge.names import unknown_name
 from opgauge.records import Report
+from opgauge.reporting.matrix import Matrix, tabulate
 from opgauge.suite.model import Suite
 from opgauge_runner.job import measure
 from opgauge_runner.job_setup import Job, Target, head_suite_of

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from opgauge.protocol import API_PREFIX
+from opgauge.api.protocol import API_PREFIX
 from opgauge_service.api import hardware, problems, projects, results, runs, tokens, work
 from opgauge_service.dispatcher import Dispatcher
 from opgauge_service.importers import routes as importing

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from fastapi.concurrency import run_in_threadpool
 
-from opgauge.worker_protocol import Assignment
+from opgauge.api.worker_protocol import Assignment
 from opgauge_service.service import Service
 from opgauge_service.store import jobs, leases, workers
 from opgauge_service.store.models import WorkerRow, now

@@ -6,8 +6,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opgauge.protocol import API_PREFIX
-from opgauge.worker_protocol import MAX_BUILD_BYTES
+from opgauge.api.protocol import API_PREFIX
+from opgauge.api.worker_protocol import MAX_BUILD_BYTES
 from opgauge_service.api.problems import problem
 
 MIB = 1 << 20

@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opgauge.protocol import JobState, RunStatus, WorkerState
+from opgauge.api.protocol import JobState, RunStatus, WorkerState
 from opgauge_service.service import Service
 from opgauge_service.store import workers
 from opgauge_service.store.models import BuildRow, JobRow, ReplicaRow, RunRow, WorkerRow, now

@@ -9,8 +9,8 @@ import yaml
 from opgauge.suite.fields import builtin_suites
 from opgauge.suite.reading import parse_suite
 from opgauge.suite.schema import suite_schema
-from opgauge_runner.first_suite.matching import op_named
-from opgauge_runner.first_suite.proposal import propose
+from opgauge_runner.init.matching import op_named
+from opgauge_runner.init.proposal import propose
 from repositories import STABLE_SOFTMAX, opgauge, strict_json
 
 ROOT = Path(__file__).parents[2]

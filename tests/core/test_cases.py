@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
+from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.inputs import make_inputs
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
 

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
+from opgauge.cases.inputs import make_inputs
+from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, evaluate
 from opgauge.catalogue import factorisations
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.inputs import make_inputs
-from opgauge.reference_values import HAS_EXTENDED_PRECISION, evaluate
 from opgauge.suite.generation import accuracy_cases
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import canonical, expect
 
 pytestmark = pytest.mark.skipif(not HAS_EXTENDED_PRECISION, reason="this machine has no precision beyond float64")

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opgauge.cases.tolerances import Allclose
 from opgauge.errors import OpgaugeError
 from opgauge.suite.fields import builtin_suites
 from opgauge.suite.reading import parse_suite, read_builtin, read_suite
-from opgauge.tolerances import Allclose
 
 CLEAN = """framework: torch
 dtypes: [float16]

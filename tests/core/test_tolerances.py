@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opgauge import dtypes
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
+from opgauge.cases.tolerances import Compared, Ulp, passes, rule_for
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.tolerances import Compared, Ulp, passes, rule_for
 
 
 def accepted(profile, actual, expected, dtype="float32", op="exp", gradient=()):

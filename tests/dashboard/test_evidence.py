@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboard.browsing import case_ids, figures, text_of
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.records import Report
 from opgauge.suite.planning import Abilities, plan_suite
@@ -19,7 +19,7 @@ from opgauge_dashboards.charts.figures import log_axis, number
 from opgauge_dashboards.evidence import CaseEvidence
 from opgauge_dashboards.report_file import report_html
 from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.evidence import error_evidence
 from opgauge_runner.scoring.expectation import expect
 from opgauge_runner.scoring.score import errors_of

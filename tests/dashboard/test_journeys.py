@@ -7,12 +7,12 @@ from playwright.sync_api import expect
 
 from dashboard.browsing import MARKUP
 from history.lab import EXP, SUM
-from opgauge.errands import Errand
-from opgauge.protocol import JobProgress
+from opgauge.api.jobs import JobOptions
+from opgauge.api.protocol import JobProgress
 from opgauge.records import Latency
-from opgauge_runner.history.errands import annex_for
 from opgauge_runner.job import Job, measure
 from opgauge_runner.progress import silent
+from opgauge_runner.worker.artifacts import artifacts_for
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, suite_of
 from service.samples import TOKEN, claimed, eventually, finished_run, regressed_report
 
@@ -59,7 +59,7 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     client.submit("real", culprit, base)
     assignment, job = claimed(client), Job(culprit, base, str(repository.path), pattern="256x67")
     measured = measure(job, silent)
-    annex = annex_for(job, assignment.errand or Errand(), measured.report, silent)
+    annex = artifacts_for(job, assignment.errand or JobOptions(), measured.report, silent)
     client.deliver(assignment, measured.report, measured.evidence, annex)
     eventually(lambda: [finding for finding in client.findings("real") if finding.culprit])
 

@@ -8,12 +8,12 @@ import httpx
 import sqlalchemy as sa
 
 from history.forge import SECRET, pull_request, push, signed
+from opgauge.api.worker_client import WorkerClient
 from opgauge.client import Client as UserClient
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Report, Revision, Score, Timing
-from opgauge.worker_client import WorkerClient
-from opgauge_runner.history.errands import annex_for, with_chosen_base
 from opgauge_runner.job import Job
 from opgauge_runner.progress import silent
+from opgauge_runner.worker.artifacts import artifacts_for, with_chosen_base
 from opgauge_service.store.models import now
 from opgauge_service.tracking import chores
 from opgauge_service.tracking.models import ChoreRow
@@ -92,7 +92,7 @@ class Lab:
             job = with_chosen_base(Job(assignment.head, assignment.base, str(self.repository.path)), assignment.errand)
             self.jobs.append(assignment)
             report = self._measure(job, assignment.case_ids)
-            annex = annex_for(job, assignment.errand.model_copy(update={"reproducers": False}), report, silent)
+            annex = artifacts_for(job, assignment.errand.model_copy(update={"reproducers": False}), report, silent)
             leads = [each.cases[0] for each in report.findings if assignment.errand.reproducers]
             annex = annex.model_copy(update={"reproducers": {case: f"reproduce({case!r})" for case in leads}})
             self.client.deliver(assignment, report, {}, annex)

@@ -1,7 +1,7 @@
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.history.bisect import bisect
+from opgauge_runner.bisection.bisect import bisect
 from opgauge_runner.job import Job
 from opgauge_runner.progress import silent
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, suite_of

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from opgauge.records import Accuracy, CaseResult, Finding, Report, Revision
-from opgauge.report_junit import junit
-from opgauge.report_markdown import Section, markdown
-from opgauge_runner.history import graph
+from opgauge.reporting.junit import junit
+from opgauge.reporting.markdown import Section, markdown
+from opgauge_runner.revisions import graph
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, suite_of
 
 ROOT = Path(__file__).parents[2]

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opgauge.api.jobs import Commit
 from opgauge.bisection.culprits import CulpritSearch
 from opgauge.bisection.fixes import FixSearch
 from opgauge.bisection.lines import Graph
-from opgauge.errands import Commit
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Report, Score, Timing
 
 THRESHOLD = 1.03

@@ -47,12 +47,12 @@ ASCEND = """
 IPU = """
 import json, sys, types
 import paddle
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge_runner.probe.backends.paddle_backend import PaddleBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 
 class Strategy(dict):
     set_graph_config = set_precision_config = dict.update

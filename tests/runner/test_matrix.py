@@ -1,8 +1,8 @@
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.matrix import tabulate
 from opgauge.records import Accuracy, CaseResult, Latency, Report, Score, Timing
+from opgauge.reporting.matrix import tabulate
 from opgauge.suite.reading import parse_suite
 from opgauge_runner.targets import choose_targets
 from repositories import opgauge, strict_json

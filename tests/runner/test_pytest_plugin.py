@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opgauge.records import Report
-from opgauge_runner.recording.assertions import Call
+from opgauge_runner.pytest_plugin.assertions import Call
 
 TESTS = """
     import functools, unittest

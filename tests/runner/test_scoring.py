@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import expect
 from opgauge_runner.scoring.score import score
 

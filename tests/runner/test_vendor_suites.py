@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
+from opgauge.cases.inputs import make_inputs
+from opgauge.cases.reference_values import evaluate
 from opgauge.errors import OpgaugeError
-from opgauge.inputs import make_inputs
-from opgauge.reference_values import evaluate
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge_runner.audit.auditing import audit_op

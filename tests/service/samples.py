@@ -6,9 +6,9 @@ import time
 import pytest
 
 from opgauge import client
+from opgauge.api.worker_client import WorkerClient
+from opgauge.api.worker_protocol import Registration
 from opgauge.records import Accuracy, CaseResult, Finding, Hardware, Latency, Metric, Report, Revision, Score, Timing
-from opgauge.worker_client import WorkerClient
-from opgauge.worker_protocol import Registration
 
 TOKEN = "the-administrators-token"
 HARDWARE = Hardware(fingerprint="5f1c09aa", cpu="Example CPU", cores=2, vector_extensions=["avx2"])

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from opgauge.api.protocol import JobProgress
+from opgauge.api.worker_protocol import PROTOCOL_HEADER
 from opgauge.client import Refused
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import JobProgress
 from opgauge.records import Report
-from opgauge.worker_protocol import PROTOCOL_HEADER
 from service.samples import (
     ON_BOTH_DATABASES,
     Client,

@@ -5,10 +5,10 @@ import uuid
 
 import pytest
 
+from opgauge.api.protocol import Device, NewRun, Trouble
+from opgauge.api.worker_protocol import MAX_LOG, MAX_LOG_PIECE, Commits
 from opgauge.client import Refused
-from opgauge.protocol import Device, NewRun, Trouble
 from opgauge.records import Accuracy, Report, Score
-from opgauge.worker_protocol import MAX_LOG, MAX_LOG_PIECE, Commits
 from opgauge_service import flows
 from opgauge_service.store import runs
 from service.samples import (

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from opgauge.api.protocol import NewRun
 from opgauge.client import Refused
-from opgauge.protocol import NewRun
 from opgauge.records import Report
 from opgauge_service.store import jobs, runs, tokens, workers
 from opgauge_service.store.database import Database, database_url

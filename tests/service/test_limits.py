@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import Unsatisfiable
 from schemathesis.core.control import SkipTest
 
+from opgauge.api.worker_protocol import PROTOCOL_HEADER
 from opgauge.client import Refused
 from opgauge.records import Report
-from opgauge.worker_protocol import PROTOCOL_HEADER
 from opgauge_service.forges import calls
 from opgauge_service.store import cases
 from service.samples import ON_BOTH_DATABASES, TOKEN, assert_problem, claimed, finished_run, regressed_report

@@ -9,8 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
+from opgauge.api.jobs import Artifacts, Commit
 from opgauge.client import Refused
-from opgauge.errands import Annex, Commit
 from opgauge.records import Report
 from opgauge_cli.main import app
 from service.samples import ON_BOTH_DATABASES, TOKEN, Client, claimed, eventually, finished_run, regressed_report
@@ -67,7 +67,7 @@ def test_a_history_comes_as_a_frame(client, project):
     facts = {"parents": [], "subject": "", "author": "", "committed_at": "2026-01-01T00:00:00Z"}
     base, head = (Commit(sha=side.commit, position=n, **facts) for n, side in enumerate((report.base, report.head), 1))
     client.submit(project, "topic", "main")
-    client.deliver(claimed(client), report, {}, Annex(base=base, commits=[head]))
+    client.deliver(claimed(client), report, {}, Artifacts(base=base, commits=[head]))
     frame = client.history_frame(project, "exp/float32/2000x256/timed")
     assert frame[["commit", "seconds"]].values.tolist() == [[base.sha, 0.00041], [head.sha, 0.00046]]
     assert list(client.history_frame(project, "absent").columns) == list(frame.columns)

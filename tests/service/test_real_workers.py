@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from opgauge.protocol import NewRun
+from opgauge.api.protocol import NewRun
 from opgauge_runner import worker as worker_loop
-from opgauge_runner.working.executor import Executor
+from opgauge_runner.worker.executor import Executor
 from opgauge_service import flows
 from opgauge_service.store import runs
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of

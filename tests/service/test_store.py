@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from opgauge.api.protocol import NewProject, NewRun
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import NewProject, NewRun
 from opgauge.records import Accuracy, CaseResult, Report, Score
 from opgauge_service import app  # noqa: F401  (it imports every table)
 from opgauge_service.store import builds, cases, jobs, logs, passes, projects, reports, retention, runs, tokens

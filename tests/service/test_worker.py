@@ -7,7 +7,7 @@ import pytest
 from opgauge.client import Unreachable
 from opgauge.records import Report
 from opgauge_runner.worker import work
-from opgauge_runner.working.outcomes import Measured, error_report
+from opgauge_runner.worker.outcomes import Measured, error_report
 from service.samples import TOKEN, Client, claimed, eventually, registration, regressed_report
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from opgauge.errands import Commit
+from opgauge.api.jobs import Commit
 
 
 class Graph:

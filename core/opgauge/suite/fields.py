@@ -16,7 +16,8 @@ from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaH
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
-from opgauge import dtypes, input_classes
+from opgauge import dtypes
+from opgauge.cases import input_classes
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name

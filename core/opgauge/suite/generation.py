@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from opgauge import dtypes
-from opgauge.cases import CONTIGUOUS, Case, Operand
+from opgauge.cases.case import CONTIGUOUS, Case, Operand
+from opgauge.cases.input_classes import classes_for
+from opgauge.cases.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX
 from opgauge.catalogue.definition import Op, Setting
 from opgauge.dtypes import Shape
-from opgauge.input_classes import classes_for
-from opgauge.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX
 
 SWEEP_LENGTHS = {"float64": 8192, **dict.fromkeys(dtypes.FLOAT8, 256)}
 _DRAWS_WHEN_EXACT = 40  # one wrong output decides, so there are no statistics to pool for

@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from opgauge import dtypes, input_classes
-from opgauge.cases import CONTIGUOUS, LITERAL, Case, Operand
+from opgauge import dtypes
+from opgauge.cases import input_classes
+from opgauge.cases.case import CONTIGUOUS, LITERAL, Case, Operand
 from opgauge.catalogue.definition import Keywords, Op, Setting
 from opgauge.names import unknown_name
 from opgauge.suite.fields import MAX_ELEMENTS, Dtype, KeywordValues, Many, ShapeField, nested, one_of

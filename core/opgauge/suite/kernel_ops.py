@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import Case, Operand
+from opgauge.cases.case import Case, Operand
+from opgauge.cases.inputs import make_inputs
+from opgauge.cases.reference_values import evaluate
 from opgauge.catalogue import families
 from opgauge.catalogue.definition import ACCUMULATED, Family, Input, Keywords, Op, Reference, Setting, Shapes
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.dtypes import Shape
-from opgauge.inputs import make_inputs
-from opgauge.reference_values import evaluate
 from opgauge.suite.model import InputEntry, Kernel
 
 POOLED_OUTPUTS = 256

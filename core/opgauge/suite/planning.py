@@ -9,7 +9,8 @@ from itertools import product
 
 import numpy as np
 
-from opgauge.cases import LITERAL, Case
+from opgauge.cases.case import LITERAL, Case
+from opgauge.cases.tolerances import Tolerance
 from opgauge.catalogue.definition import Op, Setting
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
@@ -21,7 +22,6 @@ from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
 from opgauge.suite.sections import ToleranceEntry
-from opgauge.tolerances import Tolerance
 
 _WORTH_COMPILING = ("float32", "bfloat16", "float16")
 

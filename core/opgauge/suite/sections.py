@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from opgauge.cases.tolerances import PROFILE_NAMES, Allclose, Tolerance, Ulp
 from opgauge.names import unknown_name
 from opgauge.suite.fields import one_of
-from opgauge.tolerances import PROFILE_NAMES, Allclose, Tolerance, Ulp
 
 
 class Mistake(ValueError):

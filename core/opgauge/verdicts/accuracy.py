@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opgauge import dtypes
-from opgauge.cases import Case
-from opgauge.input_classes import ORDINARY, uniform_range
+from opgauge.cases.case import Case
+from opgauge.cases.input_classes import ORDINARY, uniform_range
 from opgauge.records import Fault, Rank, Score
 from opgauge.units import format_ulp
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from opgauge.cases import CONTIGUOUS, Case
+from opgauge.cases.case import CONTIGUOUS, Case
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency
 from opgauge.units import format_quantity, format_seconds, format_ulp
 from opgauge.verdicts.accuracy import masked_drift

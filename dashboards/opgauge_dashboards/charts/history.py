@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from opgauge.tracking import Finding, Point, Series
+from opgauge.api.findings import Finding, Point, Series
 from opgauge.units import counted, format_seconds, format_ulp
 from opgauge_dashboards import addresses
 from opgauge_dashboards.charts.figures import LEAST_ULP, Chart, Trace, points, rule, text, time_axis, ulp_axis

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 from fastapi import Response
 
-from opgauge.protocol import NewRun
+from opgauge.api.protocol import NewRun
 from opgauge_dashboards import addresses
 from opgauge_dashboards.queries.runs import names_commit, run_lines
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect

@@ -6,8 +6,8 @@ from typing import Literal
 from fastapi import Response
 from sqlalchemy.orm import Session
 
+from opgauge.api.findings import Acceptance, FindingDetail, Muting
 from opgauge.records import Hardware
-from opgauge.tracking import Acceptance, FindingDetail, Muting
 from opgauge_dashboards.charts.history import Measure, history_chart
 from opgauge_dashboards.entries import Entry, Table
 from opgauge_dashboards.queries import history as history_queries

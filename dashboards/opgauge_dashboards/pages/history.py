@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import Point, Series
+from opgauge.api.findings import Point, Series
 from opgauge_dashboards.charts.history import Measure, commits_in_order, hardware_names, history_chart
 from opgauge_dashboards.queries.findings import Listed
 from opgauge_dashboards.queries.history import Known, findings_of, known_cases, op_errors, op_of, touching

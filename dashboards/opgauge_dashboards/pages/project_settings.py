@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fastapi import Response
 
-from opgauge.protocol import API_PREFIX, ProjectChange, without_credentials
+from opgauge.api.protocol import API_PREFIX, ProjectChange, without_credentials
 from opgauge_dashboards import addresses
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
 from opgauge_dashboards.visits import TheForm, TheVisit, Visit

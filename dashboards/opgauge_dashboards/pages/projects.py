@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from fastapi import Response
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import OPEN_STATUSES
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards.queries.commits import recent_commits
 from opgauge_dashboards.queries.findings import listed
 from opgauge_dashboards.queries.runs import HELPING, has_open, names_commit, queue, run_lines

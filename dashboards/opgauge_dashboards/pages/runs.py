@@ -7,7 +7,7 @@ from fastapi import Depends, Query, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import OPEN_STATUSES
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards import addresses
 from opgauge_dashboards.entries import Selection, Table
 from opgauge_dashboards.queries import results

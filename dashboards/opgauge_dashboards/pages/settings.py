@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 from fastapi import Response
 
-from opgauge.protocol import NewProject, NewToken
+from opgauge.api.protocol import NewProject, NewToken
 from opgauge_dashboards import addresses
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
 from opgauge_dashboards.visits import TheForm, TheVisit, Visit

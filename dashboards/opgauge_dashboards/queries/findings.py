@@ -6,7 +6,7 @@ from functools import cache
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
+from opgauge.api import findings as tracking
 from opgauge_dashboards.queries.hardware import name_of
 from opgauge_service.store.models import HardwareRow, ReportRow
 from opgauge_service.tracking import findings

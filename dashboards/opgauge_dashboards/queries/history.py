@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import Point, Series
+from opgauge.api.findings import Point, Series
 from opgauge_dashboards.queries.findings import Listed, listed
 from opgauge_dashboards.queries.hardware import name_of
 from opgauge_service.store.models import CaseRow, HardwareRow, ProjectRow, ReportRow, RunRow, results

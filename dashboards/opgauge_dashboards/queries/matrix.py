@@ -7,8 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.matrix import Cell, cell_of
 from opgauge.records import CaseResult
+from opgauge.reporting.matrix import Cell, cell_of
 from opgauge_dashboards.queries.hardware import name_of
 from opgauge_dashboards.queries.results import hardware_name
 from opgauge_service.store import reports

@@ -3,10 +3,10 @@
 import math
 
 from opgauge_runner.adopted.judging import Adopted
-from opgauge_runner.adopted.opinfo_check import OpinfoCheck
-from opgauge_runner.adopted.pytest_check import PytestCheck
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.progress import Progress
+from opgauge_runner.sources.opinfo.source import OpinfoCheck
+from opgauge_runner.sources.pytest_assertions.source import PytestCheck
 
 OPINFO = "torch-opinfo"
 

@@ -9,7 +9,7 @@ from opgauge.records import RANKS, Accuracy, CaseResult, Fault, Finding, Rank, S
 from opgauge.units import counted, format_ulp
 from opgauge.verdicts.accuracy import STATISTICAL_OUTPUTS, WRONG_VALUES, Facts, Worsening, worsening, worst
 from opgauge.verdicts.findings import accuracy_counts
-from opgauge_runner.recording.distances import FORMATS, Distance
+from opgauge_runner.pytest_plugin.distances import FORMATS, Distance
 
 FURTHER_SEEDS = (1_000_003, 2_000_006)
 _SYMPTOMS = {

@@ -8,15 +8,15 @@ import numpy as np
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, CaseResult, Score
-from opgauge.report_text import revision_label
+from opgauge.reporting.text import revision_label
 from opgauge_runner.adopted.checks import OPINFO
-from opgauge_runner.adopted.opinfo_check import OpinfoCheck
-from opgauge_runner.adopted.opinfo_scoring import score_sample, yardsticks
-from opgauge_runner.adopted.pytest_process import folder_of_tests, seconds_for_a_test
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.progress import silent
-from opgauge_runner.recording.distances import Array, Distance, gaps, widened
-from opgauge_runner.recording.journal import owning_test
+from opgauge_runner.pytest_plugin.distances import Array, Distance, gaps, widened
+from opgauge_runner.pytest_plugin.journal import owning_test
+from opgauge_runner.sources.opinfo.scoring import score_sample, yardsticks
+from opgauge_runner.sources.opinfo.source import OpinfoCheck
+from opgauge_runner.sources.pytest_assertions.process import folder_of_tests, seconds_for_a_test
 
 _TEST_SCRIPT = Template("""\
 # $title

@@ -6,19 +6,19 @@ from typing import Literal
 
 import numpy as np
 
-from opgauge.cases import Case
+from opgauge.cases.case import Case
+from opgauge.cases.tolerances import Tolerance, Ulp
 from opgauge.catalogue.definition import Op
 from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
 from opgauge.records import Record
-from opgauge.report_text import Line
+from opgauge.reporting.text import Line
 from opgauge.suite.generation import accuracy_cases
-from opgauge.tolerances import Tolerance, Ulp
 from opgauge.units import counted
 from opgauge_runner.audit.wrong_kernels import WrongKernel, wrong_kernels
 from opgauge_runner.job_setup import Job, set_up
 from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.scoring.expectation import Expected, expect
 from opgauge_runner.scoring.score import score

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import CONTIGUOUS, Case
+from opgauge.cases.case import CONTIGUOUS, Case
+from opgauge.cases.reference_values import evaluate
 from opgauge.catalogue.definition import Op, Reference
 from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
-from opgauge.reference_values import evaluate
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.scoring.expectation import expect
 
 Right = Callable[[], Sequence[Array]]

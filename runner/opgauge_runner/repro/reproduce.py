@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from opgauge import dtypes
+from opgauge.cases.reference_values import evaluate
+from opgauge.cases.tolerances import Tolerance, rule_for
 from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
 from opgauge.records import CaseResult, Report, Revision
-from opgauge.reference_values import evaluate
-from opgauge.report_text import revision_label
+from opgauge.reporting.text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
-from opgauge.tolerances import Tolerance, rule_for
 from opgauge.verdicts.accuracy import masked_drift, rank_of
 from opgauge_runner.adopted.scripts import adopted_script
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
-from opgauge_runner.probing.side import START_SECONDS, Side
+from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
+from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.repro.script import Check, write_script
 from opgauge_runner.repro.shrinking import shrink, single_draws

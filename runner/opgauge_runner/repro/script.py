@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import CONTIGUOUS
+from opgauge.cases.case import CONTIGUOUS
 from opgauge.catalogue.definition import Keywords
 from opgauge.dtypes import Array
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.calls import out_arrangement, storage_format_of
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 
 _MOST_WRITTEN_OUT = 128
 

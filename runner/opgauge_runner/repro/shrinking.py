@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import CONTIGUOUS
+from opgauge.cases.case import CONTIGUOUS
 from opgauge.dtypes import Array
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 
 Axes = list[tuple[int, int]]  # operand and axis
 _MOST_TRIES = 1500

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from opgauge.report_text import revision_label
+from opgauge.reporting.text import revision_label
 from opgauge.revision_names import is_wheel_path, pip_requirements
 from opgauge.suite.model import Suite
 from opgauge.suite.reading import SuiteFile

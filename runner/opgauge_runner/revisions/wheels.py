@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from opgauge.api.protocol import without_credentials
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import without_credentials
 from opgauge_runner.cache import key_of, made_once
 
 

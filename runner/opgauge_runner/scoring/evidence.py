@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.dtypes import Array
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.scoring.score import Errors, inputs_at, number_text
 
 _WORST_KEPT = 8

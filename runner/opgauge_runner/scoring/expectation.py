@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import Case
+from opgauge.cases.case import Case
+from opgauge.cases.reference_values import bound_reference, evaluate, output_dtypes, over_draws, widened
 from opgauge.catalogue.definition import Evaluation
 from opgauge.dtypes import Array
-from opgauge.reference_values import bound_reference, evaluate, output_dtypes, over_draws, widened
 from opgauge_runner.scoring.gradients import numerical_gradients
 
 JITTER_DRAWS = 6  # Gaussian; three draws of ±1 cancel too often

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import Case
+from opgauge.cases.case import Case
+from opgauge.cases.reference_values import as_outputs, bound_reference, widened
 from opgauge.dtypes import Array
-from opgauge.reference_values import as_outputs, bound_reference, widened
 
 _STEP = 2.0**-13
 _OFFSETS = (-2, -1, 1, 2)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases import Case
+from opgauge.cases.case import Case
+from opgauge.cases.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
 from opgauge.dtypes import Array
 from opgauge.records import Fault, Score
-from opgauge.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
 from opgauge.units import counted, format_ulp
 from opgauge.verdicts.accuracy import GROSS_ULP, STATISTICAL_OUTPUTS, WRONG_VALUES
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import Expected, canonical
 
 LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite

@@ -12,10 +12,10 @@ import scipy
 import xxhash
 
 import opgauge
+from opgauge.cases.tolerances import Tolerance
 from opgauge.records import Score
-from opgauge.tolerances import Tolerance
 from opgauge_runner.cache import growing
-from opgauge_runner.probing.outcomes import Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.evidence import error_evidence
 from opgauge_runner.scoring.expectation import Expected, expect
 from opgauge_runner.scoring.score import errors_of, score, score_without_values
@@ -25,13 +25,16 @@ _SECONDS_PER_KEPT_BYTE = 5e-8
 _SAVE_EVERY = 300
 
 
+def method_files() -> list[Path]:
+    """Whole packages, so that no file can be moved out of the cache's key."""
+    return sorted(file for package in (opgauge.__file__, __file__) for file in Path(package).parent.rglob("*.py"))
+
+
 @cache
 def _method_key() -> str:
     """Changes with any code that a score depends on."""
     digest = xxhash.xxh3_64(f"{np.__version__} {scipy.__version__}".encode())
-    core = Path(opgauge.__file__).parent
-    names = ("dtypes", "cases", "reference_values", "tolerances", "records", "units", "catalogue/*", "suite/kernel_ops")
-    for file in sorted([*Path(__file__).parent.glob("*.py"), *(f for name in names for f in core.glob(f"{name}.py"))]):
+    for file in method_files():
         digest.update(file.read_bytes())
     return digest.hexdigest()
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 
 from opgauge.records import Hardware, Record, Revision
-from opgauge.report_text import Line
+from opgauge.reporting.text import Line
 from opgauge.suite.reading import parse_suite
 from opgauge.units import format_seconds
 from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, running
-from opgauge_runner.probing.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.revisions.sources import Source
 from opgauge_runner.timing.sampling import Sampler, Samples, Series

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from opgauge.cases import Case
+from opgauge.cases.case import Case
 from opgauge.dtypes import FLOATS
 from opgauge.records import Accuracy, Evidence, Latency, LatencyVerdict, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.probe.wire import Message
-from opgauge_runner.probing.outcomes import Trial
-from opgauge_runner.probing.side import Side
+from opgauge_runner.probe_client.outcomes import Trial
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.timing.sampling import Sampler, Samples, Series
 from opgauge_runner.timing.throughput import device_peak, timing_of

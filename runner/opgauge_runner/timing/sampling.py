@@ -12,9 +12,9 @@ from opgauge.records import Fault, LatencyVerdict
 from opgauge_runner.probe import wire
 from opgauge_runner.probe.system import pinned_to
 from opgauge_runner.probe.wire import Message
-from opgauge_runner.probing.outcomes import COMPILE_SECONDS, Trial
-from opgauge_runner.probing.processes import Probe, ProbeLost
-from opgauge_runner.probing.side import Side
+from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Trial
+from opgauge_runner.probe_client.processes import Probe, ProbeLost
+from opgauge_runner.probe_client.side import Side
 
 # Noise here changes within a millisecond, so the shorter the blocks, the more of it a pair of them shares.
 BLOCK_SECONDS = 0.0001

@@ -4,13 +4,13 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from opgauge.cases import Case
+from opgauge.cases.case import Case
 from opgauge.records import Timing
 from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.probe.wire import Message
-from opgauge_runner.probing.processes import ProbeLost
-from opgauge_runner.probing.side import START_SECONDS, Side
+from opgauge_runner.probe_client.processes import ProbeLost
+from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.timing.sampling import Samples
 
 

@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import MAX_WAIT_SECONDS, Scope
+from opgauge.api.protocol import MAX_WAIT_SECONDS, Scope
 from opgauge_service.refusals import NotFound, Unauthenticated
 from opgauge_service.service import Service
 from opgauge_service.store import projects, runs, tokens

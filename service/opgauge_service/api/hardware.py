@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from opgauge.protocol import Job, Page, Worker
+from opgauge.api.protocol import Job, Page, Worker
 from opgauge_service.api.access import ADMIN, READ, TheService, TheWindow
 from opgauge_service.store import jobs, tokens, workers
 from opgauge_service.store.models import WorkerRow, now

@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from opgauge.api.protocol import Problem
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import Problem
 from opgauge_service.refusals import Invalid, Refusal
 
 MEDIA_TYPE = "application/problem+json"

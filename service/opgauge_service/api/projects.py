@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from opgauge.protocol import NewProject, Page, Project, ProjectChange
+from opgauge.api.protocol import NewProject, Page, Project, ProjectChange
 from opgauge_service.api.access import ADMIN, TheReader, TheService, TheWindow
 from opgauge_service.store import projects
 from opgauge_service.store.models import ProjectRow

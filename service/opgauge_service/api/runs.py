@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from opgauge.protocol import OPEN_STATUSES, Job, Log, Name, NewRun, Page, Run, RunStatus
+from opgauge.api.protocol import OPEN_STATUSES, Job, Log, Name, NewRun, Page, Run, RunStatus
 from opgauge.records import Report
 from opgauge_service import flows
 from opgauge_service.api.access import RECHECK_SECONDS, SUBMIT, TheAddress, TheReader, TheService, TheWindow, Wait

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from opgauge.protocol import IssuedToken, NewToken, Page, Token
+from opgauge.api.protocol import IssuedToken, NewToken, Page, Token
 from opgauge_service.api.access import ADMIN, TheService, TheWindow
 from opgauge_service.store import tokens
 from opgauge_service.store.models import TokenRow

@@ -12,9 +12,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
 
-from opgauge import protocol
-from opgauge import worker_protocol as wire
-from opgauge.worker_protocol import LEASE_HEADER, PROTOCOL_HEADER, PROTOCOL_VERSION
+from opgauge.api import protocol
+from opgauge.api import worker_protocol as wire
+from opgauge.api.worker_protocol import LEASE_HEADER, PROTOCOL_HEADER, PROTOCOL_VERSION
 from opgauge_service.api.access import RECHECK_SECONDS, WORKER, TheService, Wait
 from opgauge_service.bell import JOB_OFFERED
 from opgauge_service.dispatcher import Dispatcher

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from opgauge.tracking import ChangeKind
+from opgauge.api.findings import ChangeKind
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from opgauge.tracking import ForgeKind
+from opgauge.api.findings import ForgeKind
 from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
 from opgauge_service.refusals import Invalid
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import unquote_to_bytes
 
-from opgauge.tracking import ForgeKind
+from opgauge.api.findings import ForgeKind
 from opgauge_service.refusals import Unauthenticated
 
 _SIGNATURE_HEADERS: dict[ForgeKind, tuple[str, ...]] = {

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from opgauge.imports import Imported
+from opgauge.api.imports import Imported
 from opgauge.records import CaseResult, Hardware, Latency, Report, Revision, Timing
 from opgauge_service.api.access import SUBMIT, TheAddress, TheService
 from opgauge_service.importers.reading import read_results

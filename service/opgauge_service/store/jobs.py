@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import protocol
-from opgauge.protocol import JobState
+from opgauge.api import protocol
+from opgauge.api.protocol import JobState
 from opgauge_service.bell import JOB_OFFERED, job_ended_in
 from opgauge_service.store.database import announce
 from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ReportRow, RunRow, WorkerRow, now

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import worker_protocol as wire
-from opgauge.errands import Errand
-from opgauge.protocol import MAX_SHARDS, JobState
+from opgauge.api import worker_protocol as wire
+from opgauge.api.jobs import JobOptions
+from opgauge.api.protocol import MAX_SHARDS, JobState
 from opgauge_service.refusals import Conflict, Forbidden, Invalid, NotFound
 from opgauge_service.store import jobs, logs, reports, shards, workers
 from opgauge_service.store.models import JobRow, RunRow, TokenRow, WorkerRow
@@ -99,7 +99,7 @@ def _assignment(
         suite_text=run.project.suite_text,
         checks=run.checks,
         case_ids=run.case_ids,
-        errand=Errand.model_validate(run.errand or {}),
+        errand=JobOptions.model_validate(run.errand or {}),
         untrusted=run.untrusted,
         shard=job.shard,
         shards=job.shards,

@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import protocol
-from opgauge.worker_protocol import MAX_LOG
+from opgauge.api import protocol
+from opgauge.api.worker_protocol import MAX_LOG
 from opgauge_service.bell import run_changed
 from opgauge_service.store.database import announce
 from opgauge_service.store.models import JobRow, LogRow, RunRow

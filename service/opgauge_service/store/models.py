@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from opgauge.protocol import JobState, RunStatus, Scope
+from opgauge.api.protocol import JobState, RunStatus, Scope
 from opgauge.records import Check, Verdict
 
 MAX_ID = 2**31 - 1

@@ -10,7 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from sqlalchemy.orm import Session
 
-from opgauge import protocol, revision_names
+from opgauge import revision_names
+from opgauge.api import protocol
 from opgauge.errors import OpgaugeError
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store.database import upsert

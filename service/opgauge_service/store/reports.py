@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import OPEN_STATUSES
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.records import CaseResult, Evidence, Report, Revision
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store import cases, workers

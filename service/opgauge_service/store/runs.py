@@ -9,9 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import protocol
-from opgauge.errands import Errand
-from opgauge.protocol import PRIORITIES, Priority
+from opgauge.api import protocol
+from opgauge.api.jobs import JobOptions
+from opgauge.api.protocol import PRIORITIES, Priority
 from opgauge.records import Report, Verdict
 from opgauge_service.bell import run_changed
 from opgauge_service.refusals import Conflict, Invalid, NotFound
@@ -36,7 +36,7 @@ def create(
     purpose: str = "api",
     untrusted: bool = False,
     case_ids: Sequence[str] | None = None,
-    errand: Errand | None = None,
+    errand: JobOptions | None = None,
     fingerprint: str | None = None,
 ) -> RunRow:
     """`fingerprint` is that of a stored report, and keeps the run to like machines."""

@@ -6,8 +6,8 @@ from itertools import groupby
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge.api.worker_protocol import Delivery
 from opgauge.records import Report
-from opgauge.worker_protocol import Delivery
 from opgauge_service.refusals import Invalid
 from opgauge_service.store import cases, reports
 from opgauge_service.store.database import forget_commit_actions

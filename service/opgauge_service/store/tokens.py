@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge.api.protocol import Scope
 from opgauge.errors import OpgaugeError
-from opgauge.protocol import Scope
 from opgauge_service.refusals import Forbidden, NotFound, Unauthenticated
 from opgauge_service.store import jobs, workers
 from opgauge_service.store.database import upsert

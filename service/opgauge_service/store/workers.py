@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import protocol
+from opgauge.api import protocol
+from opgauge.api.worker_protocol import Registration
 from opgauge.records import Hardware
-from opgauge.worker_protocol import Registration
 from opgauge_service.bell import JOB_OFFERED
 from opgauge_service.refusals import Forbidden, Invalid, NotFound
 from opgauge_service.store.database import announce, upsert

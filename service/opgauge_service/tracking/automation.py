@@ -7,7 +7,7 @@ import httpx
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import Automation
+from opgauge.api.findings import Automation
 from opgauge_service.refusals import Invalid
 from opgauge_service.store import projects
 from opgauge_service.store.database import upsert

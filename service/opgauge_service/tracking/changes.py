@@ -6,8 +6,8 @@ from dataclasses import asdict
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
-from opgauge.protocol import OPEN_STATUSES
+from opgauge.api import findings as tracking
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_service.forges.events import Change
 from opgauge_service.refusals import Conflict, NotFound
 from opgauge_service.store import projects, runs

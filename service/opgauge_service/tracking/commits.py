@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge.api.jobs import Commit
 from opgauge.bisection.lines import Graph
-from opgauge.errands import Commit
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import ReportRow, RunRow
 from opgauge_service.tracking.models import AnnexRow, CommitRow

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
-from opgauge.tracking import DeliveryOutcome, ForgeKind
+from opgauge.api import findings as tracking
+from opgauge.api.findings import DeliveryOutcome, ForgeKind
 from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
 from opgauge_service.store import projects
 from opgauge_service.store.models import ProjectRow

@@ -3,14 +3,14 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.errands import Annex
+from opgauge.api.jobs import Artifacts
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import RunRow
 from opgauge_service.tracking import chores, commits
 from opgauge_service.tracking.models import AnnexRow, ChangeRow, EndedRunRow
 
 
-def annex_arrived(session: Session, run_id: int, annex: Annex) -> None:
+def annex_arrived(session: Session, run_id: int, annex: Artifacts) -> None:
     run = session.get_one(RunRow, run_id)
     shas = [commit.sha for commit in annex.commits]
     session.execute(

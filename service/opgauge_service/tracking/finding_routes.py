@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from opgauge.protocol import Page
+from opgauge.api.findings import Acceptance, BulkMuting, Finding, FindingDetail, FindingState, Muting
+from opgauge.api.protocol import Page
 from opgauge.records import Check
-from opgauge.tracking import Acceptance, BulkMuting, Finding, FindingDetail, FindingState, Muting
 from opgauge_service.api.access import SUBMIT, TheReader, TheService, TheWindow
 from opgauge_service.store.models import MAX_ID
 from opgauge_service.store.paging import by_id

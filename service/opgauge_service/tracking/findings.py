@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge import tracking
+from opgauge.api import findings as tracking
+from opgauge.api.findings import FindingState
 from opgauge.records import Check
-from opgauge.tracking import FindingState
 from opgauge_service.refusals import Conflict, Invalid, NotFound
 from opgauge_service.store import projects
 from opgauge_service.store.models import now

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import CommitFacts, Health
+from opgauge.api.findings import CommitFacts, Health
 from opgauge_service.store.models import ProjectRow, RunRow
 from opgauge_service.tracking import commits, findings
 from opgauge_service.tracking.models import ChangeRow, ChoreRow, FindingRow

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.tracking import ChangePoint, Mark, Point, Series
+from opgauge.api.findings import ChangePoint, Mark, Point, Series
 from opgauge_service.store.models import CaseRow, HardwareRow, ProjectRow, ReportRow, RunRow, SoftwareRow, results
 from opgauge_service.tracking import automation, renames
 from opgauge_service.tracking.change_points import find_shifts

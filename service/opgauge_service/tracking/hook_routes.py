@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
-from opgauge.protocol import Page
-from opgauge.tracking import Approval, Delivery, ForgeKind
+from opgauge.api.findings import Approval, Delivery, ForgeKind
+from opgauge.api.protocol import Page
 from opgauge_service.api.access import ADMIN, READ, TheAddress, TheReader, TheService, TheWindow
 from opgauge_service.forges import payloads
 from opgauge_service.forges.signatures import verified_payload

@@ -5,9 +5,9 @@ from typing import Literal
 
 from sqlalchemy.orm import Session
 
-from opgauge.errands import BaseRule, Errand
-from opgauge.protocol import NewRun, Priority
-from opgauge.tracking import ChangeKind
+from opgauge.api.findings import ChangeKind
+from opgauge.api.jobs import BaseRule, JobOptions
+from opgauge.api.protocol import NewRun, Priority
 from opgauge_service.store import runs
 from opgauge_service.store.database import announce
 from opgauge_service.store.models import HardwareRow, ProjectRow, RunRow
@@ -45,7 +45,7 @@ def launch(
     """On machines `like` the one that gave an earlier report, else on `hardware`, else on the project's."""
     names = [] if like else list(hardware) or automation.settings_of(session, project.id).hardware
     state = session.get(AutomationRow, project.id)
-    errand = Errand(base=base_rule, default_branch=state.default_branch if state else None, reproducers=reproducers)
+    errand = JobOptions(base=base_rule, default_branch=state.default_branch if state else None, reproducers=reproducers)
     announce(session, chores.CHORE_DUE)  # the thread that starts chores also starts the run's flow
     return runs.create(
         session,

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from opgauge.api.findings import ChangeKind, DeliveryOutcome, FindingState, ForgeKind
 from opgauge.records import Check, Rank
-from opgauge.tracking import ChangeKind, DeliveryOutcome, FindingState, ForgeKind
 from opgauge_service.store.models import Base, HardwareRow, Numbered, ProjectRow, RunRow, now
 
 ChoreKind = Literal["follow", "answer", "announce", "schedule"]

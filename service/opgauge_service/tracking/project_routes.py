@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from opgauge.protocol import Page, Run
-from opgauge.tracking import Automation, Backfill, Health, Series
+from opgauge.api.findings import Automation, Backfill, Health, Series
+from opgauge.api.protocol import Page, Run
 from opgauge_service.api.access import ADMIN, SUBMIT, TheAddress, TheReader, TheService
 from opgauge_service.store import projects, runs
 from opgauge_service.tracking import automation, health, history, schedules

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import CaseResult, Check, Finding, Report
-from opgauge.report_text import failing_findings
+from opgauge.reporting.text import failing_findings
 from opgauge_service.store.models import HardwareRow, RunRow, now
 from opgauge_service.tracking import commits, findings, searches, sizes
 from opgauge_service.tracking.launching import launch

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import OPEN_STATUSES
-from opgauge.tracking import Backfill
+from opgauge.api.findings import Backfill
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_service.store.database import Database
 from opgauge_service.store.models import ProjectRow, RunRow, now
 from opgauge_service.tracking import automation

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.bisection.culprits import Blame, CulpritSearch
 from opgauge.bisection.fixes import FixSearch
 from opgauge.bisection.search import Comparisons, Step
-from opgauge.protocol import OPEN_STATUSES
 from opgauge.records import Report
 from opgauge_service.store import reports
 from opgauge_service.store.models import RunRow, now

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.protocol import OPEN_STATUSES
+from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.records import Finding, Report
-from opgauge.report_markdown import Entry, Section, code, headline, link, markdown
-from opgauge.report_text import failing_findings
+from opgauge.reporting.markdown import Entry, Section, code, headline, link, markdown
+from opgauge.reporting.text import failing_findings
 from opgauge_service.forges.apis import State, Status
 from opgauge_service.store import reports
 from opgauge_service.store.models import ReportRow, RunRow

@@ -1,0 +1,1 @@
+"""The bodies of the HTTP API, and the clients that send them."""

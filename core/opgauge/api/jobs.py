@@ -1,0 +1,45 @@
+"""What the service, which never runs git, asks a worker to find out beside a report, and what it gets back."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
+
+MAX_COMMITS = 5000
+MAX_REPRODUCERS = 5
+MAX_REPRODUCER_LENGTH = 200_000
+
+Sha = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+# `merge_base`: where the head left the run's base. `before_push`: the run's base where the repository still has it,
+# else where the head left the default branch, else the head's parent.
+BaseRule = Literal["given", "merge_base", "before_push"]
+_Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=300)]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class JobOptions(_Frozen):
+    base: BaseRule = "given"
+    default_branch: str | None = None  # by default the repository's HEAD
+    reproducers: bool = True
+
+
+class Commit(_Frozen):
+    sha: Sha
+    parents: list[Sha] = Field(max_length=100)
+    subject: _Text
+    author: _Text
+    committed_at: AwareDatetime
+    position: int | None = Field(default=None, ge=1, lt=2**31)  # along the default branch's first parents, if on them
+
+
+class Artifacts(_Frozen):
+    """Travels with a report."""
+
+    base: Commit | None = None
+    commits: list[Commit] = Field(default=[], max_length=MAX_COMMITS)  # the head, and all else that the base lacks
+    reproducers: dict[
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2000)],
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=MAX_REPRODUCER_LENGTH)],
+    ] = Field(default={}, max_length=MAX_REPRODUCERS)  # scripts by case id

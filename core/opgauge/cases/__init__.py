@@ -1,0 +1,1 @@
+"""A case, its inputs, the values that it should give, and its tolerance."""

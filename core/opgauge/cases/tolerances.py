@@ -1,0 +1,229 @@
+"""Pass rules: ULP bounds, rtol and atol, and the rules of established test harnesses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opgauge import dtypes
+from opgauge.cases.case import Case
+from opgauge.catalogue.definition import CONDITIONED
+from opgauge.dtypes import Array
+
+# The reference is not exact, and a narrow result may have been rounded through float32 first.
+_SLACK_ULP = 2.0**-8
+GRADIENT_ULP = 64.0
+
+
+class Compared(NamedTuple):
+    """Flat arrays, in a precision wider than `dtype`, the output's."""
+
+    actual: Array
+    expected: Array
+    unit: Array  # one ULP, or what stands for it in an op that accumulates
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Ulp:
+    limit: float
+
+    def allowance(self, compared: Compared) -> Array:
+        return np.asarray(compared.unit * (self.limit + _SLACK_ULP))
+
+    def __str__(self) -> str:
+        return f"{self.limit:.3g} ULP"
+
+
+@dataclass(frozen=True)
+class Allclose:
+    rtol: float
+    atol: float
+    equal_nan: bool = True
+    rounds_reference: bool = True  # harnesses mostly hold their expected values in the output's dtype
+
+    def allowance(self, compared: Compared) -> Array:
+        return np.asarray(self.atol + self.rtol * np.abs(compared.expected))
+
+    def __str__(self) -> str:
+        return f"rtol {self.rtol:g}, atol {self.atol:g}"
+
+
+@dataclass(frozen=True)
+class Ascend:
+    """One number is the absolute limit, the relative limit and the share of outputs that may miss."""
+
+    limit: float
+    guard: float
+
+    def allowance(self, compared: Compared) -> Array:
+        return np.asarray(self.limit * np.maximum(1, np.abs(compared.expected)))
+
+    def __str__(self) -> str:
+        return f"Ascend's rule at {self.limit:g}"
+
+
+@dataclass(frozen=True)
+class PaddleGradient:
+    limit: float
+    double: bool = False
+
+    def allowance(self, compared: Compared) -> Array:
+        size = np.abs(compared.expected)
+        if not self.double:
+            return np.asarray(self.limit * np.where(size < 1e-3, 1, size))
+        scaled: Array = np.select([size < 1e-10, size <= 1e-8, size <= 1e-6], [1e-3, size * 1e4, size * 1e2], size)
+        return self.limit * scaled
+
+    def __str__(self) -> str:
+        return f"Paddle's gradient rule at {self.limit:g}"
+
+
+@dataclass(frozen=True)
+class TvmGradient:
+    """On the L2 distance of the whole gradient."""
+
+    def allowance(self, compared: Compared) -> Array:
+        return np.full(compared.expected.shape, 0.01 * compared.expected.size**0.5 + 0.1 * _length(compared.expected))
+
+    def __str__(self) -> str:
+        return "TVM's gradient rule"
+
+
+Rule = Ulp | Allclose | Ascend | PaddleGradient | TvmGradient
+
+
+def _length(values: Array) -> float:
+    return float(np.sqrt(np.sum(np.abs(values) ** 2)))
+
+
+def passes(rule: Rule, compared: Compared) -> bool:
+    actual, expected = compared.actual, compared.expected
+    if isinstance(rule, Ascend):
+        return _passes_ascend(rule, compared)
+    if isinstance(rule, TvmGradient):
+        return not actual.size or _length(actual - expected) <= rule.allowance(compared)[0]
+    if isinstance(rule, Allclose) and rule.rounds_reference and dtypes.is_inexact(compared.dtype):
+        expected = dtypes.rounded(expected, compared.dtype).astype(expected.dtype)
+    close = np.abs(actual - expected) <= rule.allowance(compared._replace(expected=expected))
+    close = (close & np.isfinite(expected)) | (actual == expected)
+    if not isinstance(rule, Allclose) or rule.equal_nan:
+        close |= np.isnan(actual) & np.isnan(expected)
+    return bool(close.all())
+
+
+def _passes_ascend(rule: Ascend, compared: Compared) -> bool:
+    if compared.dtype == "bool":  # the original cannot fail here, through a slip that is not worth copying
+        return bool(np.array_equal(compared.actual, compared.expected))
+    # The harness computes in the tensors' own dtype, where integers wrap and small halves vanish.
+    actual, expected = (dtypes.rounded(values, compared.dtype) for values in (compared.actual, compared.expected))
+    distance = np.abs(actual - expected)
+    relative = distance / (np.maximum(np.abs(actual), np.abs(expected)) + rule.guard)
+    allowed_misses = distance.size * rule.limit
+    return any(np.count_nonzero(~(errors <= rule.limit)) <= allowed_misses for errors in (distance, relative))
+
+
+def _both(limit: float, equal_nan: bool = True) -> Allclose:
+    return Allclose(limit, limit, equal_nan)
+
+
+# By the real dtype of the output; "" is for all others.
+_PROFILES: Mapping[str, Mapping[str, Rule]] = {
+    "torch": {
+        "float64": _both(1e-7, False),
+        "float32": Allclose(1.3e-6, 1e-5, False),
+        "float16": Allclose(1e-3, 1e-5, False),
+        "bfloat16": Allclose(1.6e-2, 1e-5, False),
+        "": _both(0, False),
+    },
+    "numpy": {"": Allclose(1e-7, 0)},
+    "ascend": {"float16": Ascend(1e-3, 6e-8), "": Ascend(1e-4, 1e-9)},
+    "paddle": {
+        "float64": Allclose(1e-5, 0, False),
+        "complex128": _both(1e-5, False),
+        "float16": _both(1e-3, False),
+        "bfloat16": _both(1e-2, False),
+        "": _both(1e-5, False),
+    },
+    "paddle-ipu": {"float16": Allclose(1e-3, 1e-3, False, False), "": Allclose(1e-6, 1e-10, False)},
+    "tvm": {"": _both(1e-7)},
+    "jax": {
+        "float64": _both(1e-15),
+        "float32": _both(1e-6),
+        "float16": _both(1e-3),
+        "bfloat16": _both(1e-2),
+        **dict.fromkeys(dtypes.FLOAT8, _both(1e-1)),
+        "": Allclose(1e-7, 0),  # a tolerance of 0 is not passed on, so NumPy's default applies
+    },
+    "onnx": {"bool": _both(0), "": Allclose(1e-3, 1e-7)},
+}
+_GRADIENT_PROFILES: Mapping[str, Mapping[str, Rule]] = {
+    "torch": {"float64": Allclose(1e-3, 1e-5, False)},  # gradcheck, which is meant for float64 alone
+    "paddle": {
+        "float64": PaddleGradient(1e-7, double=True),
+        "bfloat16": _both(1e-2, False),
+        "": PaddleGradient(0.005),
+    },
+    "tvm": {"": TvmGradient()},
+    "jax": {"float64": _both(1e-5), "float32": _both(2e-3), "float16": _both(1e-2), "": _both(1e-1)},
+}
+# Limits in ULP: OpenCL float32, OpenCL float16, CUDA float32. CUDA counts from the rounded result, so 0.5 is added.
+_PUBLISHED_ULP: Mapping[str, tuple[float, float, float]] = {
+    **dict.fromkeys(("add", "subtract", "multiply"), (0.5, 0.5, 0)),
+    **dict.fromkeys(("exp", "exp2", "log10"), (3, 2, 2)),
+    **dict.fromkeys(("expm1", "log", "log2"), (3, 2, 1)),
+    **dict.fromkeys(("sin", "cos", "cosh"), (4, 2, 2)),
+    **dict.fromkeys(("tanh", "atan"), (5, 2, 2)),
+    **dict.fromkeys(("sinh", "acos"), (4, 2, 3)),
+    "divide": (2.5, 0.5, 0),
+    "sqrt": (3, 0.5, 0),
+    "rsqrt": (2, 1, 2),
+    "log1p": (2, 2, 1),
+    "pow": (16, 4, 8),
+    "tan": (5, 2, 4),
+    "asin": (4, 2, 4),
+    "atan2": (6, 2, 3),
+    "erf": (16, 4, 2),
+    "erfc": (16, 4, 4),
+}
+PROFILE_NAMES = ("default", *_PROFILES, "opencl", "cuda")
+
+Tolerance = str | Ulp | Allclose
+
+
+def rule_for(tolerance: Tolerance, case: Case, output_dtype: str) -> Rule:
+    """The rule for one output. Where a profile is silent, the default holds."""
+    if not isinstance(tolerance, str):
+        return tolerance if dtypes.is_inexact(output_dtype) else Ulp(0)
+    for profiles in (_GRADIENT_PROFILES, _PROFILES) if case.gradient else (_PROFILES,):
+        table = profiles.get(tolerance, {})
+        for key in (output_dtype, dtypes.real_part(output_dtype), ""):
+            if key in table:
+                return table[key]
+    if not dtypes.is_inexact(output_dtype):
+        return Ulp(0)
+    if case.gradient:
+        return Ulp(8 if dtypes.is_narrow(output_dtype) else GRADIENT_ULP)
+    op = case.op.alias_of or case.op.name
+    return _published(tolerance, op, output_dtype) or Ulp(_default_limit(case, output_dtype))
+
+
+def _published(profile: str, op: str, dtype: str) -> Ulp | None:
+    if op not in _PUBLISHED_ULP:
+        return None
+    single, half, cuda = _PUBLISHED_ULP[op]
+    limits = {
+        ("opencl", "float32"): single,
+        ("opencl", "float64"): 0.5 if op in ("divide", "sqrt") else single,
+        ("opencl", "float16"): half,
+        ("cuda", "float32"): cuda + 0.5,
+    }
+    return Ulp(limits[profile, dtype]) if (profile, dtype) in limits else None
+
+
+def _default_limit(case: Case, dtype: str) -> float:
+    bound = case.op.bound
+    if case.dtype in dtypes.COMPLEX and not bound.grows and (bound.ulp or case.op.algebraic):
+        bound = CONDITIONED  # a complex function is a formula of several real ones
+    return bound.limit(dtype, case.terms)

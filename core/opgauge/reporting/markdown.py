@@ -1,0 +1,141 @@
+"""A report as Markdown, for a pull request's comment or a job's summary.
+
+All that a repository wrote goes into code spans and fences, the only places where no forge looks for mentions,
+links, HTML or commands.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from opgauge.records import Finding, Report, Verdict
+from opgauge.reporting.text import revision_label, total_lines
+from opgauge.units import counted
+
+_CASES_SHOWN = 3
+_NOTES_SHOWN = 10
+_SPAN_LENGTH = 400
+_REASON_LENGTH = 6000
+_RANKS = {"ordinary": "", "extreme": ", on extreme inputs", "negligible": ", with a negligible absolute error"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Entry(NamedTuple):
+    finding: Finding
+    reproducer: str | None = None
+    remarks: Sequence[str] = ()  # in Markdown: its culprit, or that it was accepted
+
+
+class Section(NamedTuple):
+    """What was found on one kind of hardware."""
+
+    report: Report
+    entries: Sequence[Entry]
+
+    @classmethod
+    def of(cls, report: Report, reproducers: Mapping[str, str]) -> "Section":
+        return cls(report, [Entry(finding, reproducers.get(finding.cases[0])) for finding in report.findings])
+
+
+def code(text: str) -> str:
+    text = " ".join(_CONTROL.sub(" ", text).split())
+    text = text if len(text) <= _SPAN_LENGTH else text[: _SPAN_LENGTH - 1] + "…"
+    ticks = "`" * (_longest_ticks(text) + 1)
+    return f"`{text}`" if text and ticks == "`" else f"{ticks} {text} {ticks}"
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """Indented, which readers do not see, since GitLab may take a line that starts with a slash for a command."""
+    fence = "`" * max(3, _longest_ticks(text) + 1)
+    lines = [fence + language, *_CONTROL.sub("", text).rstrip().split("\n"), fence]
+    return "\n".join(f" {line}" for line in lines)
+
+
+def link(text: str, url: str) -> str:
+    return f"[{text}](<{re.sub(r'[<> ]', '', _CONTROL.sub('', url))}>)"
+
+
+def headline(verdict: Verdict, findings: int, *, set_aside: int = 0) -> str:
+    """Some of the findings may be accepted or muted; in a run that passed, all are set aside."""
+    if verdict == "error":
+        return "could not judge"
+    if verdict == "passed":
+        title, set_aside = "passed", findings
+    elif verdict == "regressed":
+        title = counted(findings - set_aside, "regression")
+    else:
+        title = f"{counted(findings - set_aside, 'op')} out of tolerance"
+    return f"{title}, with {counted(set_aside, 'finding')} set aside" if set_aside else title
+
+
+def markdown(sections: Sequence[Section], title: str, *, most_bytes: int, footer: str = "") -> str:
+    """Every finding that fits, and then every reproducer that still does."""
+    start = f"### opgauge: {title}"
+    blocks = [block for section in sections for block in _blocks(section, named=len(sections) > 1)]
+    room = most_bytes - _size(start) - _size(footer) - 200  # for the line that says what was left out
+    kept: set[int] = set()
+    for number, block in sorted(enumerate(blocks), key=lambda pair: pair[1].need):
+        belongs = block.need != _REPRODUCER or number - 1 in kept
+        if belongs and _size(block.text) <= room:
+            kept.add(number)
+            room -= _size(block.text)
+    missing = [block.need for number, block in enumerate(blocks) if number not in kept]
+    counts = {noun: missing.count(need) for need, noun in ((_FINDING, "finding"), (_REPRODUCER, "reproducer"))}
+    left_out = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    texts = [block.text for number, block in enumerate(blocks) if number in kept]
+    return "\n\n".join(filter(None, [start, *texts, left_out and f"Left out for length: {left_out}.", footer])) + "\n"
+
+
+_FRAME, _FINDING, _REPRODUCER = range(3)
+
+
+class _Block(NamedTuple):
+    need: int  # the lowest gets room first
+    text: str
+
+
+def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
+    report, results = section.report, {result.id: result for result in section.report.cases}
+    if named and report.hardware:
+        yield _Block(_FRAME, f"#### On {code(report.hardware.accelerator or report.hardware.cpu)}")
+    if report.reason:
+        first, _, log = report.reason.partition("\n")
+        yield _Block(_FRAME, fenced(f"{first[:_REASON_LENGTH]}\n{log[-_REASON_LENGTH:]}"))
+    if report.notes:
+        yield _Block(_FRAME, "\n".join(f"> - {code(note)}" for note in report.notes[:_NOTES_SHOWN]))
+    for finding, reproducer, remarks in section.entries:
+        lines = [f"**{finding.kind.capitalize()}{_RANKS[finding.rank]}:** {code(finding.summary)}", ""]
+        lines += [f"- {remark}" for remark in remarks]
+        for case in finding.cases[:_CASES_SHOWN]:
+            part = getattr(results.get(case), finding.kind, None)
+            lines.append(f"- {code(case)}" + (f": {code(part.reason)}" if part and part.reason else ""))
+        if rest := finding.cases[_CASES_SHOWN:]:
+            lines.append(f"- and {counted(len(rest), 'more case')}")
+        if not reproducer and (command := _command_for(finding, report)):
+            lines.append(f"- To see it again: {code(command)}")
+        yield _Block(_FINDING, "\n".join(lines))
+        if reproducer:
+            script = fenced(reproducer, "python")
+            yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
+    sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
+    if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
+        yield _Block(_FRAME, " · ".join(totals))
+
+
+def _command_for(finding: Finding, report: Report) -> str | None:
+    """A slowdown has no script, since it takes both revisions to show one."""
+    sides = [side for side in (report.base, report.head) if side]
+    if not sides or any(side.snapshot for side in sides):
+        return None
+    names = [side.commit[:12] if side.commit else side.name for side in sides]
+    command = shlex.join(["opgauge", "compare" if report.base else "run", *names, "-k", finding.cases[0]])
+    return command if len(command) <= _SPAN_LENGTH else None
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", _CONTROL.sub("", text))), default=0)
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + 2

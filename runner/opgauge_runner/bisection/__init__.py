@@ -1,0 +1,1 @@
+"""`opgauge bisect`: the search for culprits, on this machine."""

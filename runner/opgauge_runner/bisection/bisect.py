@@ -1,0 +1,150 @@
+"""`opgauge bisect`: the search for culprits, with every comparison made on this machine."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from opgauge.api.jobs import Commit
+from opgauge.bisection.culprits import Blame, CulpritSearch
+from opgauge.bisection.lines import Graph
+from opgauge.errors import OpgaugeError
+from opgauge.records import Finding, Record, Report
+from opgauge.reporting.text import Line, failing_findings
+from opgauge.revision_names import WORKING_TREE, pip_requirements
+from opgauge.units import counted, format_seconds
+from opgauge_runner.job import Job, measure
+from opgauge_runner.progress import Progress
+from opgauge_runner.revisions import graph
+from opgauge_runner.revisions.sources import locate
+
+_SUSPECTS_SHOWN = 8
+
+
+class Culprit(Record):
+    commit: str
+    subject: str
+    author: str
+    cases: list[str]
+    findings: list[Finding]
+
+
+class Range(Record):
+    """A regression that could not be pinned on one commit."""
+
+    good: str
+    bad: str
+    commits: list[str]
+    reason: str
+    cases: list[str]
+    findings: list[Finding]
+
+
+class Bisection(Record):
+    verdict: Literal["passed", "regressed", "error"]
+    reason: str = ""
+    culprits: list[Culprit] = Field(default=[])  # oldest first
+    ranges: list[Range] = Field(default=[])
+    skipped: dict[str, str] = Field(default={})  # commits that could not be measured, and why
+    builds: int = 0  # the commits that were checked out and built, both ends among them
+    seconds: float = 0.0
+
+
+def bisect(job: Job, most_builds: int, progress: Progress) -> Bisection:
+    """The job's base is the good commit and its head the bad one; its budget is for the search between them."""
+    started = time.monotonic()
+    repository = locate(job.repository)
+    good, bad = _ends(repository, job)
+    commits = graph.read_commits(repository, f"{good}..{bad}")
+    ends = measure(replace(job, base=good, head=bad, budget=None), progress).report
+    if ends.verdict == "error":
+        raise OpgaugeError(ends.reason)
+    search = CulpritSearch(Graph(commits), good, bad, ends, failing_findings(ends), most_builds)
+    deadline, skipped = time.monotonic() + (job.budget or math.inf), {}
+    while time.monotonic() < deadline and (step := search.next_step()):
+
+        def show(stage: str, done: int, total: int, at: str = f"{step.base[:8]} → {step.head[:8]}") -> None:
+            progress(f"{at}: {stage}", done, total)
+
+        try:
+            report = measure(
+                replace(job, base=step.base, head=step.head, case_ids=step.cases, budget=None), show
+            ).report
+        except OpgaugeError as error:
+            report, skipped[step.head] = Report(verdict="error"), str(error).encode(errors="replace").decode()
+        search.comparisons.record(step, report)
+    blames = search.blames()
+    return Bisection(
+        verdict="regressed" if blames else "passed",
+        culprits=list(_culprits(blames, commits)),
+        ranges=[
+            Range(
+                good=each.good,
+                bad=each.bad,
+                commits=each.suspects,
+                reason=each.reason,
+                cases=each.finding.cases,
+                findings=[each.finding],
+            )
+            for each in blames
+            if each.culprit is None
+        ],
+        skipped=skipped,
+        builds=len(search.comparisons.built),
+        seconds=round(time.monotonic() - started, 2),
+    )
+
+
+def _ends(repository: Path, job: Job) -> tuple[str, str]:
+    assert job.base is not None
+    for name in (job.base, job.head):
+        if name == WORKING_TREE or pip_requirements(name):
+            raise OpgaugeError(f"a bisection is between two commits, and {name!r} is none; give a git ref such as HEAD")
+    good, bad = (graph.require(repository, name) for name in (job.base, job.head))
+    fork_point = graph.require_merge_base(repository, job.base, job.head)
+    if good == bad:
+        raise OpgaugeError(f"{job.base!r} and {job.head!r} are the same commit")
+    if fork_point == bad:
+        raise OpgaugeError(f"{job.head!r} is older than {job.base!r}; give the good commit first")
+    if fork_point != good:
+        raise OpgaugeError(
+            f"{job.base!r} is not an ancestor of {job.head!r}; start from their merge base, {fork_point[:12]}"
+        )
+    return good, bad
+
+
+def _culprits(blames: list[Blame], commits: list[Commit]) -> Iterator[Culprit]:
+    for commit in reversed(commits):
+        if findings := [blame.finding for blame in blames if blame.culprit == commit.sha]:
+            cases = list(dict.fromkeys(case for finding in findings for case in finding.cases))
+            yield Culprit(
+                commit=commit.sha, subject=commit.subject, author=commit.author, cases=cases, findings=findings
+            )
+
+
+def bisection_lines(result: Bisection) -> Iterator[Line]:
+    if result.verdict == "passed":
+        yield Line("PASSED  nothing regresses between the two commits", "bold green")
+    for culprit in result.culprits:
+        yield Line(f"CULPRIT  {culprit.commit[:12]}  {culprit.subject}  ({culprit.author})", "bold red")
+        yield from _finding_lines(culprit.findings)
+    for each in result.ranges:
+        yield Line(f"RANGE  {each.good[:12]}..{each.bad[:12]}: {each.reason}", "bold yellow")
+        shown = " ".join(commit[:12] for commit in each.commits[:_SUSPECTS_SHOWN])
+        yield Line(f"  {counted(len(each.commits), 'commit')}: {shown}{' …' * (len(each.commits) > _SUSPECTS_SHOWN)}")
+        yield from _finding_lines(each.findings)
+    for commit, reason in result.skipped.items():
+        yield Line(f"Skipped {commit[:12]}: {reason.splitlines()[0].partition('. Its log')[0]}", "dim")
+    yield Line(f"{counted(result.builds, 'commit')} built, in {format_seconds(result.seconds)}", "dim")
+
+
+def _finding_lines(findings: list[Finding]) -> Iterator[Line]:
+    for finding in findings:
+        more = f" and {counted(len(finding.cases) - 1, 'more case')}" if len(finding.cases) > 1 else ""
+        yield Line(f"  {finding.summary}", "bold")
+        yield Line(f"    {finding.cases[0]}{more}", "dim")
+    yield Line()

@@ -1,1 +1,0 @@
-"""What needs the commit graph: errands for the service, and bisection on this machine."""

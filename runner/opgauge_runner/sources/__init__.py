@@ -1,0 +1,1 @@
+"""Where cases come from. Each source plugs into the one accuracy engine."""

@@ -1,0 +1,1 @@
+"""PyTorch's op database as a source of cases."""

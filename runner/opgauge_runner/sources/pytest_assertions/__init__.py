@@ -1,0 +1,1 @@
+"""The numerical assertions of a project's own tests as a source of cases."""

@@ -1,0 +1,67 @@
+"""What a worker does beside measuring: choose the base before a job, and tell of its commits and reproducers."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opgauge.api.jobs import MAX_COMMITS, MAX_REPRODUCER_LENGTH, MAX_REPRODUCERS, Artifacts, JobOptions
+from opgauge.errors import OpgaugeError
+from opgauge.records import Report
+from opgauge_runner.job import Job
+from opgauge_runner.progress import Progress
+from opgauge_runner.repro.reproduce import reproduce
+from opgauge_runner.revisions import graph
+from opgauge_runner.revisions.sources import git, locate
+
+log = logging.getLogger(__name__)
+
+
+def with_chosen_base(job: Job, options: JobOptions) -> Job:
+    if options.base == "given":
+        return job
+    repository = locate(job.repository)
+    head = _fetched(repository, job, job.head)
+    if head is None:
+        return job  # measuring says what is missing
+    given = job.base and _fetched(repository, job, job.base)
+    if options.base == "merge_base":
+        return replace(job, base=graph.require_merge_base(repository, job.base or "HEAD", head))
+    tip = graph.default_tip(repository, options.default_branch)
+    fork_point = tip and graph.merge_base(repository, tip, head)
+    return replace(job, base=given or (fork_point != head and fork_point) or graph.resolve(repository, f"{head}^"))
+
+
+def artifacts_for(job: Job, options: JobOptions, report: Report, progress: Progress) -> Artifacts:
+    reproducers = reproducers_for(job, report, progress) if options.reproducers else {}
+    if report.head is None or report.head.commit is None or report.repository is None:
+        return Artifacts(reproducers=reproducers)
+    repository, base = Path(report.repository), report.base and report.base.commit
+    placed = graph.positions(repository, options.default_branch)
+    head = graph.read_commits(repository, "--max-count=1", report.head.commit, placed=placed)
+    between = [f"--max-count={MAX_COMMITS}", f"{base}..{report.head.commit}"]
+    return Artifacts(
+        base=graph.read_commits(repository, "--max-count=1", base, placed=placed)[0] if base else None,
+        commits=(base and graph.read_commits(repository, *between, placed=placed)) or head,
+        reproducers=reproducers,
+    )
+
+
+def _fetched(repository: Path, job: Job, name: str) -> str | None:
+    """After a force push no ref leads to the commit before it, but most forges still hand it out by name."""
+    if not graph.resolve(repository, name) and not Path(job.repository).expanduser().is_dir():
+        with suppress(OpgaugeError):
+            git(repository, "fetch", "--quiet", "--no-write-fetch-head", "--", "origin", name)
+    return graph.resolve(repository, name)
+
+
+def reproducers_for(job: Job, report: Report, progress: Progress) -> dict[str, str]:
+    leads = [finding.cases[0] for finding in report.findings if finding.kind == "accuracy"]
+    scripts = {}
+    for case in leads[:MAX_REPRODUCERS]:
+        try:
+            scripts[case] = reproduce(report, case, job.repository, progress)
+        except Exception as error:  # the verdict stands without one
+            progress("Reproducing", 0, 0)  # raises again if it was the caller that ended the job
+            log.warning("no reproducer for %s: %s", case, error, exc_info=not isinstance(error, OpgaugeError))
+    return {case: script for case, script in scripts.items() if len(script) <= MAX_REPRODUCER_LENGTH}
