@@ -3,6 +3,8 @@
 This process must never run an op or touch a device: a child forked after that hangs, or cannot use the device.
 """
 
+from __future__ import annotations
+
 import contextlib
 import gc
 import importlib

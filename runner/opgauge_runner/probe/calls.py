@@ -1,5 +1,7 @@
 """Making one case's calls and reading back what they did."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from itertools import chain, repeat
 from typing import Any
@@ -30,7 +32,7 @@ class Argument:
         self._buffer = backend.to_native(self._before)
         self.value = layouts.view(self._buffer, layout)
 
-    def dress(self, options: Message, position: int) -> "Argument":
+    def dress(self, options: Message, position: int) -> Argument:
         if not self._on_host and ("format" in options or options.get("named")):
             storage_format = storage_format_of(options, position)
             dressed = self._backend.dressed(self.value, storage_format=storage_format, named=bool(options.get("named")))
@@ -53,7 +55,7 @@ class Argument:
 
 def storage_format_of(options: Mapping[str, Any], position: int) -> int | None:
     formats = options.get("format")
-    return formats[position] if isinstance(formats, list | tuple) else formats
+    return formats[position] if isinstance(formats, (list, tuple)) else formats
 
 
 def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
@@ -66,7 +68,7 @@ def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
 def arguments_for(backend: Backend, call: Message, tensors: list[Tensor], draw: int) -> list[Argument]:
     options = call.get("options", {})
     arguments = []
-    for position, ((_, layout, scalar), tensor) in enumerate(zip(call["operands"], tensors, strict=False)):
+    for position, ((_, layout, scalar), tensor) in enumerate(zip(call["operands"], tensors)):
         on_host = scalar or position == options.get("host_operand")
         argument = Argument(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, on_host)
         arguments.append(argument.dress(options, position))
@@ -74,7 +76,7 @@ def arguments_for(backend: Backend, call: Message, tensors: list[Tensor], draw: 
 
 
 def as_list(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | list) else [result]
+    return list(result) if isinstance(result, (tuple, list)) else [result]
 
 
 def upstream_for(backend: Backend, pool: Tensor, draw: int, outputs: list[Any]) -> list[Any]:
@@ -105,14 +107,12 @@ def run_call(
         if "host_operand" in call["options"]:
             raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
         raise
-    outputs = [Tensor(each[0].dtype, _stacked([one.data for one in each])) for each in zip(*draws, strict=True)]
+    outputs = [Tensor(each[0].dtype, _stacked([one.data for one in each])) for each in zip(*draws)]
     if not function.is_kernel:
         backend.check_native_result(call, outputs)
     if backend.narrow_indices and not call["gradient"]:
         kinds = chain(call["result"], repeat(call["result"][-1]))
-        outputs = [
-            _as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds, strict=False)
-        ]
+        outputs = [_as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds)]
     return reply | ({"fallback": "; ".join(dict.fromkeys(fallbacks))} if fallbacks else {}), outputs
 
 

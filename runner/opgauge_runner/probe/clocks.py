@@ -1,5 +1,7 @@
 """Timing a block of calls on the host."""
 
+from __future__ import annotations
+
 import gc
 from collections.abc import Callable
 from functools import cache

@@ -3,6 +3,8 @@
 Every call is put together as source text, so that a reproducer shows exactly what was run.
 """
 
+from __future__ import annotations
+
 import importlib
 import inspect
 import sys

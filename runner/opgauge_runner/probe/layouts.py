@@ -1,5 +1,7 @@
 """Arrays as kernels meet them: views into a larger buffer, whose gaps hold poison."""
 
+from __future__ import annotations
+
 import re
 from functools import cache
 from typing import Any
@@ -50,7 +52,7 @@ def buffer_for(tensor: Tensor, layout: str) -> NDArray[Any]:
     if layout == "offset":
         shape = (data.shape[0] + 2, *data.shape[1:])
     elif layout.startswith("margin"):
-        shape = tuple(length + unused for length, unused in zip(data.shape, _numbers(layout), strict=True))
+        shape = tuple(length + unused for length, unused in zip(data.shape, _numbers(layout)))
     elif layout.startswith("step"):
         shape = (*data.shape[:-1], data.shape[-1] * int(layout.removeprefix("step")))
     else:

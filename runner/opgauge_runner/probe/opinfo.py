@@ -1,5 +1,7 @@
 """PyTorch's op database: its entries, their outputs on the device, and their references in float64 on the CPU."""
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 import random
@@ -199,9 +201,9 @@ def _call(op: Any, function: Callable[..., Any], given: Any, change: Callable[[A
 def _tensors(result: Any) -> Iterator[torch.Tensor]:
     if isinstance(result, torch.Tensor):
         yield result
-    elif isinstance(result, list | tuple):
+    elif isinstance(result, (list, tuple)):
         yield from (tensor for each in result for tensor in _tensors(each))
-    elif isinstance(result, int | float | complex):
+    elif isinstance(result, (int, float, complex)):
         yield torch.from_numpy(np.array(result))
 
 
@@ -222,7 +224,7 @@ def _on(device: str) -> Callable[[Any], Any]:
     def move(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return _through_storage(value, lambda whole: whole.to(device, copy=True))
-        return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
+        return device if isinstance(value, (str, torch.device)) and str(value) == "cpu" else value
 
     return move
 
@@ -258,14 +260,14 @@ def _references(op: Any, given: Any, dtype: torch.dtype) -> tuple[Message, list[
     outputs = [_host(each) for each in _call(op, op.op, given, widening(jitter=False))]
     squares = [np.zeros(each.data.shape) for each in outputs]
     # A comparison has a right answer for equal inputs, which jitter would part.
-    elementwise = isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
+    elementwise = isinstance(op, (UnaryUfuncInfo, BinaryUfuncInfo))
     exact = not (dtype.is_floating_point or dtype.is_complex) or (elementwise and dtypes == ["bool"])
     for _ in range(0 if exact else _JITTER_DRAWS):
         try:
             moved = _call(op, op.op, given, widening(jitter=True))
         except (RuntimeError, ValueError):
             continue  # it left the op's domain
-        for total, output, other in zip(squares, outputs, map(_host, moved), strict=False):
+        for total, output, other in zip(squares, outputs, map(_host, moved)):
             if other.data.shape == total.shape:
                 gap = np.abs(np.subtract(other.data, output.data, dtype=np.result_type(output.data, float)))
                 total += np.where(np.isfinite(gap), gap, 0) ** 2

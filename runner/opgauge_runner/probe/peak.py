@@ -1,5 +1,7 @@
 """The most that this device was seen to move and to multiply, to set a kernel's speed against."""
 
+from __future__ import annotations
+
 import operator
 from functools import partial
 from typing import Any

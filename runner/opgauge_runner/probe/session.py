@@ -1,5 +1,7 @@
 """One forked probe: answers the runner's requests until the runner hangs up."""
 
+from __future__ import annotations
+
 import gc
 import os
 import socket
@@ -134,7 +136,7 @@ class _Session:
 
     def _reference(self, request: Message, tensors: list[Tensor]) -> Reply:
         result = load(request["path"])[0](*(tensor.data.copy() for tensor in tensors), **tuples(request["keywords"]))
-        return {}, [_numeric(each) for each in (result if isinstance(result, tuple | list) else [result])]
+        return {}, [_numeric(each) for each in (result if isinstance(result, (tuple, list)) else [result])]
 
     def _generate(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {}, [_numeric(load(request["path"])[0](np.random.default_rng(request["seed"]), tuple(request["shape"])))]

@@ -1,5 +1,7 @@
 """What the probe asks of Linux and its C library. Elsewhere each of these does nothing."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os

@@ -1,5 +1,7 @@
 """One case, set up to be called in blocks."""
 
+from __future__ import annotations
+
 import math
 import random
 from collections.abc import Callable

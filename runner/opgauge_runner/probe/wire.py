@@ -1,5 +1,7 @@
 """Messages between the runner and a probe: JSON and raw array bytes, never pickles."""
 
+from __future__ import annotations
+
 import json
 import socket
 import struct
@@ -26,7 +28,7 @@ class Tensor(NamedTuple):
     data: NDArray[Any]
 
     @classmethod
-    def of(cls, value: Any) -> "Tensor":
+    def of(cls, value: Any) -> Tensor:
         """From whatever NumPy can take as an array, ml_dtypes' dtypes included."""
         array = np.asarray(value)
         name = array.dtype.name if array.dtype.kind == "V" or array.itemsize == 1 else _NAMES.get(array.dtype)

@@ -1,5 +1,7 @@
 """What Huawei's Ascend devices need beyond torch's usual device interface. torch_npu has been imported."""
 
+from __future__ import annotations
+
 import sys
 from typing import Any
 

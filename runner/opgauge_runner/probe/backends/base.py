@@ -1,5 +1,7 @@
 """What opgauge needs from a framework."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from abc import ABC, abstractmethod

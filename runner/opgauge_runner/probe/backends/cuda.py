@@ -1,5 +1,7 @@
 """Timing on a CUDA device, and the settings that change its results."""
 
+from __future__ import annotations
+
 import gc
 import subprocess
 import sys

@@ -1,5 +1,7 @@
 """JAX, op by op and under jax.jit."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -112,7 +114,7 @@ class JaxBackend(Backend):
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
     ) -> tuple[list[Any], Callable[[list[Any]], list[Any]]]:
         def of_wanted(*leaves: Any) -> list[Any]:
-            replaced = dict(zip(wanted, leaves, strict=True))
+            replaced = dict(zip(wanted, leaves))
             return as_list(function(*(replaced.get(index, each) for index, each in enumerate(inputs))))
 
         try:
@@ -121,7 +123,7 @@ class JaxBackend(Backend):
             raise Unsupported("the kernel leaves JAX, so it has no gradient") from None
 
         def backward(upstream: list[Any]) -> list[Any]:
-            found = pull([_cotangent(*pair) for pair in zip(upstream, outputs, strict=True)])
+            found = pull([_cotangent(*pair) for pair in zip(upstream, outputs)])
             return [_conjugated(each) for each in found]
 
         return outputs, backward

@@ -1,5 +1,7 @@
 """The catalogue in JAX's words."""
 
+from __future__ import annotations
+
 from opgauge_runner.probe.backends.base import Entry
 from opgauge_runner.probe.backends.numpy_entries import BINARY, RENAMED, UNARY
 

@@ -1,5 +1,7 @@
 """NumPy, with SciPy for the special functions."""
 
+from __future__ import annotations
+
 import re
 import sys
 from collections.abc import Mapping

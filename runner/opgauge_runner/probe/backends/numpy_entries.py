@@ -1,5 +1,7 @@
 """The catalogue in NumPy's and SciPy's words. Only names that NumPy 1.23 has too are used."""
 
+from __future__ import annotations
+
 from opgauge_runner.probe.backends.base import Entry
 
 RENAMED = {

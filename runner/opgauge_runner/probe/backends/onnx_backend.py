@@ -1,5 +1,7 @@
 """ONNX Runtime: each op as a graph of one node, on a chosen execution provider."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 

@@ -1,5 +1,7 @@
 """The catalogue as ONNX nodes. An op that would take several nodes is left out: it would test their arrangement."""
 
+from __future__ import annotations
+
 from opgauge_runner.probe.backends.base import Entry
 
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh det erf exp floor log mish reciprocal relu round selu

@@ -1,5 +1,7 @@
 """One-node ONNX graphs and their sessions. Reproducers hold this file's text, so it imports nothing of the probe."""
 
+from __future__ import annotations
+
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +61,7 @@ def graph_of(one: Node, arrays: Sequence[Any]) -> Any:
             constants[-1].name, constants[-1].data_type = names[id(each)], element_type(each.dtype)
     outputs = [f"y{index}" for index in range(len(one.outputs))]
     only = helper.make_node(one.op_type, [names.get(id(each), "") for each in one.inputs], outputs, **one.attributes)
-    results = [helper.make_empty_tensor_value_info(y) for y, wanted in zip(outputs, one.outputs, strict=True) if wanted]
+    results = [helper.make_empty_tensor_value_info(y) for y, wanted in zip(outputs, one.outputs) if wanted]
     return helper.make_graph([only], one.op_type, inputs, results, constants)
 
 
@@ -106,11 +108,11 @@ def runner(session: Any) -> Callable[..., Any]:
     names = [each.name for each in session.get_inputs()]
     types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
     if not any("bfloat" in each or "float8" in each for each in types):
-        return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=False)))
+        return lambda *arrays: session.run(None, dict(zip(names, arrays)))
 
     def by_bits(*arrays: Any) -> list[Any]:
         packed = [np.array(array, order="C") for array in arrays]
-        results = session.run_with_ort_values(None, dict(zip(names, map(ort_value, packed), strict=False)))
+        results = session.run_with_ort_values(None, dict(zip(names, map(ort_value, packed))))
         return [array_from(value) for value in results]
 
     return by_bits
@@ -139,7 +141,7 @@ def build(
     """A function may give a node or a model for these inputs, to be run here, or else run its own session."""
     trial = [each.copy() if isinstance(each, np.ndarray) else each for each in arrays]
     made = function(*trial)
-    if not isinstance(made, Node | onnx.ModelProto):
+    if not isinstance(made, (Node, onnx.ModelProto)):
         return function, None
     fed = as_fed(made, trial) if isinstance(made, Node) else trial
     reasons = []
@@ -152,7 +154,7 @@ def build(
             reasons.append(str(error).rpartition(" : ")[2])
         else:
             run = runner(session)
-            if all(one is other for one, other in zip(fed, trial, strict=True)):
+            if all(one is other for one, other in zip(fed, trial)):
                 return run, fallback
-            return lambda *given: run(*(x.reshape(y.shape) for x, y in zip(given, fed, strict=True))), fallback  # noqa: B023
+            return lambda *given: run(*(x.reshape(y.shape) for x, y in zip(given, fed))), fallback  # noqa: B023
     raise NotImplementedError(reasons[0] if reasons else f"onnx {onnx.__version__} has no {made.op_type}")

@@ -1,5 +1,7 @@
 """PaddlePaddle, eager and static, and on Graphcore's IPU."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -158,7 +160,7 @@ class PaddleBackend(StagingBackend):
         def eager_backward(upstream: list[Any]) -> list[Any]:
             seeds = [upstream[index].astype(outputs[index].dtype) for index in tracked]
             found = paddle.grad([outputs[i] for i in tracked], leaves, seeds, retain_graph=True, allow_unused=True)
-            return [paddle.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found, strict=True)]
+            return [paddle.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found)]
 
         return outputs, eager_backward
 

@@ -1,5 +1,7 @@
 """The catalogue in Paddle's words."""
 
+from __future__ import annotations
+
 from opgauge_runner.probe.backends.base import Entry
 
 # The ops of the legacy graph that take an `axis`, after "elementwise_".

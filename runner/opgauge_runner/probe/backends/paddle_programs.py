@@ -1,5 +1,7 @@
 """Paddle's static programs. Reproducers hold this file's text, so it imports nothing of the probe."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,7 +42,7 @@ def with_axis(op_type: str, x: Any, y: Any, axis: int) -> Any:
 
 
 def listed(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | list) else [result]
+    return list(result) if isinstance(result, (tuple, list)) else [result]
 
 
 def gradient_function(function: Callable[..., Any], count: int, wanted: Sequence[int]) -> Callable[..., Any]:
@@ -50,11 +52,11 @@ def gradient_function(function: Callable[..., Any], count: int, wanted: Sequence
         leaves = [values[index] for index in wanted]
         for leaf in leaves:
             leaf.stop_gradient = False
-        pairs = zip(listed(function(*values[:count])), values[count:], strict=True)
+        pairs = zip(listed(function(*values[:count])), values[count:])
         tracked = [(y, g if g.dtype == y.dtype else g.astype(y.dtype)) for y, g in pairs if not y.stop_gradient]
         if not tracked:
             raise NotImplementedError("the result has no gradient")
-        ends, seeds = map(list, zip(*tracked, strict=True))
+        ends, seeds = map(list, zip(*tracked))
         return (paddle.grad if paddle.in_dynamic_mode() else paddle.static.gradients)(ends, leaves, seeds)
 
     return gradients

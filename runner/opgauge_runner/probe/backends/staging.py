@@ -1,16 +1,18 @@
 """For frameworks that build a graph or a kernel for given shapes before they can run anything."""
 
+from __future__ import annotations
+
 import contextlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Optional
 
 from opgauge_runner.probe.backends.base import Backend
 
 Call = Callable[..., Any]
-Built = tuple[Call, str | None]  # what to call, and how it falls back if it does
+Built = tuple[Call, Optional[str]]  # what to call, and how it falls back if it does
 _MOST_KEPT = 64
 
 

@@ -1,5 +1,7 @@
 """PyTorch, eager and compiled, on any device that it knows."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping

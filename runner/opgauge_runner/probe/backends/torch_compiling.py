@@ -1,5 +1,7 @@
 """torch.compile for one case after another, and noticing where it hands work back to eager mode."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Devices that plug into torch: opening them, timing on them, and noticing when an op runs on the CPU instead."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib
 import re

@@ -1,5 +1,7 @@
 """The catalogue in torch's words."""
 
+from __future__ import annotations
+
 from opgauge_runner.probe.backends.base import Entry
 
 _RENAMED = {

@@ -1,5 +1,7 @@
 """Importing this does, once for all probes, what takes each process ten seconds before its first compilation."""
 
+from __future__ import annotations
+
 import contextlib
 from typing import Any
 

@@ -1,5 +1,7 @@
 """TVM: topi's ops, and users' tensor expressions, compiled for a target."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 

@@ -1,5 +1,7 @@
 """The catalogue in the words of topi, TVM's inventory of ops."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 from opgauge_runner.probe.backends.base import Entry

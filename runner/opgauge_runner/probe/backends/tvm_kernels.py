@@ -1,5 +1,7 @@
 """From a tensor expression to a TVM kernel. Reproducers hold this file's text, so it imports nothing of the probe."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +29,7 @@ def traced(function: Callable[..., Any], inputs: Sequence[Any], target: Any) -> 
     placeholders = [each for each in symbols if isinstance(each, te.Tensor)]
     if isinstance(made, tvm.tirx.PrimFunc):  # scheduled already
         return made, [made.buffer_map[each] for each in made.params[len(placeholders) :]]
-    results = list(made) if isinstance(made, tuple | list | tvm.ir.Array) else [made]
+    results = list(made) if isinstance(made, (tuple, list, tvm.ir.Array)) else [made]
     if not all(isinstance(each, te.Tensor) for each in results):
         raise TypeError(f"the result is {type(made).__name__}, not a tensor expression")
     results = [tvm.topi.identity(each) if any(map(each.same_as, placeholders)) else each for each in results]
