@@ -115,6 +115,8 @@ class Finding(Record):
     summary: str
     rank: Rank
     cases: list[str]
+    # For a model, the modules at fault, as `named_modules` names them.
+    layers: Annotated[list[str], Field(exclude_if=lambda value: not value)] = []
 
 
 class Revision(Record):

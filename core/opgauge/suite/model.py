@@ -58,6 +58,16 @@ class Kernel(Section):
     tolerance: ToleranceEntry | None = None
 
 
+class ModelEntry(Section):
+    """Each function takes nothing, and returns (model, args, keywords)."""
+
+    shorthand = "load"
+    load: ImportPath
+    baseline: ImportPath | None = None  # the same model in the plain framework: oracle and bar
+    dtypes: Many[Dtype] | None = None
+    gradients: bool | None = None
+
+
 class LiteralCase(Section):
     op: str
     dtype: Dtype = "float32"
@@ -115,6 +125,7 @@ class Suite(Selection):
         ["accuracy", "latency"], min_length=1
     )
     kernels: dict[str, Kernel] = {}
+    models: dict[str, ModelEntry] = {}
     pytest: PytestSettings | None = None
     gradients: bool = True
     exhaustive: bool = False
@@ -129,11 +140,25 @@ class Suite(Selection):
     def _consistent(self) -> Self:
         for name, kernel in self.kernels.items():
             _check_kernel(name, kernel, self.ops or [])
+        for name in self.models:
+            _check_model(name, self)
         for index, case in enumerate(self.cases):
             _check_literal(case, self.kernels, "cases", index)
         for index, grid in enumerate(self.grids):
             _check_grid(grid, self.kernels, "grids", index)
         return self
+
+
+def _check_model(name: str, suite: Suite) -> None:
+    path = ("models", name)
+    if suite.framework != "torch":
+        raise Mistake("models are torch modules, and need 'framework: torch'", *path)
+    if not f"_{name}".replace("-", "_").replace(".", "_").isidentifier():
+        raise Mistake("a model's name is made of letters, digits, '_', '-' and '.'", *path)
+    if name in suite.kernels or name in (suite.ops or ()):
+        raise Mistake(f"{name!r} is the name of an op or a kernel too; name the model otherwise", *path)
+    if not set(suite.models[name].dtypes or ()) <= set(dtypes.FLOATS):
+        raise Mistake(f"a model's dtypes are among {', '.join(dtypes.FLOATS)}", *path, "dtypes")
 
 
 def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:

@@ -77,7 +77,9 @@ def plan_suite(
 ) -> Plan:
     plan = Plan(suite)
     kernels = {name: op_for(name, kernel, code) for name, kernel in suite.kernels.items()}
-    everything = suite.ops is None and not (suite.kernels or suite.include or suite.grids or suite.pytest)
+    everything = suite.ops is None and not (
+        suite.kernels or suite.models or suite.include or suite.grids or suite.pytest
+    )
     selections: list[tuple[Selection, list[str]]] = [
         (suite, [*kernels, *(CATALOGUE if everything else suite.ops or ())])
     ]

@@ -26,6 +26,7 @@ _DESCRIPTIONS = {
     "ops": "The framework's own ops. By default the whole catalogue, unless something else is named.",
     "include": "Built-in suites.",
     "kernels": "The repository's own functions, each as package.module:function.",
+    "models": "Whole torch models, each as package.module:function, which returns (model, args, keywords).",
     "pytest": "Existing tests, whose numerical assertions become cases.",
     "cases": "Literal cases, on top of the generated ones.",
     "tolerance": "A profile's name, or ulp, or both rtol and atol.",
