@@ -1,6 +1,5 @@
 """`opgauge import`: sends result files to a service, which reads them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -12,6 +11,7 @@ from opgauge.api.imports import MAX_FILE_BYTES, Imported
 from opgauge.errors import OpgaugeError
 from opgauge.reporting.text import Line
 from opgauge.units import counted
+from opgauge_cli.remote import service_token
 from opgauge_cli.terminal import print_lines
 from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.sources import git
@@ -44,8 +44,7 @@ def import_files(
     paths: Sequence[Path], url: str, project: str, commit: str | None, machine: str | None, *, as_json: bool
 ) -> None:
     files = [file for path in paths for file in _files_in(path)]
-    if not (token := os.environ.get("OPGAUGE_TOKEN", "").strip()):
-        raise OpgaugeError("set OPGAUGE_TOKEN to a token of the service; `opgauge serve` prints the first one")
+    token = service_token()
     facts = _facts_of(commit) if commit else {}
     refused = 0
     with _Importer(url, token) as importer:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from datetime import UTC, datetime
 
 from opgauge.errors import OpgaugeError
@@ -26,7 +27,9 @@ class _Formatter(logging.Formatter):
         return "\n".join([" ".join(line), *traceback.values()])
 
 
-def log_to_stderr(format: str, level: str) -> None:
+def start_logging(default_level: str) -> None:
+    format = os.environ.get("OPGAUGE_LOG_FORMAT") or "text"
+    level = os.environ.get("OPGAUGE_LOG_LEVEL") or ("info" if format == "json" else default_level)
     if format not in ("text", "json") or level.upper() not in ("DEBUG", "INFO", "WARNING", "ERROR"):
         raise OpgaugeError("OPGAUGE_LOG_FORMAT is text or json, and OPGAUGE_LOG_LEVEL debug, info, warning or error")
     handler = logging.StreamHandler()

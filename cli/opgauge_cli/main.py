@@ -4,17 +4,72 @@ import gc
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import adoption_commands, demo, history_commands, local_commands, matrix_command, service_commands
+from opgauge_cli.commands import (
+    audit,
+    backups,
+    bisect,
+    demo,
+    doctor,
+    findings,
+    forges,
+    hardware,
+    matrix,
+    ops,
+    projects,
+    repro,
+    results,
+    run,
+    runs,
+    serve,
+    suite,
+    tokens,
+    worker,
+)
 
 __all__ = ["main"]
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# In the order of the help: what needs no service comes first.
+COMMANDS: dict[str, Callable[..., None]] = {
+    "init": suite.init,
+    "run": run.run,
+    "compare": run.compare,
+    "repro": repro.repro,
+    "bisect": bisect.bisect,
+    "audit": audit.audit,
+    "matrix": matrix.matrix,
+    "doctor": doctor.doctor,
+    "ops": ops.ops,
+    "schema": suite.schema,
+    "demo": demo.demo,
+    "serve": serve.serve,
+    "worker": worker.worker,
+    "submit": runs.submit,
+    "backfill": runs.backfill,
+    "connect": forges.connect_forge,
+    "automate": projects.automate,
+    "approve": forges.approve,
+    "import": results.import_results,
+    "export": results.export,
+    "backup": backups.backup,
+    "restore": backups.restore,
+}
+GROUPS = (projects.group, runs.group, findings.group, hardware.group, tokens.group)
+
+# Plain help, since Rich's gives every flag a type, as if it took a value.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -35,8 +90,10 @@ def _options(
     """
 
 
-for module in (local_commands, matrix_command, history_commands, adoption_commands, demo, service_commands):
-    module.register(app)
+for name, command in COMMANDS.items():
+    app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+for group in GROUPS:
+    app.add_typer(group, short_help=group.info.help)
 
 
 def main() -> None:

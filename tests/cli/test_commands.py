@@ -78,3 +78,9 @@ def test_a_hung_probe_dies_with_the_command(repository, tmp_path):
     _, alive = psutil.wait_procs(probes, timeout=5)
     assert len(probes) == 2
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_flag_is_shown_without_a_type():
+    shown = opgauge("compare", "--help").stdout
+    assert "--merge-base" in shown
+    assert "bool" not in shown.lower()

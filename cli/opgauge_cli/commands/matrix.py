@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge_cli.local_commands import Budget, Json, OnlyOption, Pattern, Repo, SuiteOption
+from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Repo, SuiteOption
 
 _SEVERAL = "Repeat it, or separate names by commas."
 
@@ -42,7 +42,3 @@ def matrix(
 
 def _names(given: list[str] | None) -> list[str]:
     return ",".join(given or ()).lower().replace(",", " ").split()
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(matrix)

@@ -1,4 +1,4 @@
-"""The commands that bring in what a project already has. Each imports what it needs, so that `--help` is instant."""
+"""`opgauge init` and `schema`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.service_commands import ServiceUrl
 
 
 def init(
@@ -50,29 +49,3 @@ def schema() -> None:
     from opgauge.suite.schema import suite_schema
 
     typer.echo(suite_schema(), nl=False)
-
-
-def import_results(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Of pytest-benchmark, Google Benchmark or asv.")
-    ],
-    url: ServiceUrl,
-    project: Annotated[str, typer.Option(help="A project registered with the service.")],
-    commit: Annotated[
-        str | None, typer.Option(metavar="SHA", help="The commit that was measured.", show_default="the file's")
-    ] = None,
-    machine: Annotated[
-        str | None, typer.Option(help="The name of the series' hardware.", show_default="the file's")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print what was stored, one line of JSON a file.")] = False,
-) -> None:
-    """Store another tool's results in a project's history. A folder stands for the result files below it."""
-    from opgauge_cli.importing import import_files
-
-    import_files(files, url, project, commit, machine, as_json=as_json)
-
-
-def register(app: typer.Typer) -> None:
-    app.command("import")(import_results)
-    for command in (init, schema):
-        app.command()(command)

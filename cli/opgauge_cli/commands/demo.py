@@ -94,12 +94,8 @@ def _culprits_of(client: "Client", run_id: int) -> set[str | None]:
 
 
 def _show_findings(client: "Client") -> None:
+    from opgauge_cli.commands.findings import finding_lines
     from opgauge_cli.terminal import print_lines
-    from opgauge_cli.tracking_commands import finding_lines
 
     typer.echo("\nFindings:")
     print_lines(line for finding in reversed(list(client.findings(_PROJECT))) for line in finding_lines(finding))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)

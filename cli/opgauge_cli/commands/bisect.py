@@ -1,12 +1,11 @@
-"""The commands that look along a history. Each imports what it needs itself, so that `--help` is instant."""
+"""`opgauge bisect`."""
 
 from typing import Annotated
 
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import automation_commands, tracking_commands
-from opgauge_cli.local_commands import Budget, Json, OnlyOption, Pattern, Repo, Seed, SuiteOption
+from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Repo, Seed, SuiteOption
 
 
 def bisect(
@@ -44,9 +43,3 @@ def bisect(
     else:
         print_lines(searching.bisection_lines(result))
     raise typer.Exit(1 if result.verdict == "regressed" else 0)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(bisect)
-    tracking_commands.register(app)
-    automation_commands.register(app)

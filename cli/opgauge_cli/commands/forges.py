@@ -1,4 +1,4 @@
-"""The commands that set a project up to run by itself. Each imports what it needs, so that `--help` is instant."""
+"""`opgauge connect` and `approve`."""
 
 import secrets
 from enum import StrEnum
@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli import service_commands
-from opgauge_cli.service_commands import ServiceUrl
-from opgauge_cli.tracking_commands import Project
+from opgauge_cli.options import Project, ServiceUrl
+from opgauge_cli.remote import connect
 
 
 class Forge(StrEnum):
@@ -26,7 +25,7 @@ _EVENTS = {
 }
 
 
-def connect(
+def connect_forge(
     forge: Annotated[Forge, typer.Argument(help="For Forgejo, gitea.")],
     repository: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The repository on the forge.")],
     url: ServiceUrl,
@@ -45,7 +44,7 @@ def connect(
         raise OpgaugeError("give the address of your Gitea or Forgejo, as in --api-url https://HOST/api/v1")
     settings = {"kind": forge.value, "api_url": api_url, "repository": repository, "token": forge_token.strip()}
     secret = None
-    with service_commands.connect(url) as client:
+    with connect(url) as client:
         if not client.change_project(project, forge=settings).has_webhook_secret or new_secret:
             client.change_project(project, webhook_secret=(secret := secrets.token_urlsafe(32)))
         typer.echo(f"{project} answers to {repository}. Give that repository this webhook:")
@@ -54,35 +53,24 @@ def connect(
     typer.echo(f"  Events  {_EVENTS[forge]}")
 
 
-def automate(
+def approve(
     url: ServiceUrl,
-    project: Project,
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Values are YAML, as in 'branches=[main]'.")
-    ] = None,
+    approval_id: Annotated[int | None, typer.Argument(metavar="[ID]", help="With none, lists what waits.")] = None,
+    project: Annotated[str | None, typer.Option(help="List only this project's.")] = None,
+    decline: Annotated[bool, typer.Option("--decline", help="Refuse it instead.")] = False,
 ) -> None:
-    """Show or change what a project does by itself: branches, bisection, the schedule, announcements."""
-    import yaml
+    """Let a pull request from a fork run on the workers."""
+    from opgauge.reporting.text import Line
+    from opgauge_cli.terminal import print_lines
 
-    from opgauge.api.findings import Automation
-    from opgauge.names import unknown_name
-
-    changes, defaults = {}, Automation().model_dump()
-    for key, equals, text in (setting.partition("=") for setting in settings or ()):
-        if key not in defaults or not equals:
-            raise OpgaugeError(f"give {key}=VALUE" if key in defaults else unknown_name("setting", key, defaults))
-        try:
-            # All text, which the service converts, so that the tag 1.10 does not become 1.1.
-            value = text if text.startswith(("*", "!")) else yaml.load(text, yaml.BaseLoader)
-        except yaml.YAMLError:
-            raise OpgaugeError(f"{key}: {text!r} is not YAML; in a list, quote what starts with * or !") from None
-        is_single = isinstance(defaults[key], list) and isinstance(value, str)
-        changes[key] = defaults[key] if value in (None, "null") else [value] if is_single else value
-    with service_commands.connect(url) as client:
-        current = client.automate(project, **changes).model_dump(mode="json")
-    typer.echo(yaml.safe_dump(current, sort_keys=False, allow_unicode=True, default_flow_style=None), nl=False)
-
-
-def register(app: typer.Typer) -> None:
-    for command in (connect, automate):
-        app.command()(command)
+    with connect(url) as client:
+        decide = client.decline if decline else client.approve
+        approvals = list(client.approvals(project)) if approval_id is None else [decide(approval_id)]
+    lines = [
+        Line(
+            f"{each.id}  {each.state}  {each.project} #{each.pull_request} at {each.head[:12]}  "
+            f"{each.author}: {each.title}"
+        )
+        for each in approvals
+    ]
+    print_lines(lines or [Line("No fork is waiting.")])

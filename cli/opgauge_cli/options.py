@@ -1,0 +1,56 @@
+"""The arguments and options that several commands share."""
+
+import math
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Only(StrEnum):
+    accuracy = "accuracy"
+    latency = "latency"
+
+
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)\s*", text)
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise typer.BadParameter("give seconds, or a time such as 90s, 5m or 1h")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+
+
+REVISION_HELP = "A git ref, '.' for the working tree, or pip:REQUIREMENT."
+Repo = Annotated[str, typer.Option(metavar="DIR", help="The repository under test.")]
+SuiteOption = Annotated[Path | None, typer.Option(help="The suite file.", show_default="each revision's opgauge.yaml")]
+OnlyOption = Annotated[Only | None, typer.Option(help="Make one kind of check only.")]
+Pattern = Annotated[
+    str | None, typer.Option("-k", metavar="PATTERN", help="Only cases whose id holds this; * is any text.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Draws other inputs for the same cases.")]
+Budget = Annotated[
+    float | None,
+    typer.Option(parser=_duration, metavar="TIME", help="Stop measuring after this long, such as 90s or 5m."),
+]
+EvidenceOption = Annotated[
+    Path | None, typer.Option(help="Write timing samples and worst elements here, as gzipped JSON.")
+]
+MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as Markdown.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as JUnit XML.")]
+HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as a page with charts.")]
+ServiceUrl = Annotated[
+    str, typer.Option(envvar="OPGAUGE_URL", help="The service's address, such as http://127.0.0.1:8000.")
+]
+DataFolder = Annotated[
+    Path | None, typer.Option(help="The service's folder, with its database.", show_default="the user's data folder")
+]
+Project = Annotated[str, typer.Option(help="The project's name.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list.")]
+
+
+def data_folder(given: Path | None) -> Path:
+    from platformdirs import user_data_path
+
+    return given or user_data_path("opgauge")
