@@ -27,7 +27,7 @@ CASES = plan_suite(SUITE, Abilities(BACKEND.dtypes, gradients=True), None, ["acc
 
 def tensor_of(operand, array):
     buffer = layouts.buffer_for(Tensor(operand.dtype, array.view(BITS.get(operand.dtype, array.dtype))), operand.layout)
-    return layouts.view(BACKEND.to_native(Tensor(operand.dtype, buffer)), operand.layout)
+    return layouts.view(BACKEND.to_native(Tensor(operand.dtype, buffer)), operand.layout, operand.shape)
 
 
 def gradients(case, tensors):

@@ -79,7 +79,7 @@ def test_the_legacy_axis_puts_the_smaller_operand_where_paddle_does():
 )
 def test_layouts_have_the_strides_of_paddle_s_tests(shape, layout, strides):
     values = np.random.default_rng(0).random(shape)
-    view = layouts.view(layouts.buffer_for(Tensor("float64", values), layout), layout)
+    view = layouts.view(layouts.buffer_for(Tensor("float64", values), layout), layout, values.shape)
     assert view.strides == tuple(8 * stride for stride in strides)
     np.testing.assert_array_equal(view, values)
 

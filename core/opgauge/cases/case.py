@@ -20,7 +20,7 @@ LITERAL = "literal"
 class Operand(NamedTuple):
     dtype: str
     shape: Shape
-    layout: str = CONTIGUOUS  # or "transposed", "offset", "step2", "swap1-2", "margin0-3"
+    layout: str = CONTIGUOUS  # see layouts.py
     scalar: bool = False  # passed as a Python number
 
 
@@ -35,6 +35,7 @@ class Case:
     form: Form = "plain"
     out_layout: str = CONTIGUOUS  # or "resized": handed over empty
     gradient: tuple[int, ...] = ()  # the inputs to differentiate by
+    upstream_layout: str = CONTIGUOUS  # of the gradient that the backward pass is given
     mode: str = "eager"
     must_raise: bool = False
     timed: bool = False
@@ -77,6 +78,8 @@ class Case:
             parts.append(self.form if self.out_layout == CONTIGUOUS else f"{self.form}-{self.out_layout}")
         if self.options:
             parts.append(f"with:{_assignments(self.options)}")
+        if self.upstream_layout != CONTIGUOUS:
+            parts.append(f"upstream-{self.upstream_layout}")
         if self.gradient:
             parts.append("grad" + "+".join(map(str, self.gradient)))
         if self.must_raise:

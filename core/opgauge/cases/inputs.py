@@ -26,14 +26,23 @@ def make_inputs(case: Case, seed: int = 0, *, flushes: bool = False) -> list[Arr
     rng = np.random.Generator(np.random.SFC64(case_seed))
     with np.errstate(all="ignore"):
         arrays = [_operand(case, position, rng, case_seed) for position in range(len(case.operands))]
+    arrays = [_repeated(array, each.layout) for array, each in zip(arrays, case.operands, strict=True)]
     if flushes:
         arrays = [dtypes.flushed(array, each.dtype) for array, each in zip(arrays, case.operands, strict=True)]
     if case.gradient:
         upstream = rng.standard_normal((case.draws, UPSTREAM_LENGTH))
         if case.options.get("upstream") == "mean":
             upstream[:] = 1 / max(math.prod(np.broadcast_shapes(*case.shapes)), 1)
-        arrays.append(dtypes.rounded(upstream, case.dtype))
+        arrays.append(dtypes.rounded(_repeated(upstream, case.upstream_layout), case.dtype))
     return arrays
+
+
+def _repeated(array: Array, layout: str) -> Array:
+    """A stride of 0 can only show values that repeat: along the first axis of each draw, or along all."""
+    if not layout.startswith("broadcast"):
+        return array
+    first = array[(slice(None), *[slice(1)] * (array.ndim - 1 if layout == "broadcast_all" else 1))]
+    return np.broadcast_to(first, array.shape).copy()
 
 
 def _operand(case: Case, position: int, rng: np.random.Generator, case_seed: int) -> Array:

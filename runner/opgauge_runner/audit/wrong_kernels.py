@@ -109,7 +109,7 @@ def _strides_ignored(trial: Trial, right: Right) -> list[Array] | None:
         return None
     # Poison travels as bits for the narrow dtypes, so it is laid out in a dtype that has a NaN of its own.
     wide = first.astype(np.float32) if first.dtype.kind == "V" or first.dtype.name in dtypes.FLOAT8 else first
-    read = [layouts.buffer_for(Tensor("", draw), operand.layout).reshape(-1)[: draw.size] for draw in wide]
+    read = [np.resize(layouts.buffer_for(Tensor("", draw), operand.layout), draw.size) for draw in wide]
     return _computed(trial.case, [np.reshape(read, first.shape).astype(first.dtype), *trial.inputs[1:]])
 
 

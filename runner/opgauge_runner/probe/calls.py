@@ -23,14 +23,15 @@ class Argument:
     def __init__(self, backend: Backend, tensor: Tensor, layout: str, on_host: bool = False) -> None:
         """An operand `on_host` is a Python number, or with several elements a NumPy array."""
         self._backend, self._layout, self._on_host = backend, layout, on_host
+        self._shape = tensor.data.shape
         if on_host:
             self.value = tensor.as_array().copy() if tensor.data.ndim else tensor.data.item()
             return
-        if layouts.view_source(layout) and not backend.has_views:
+        if layout != "contiguous" and not backend.has_views:
             raise Unsupported("this framework has no strided arrays")
         self._before = Tensor(tensor.dtype, layouts.buffer_for(tensor, layout))
         self._buffer = backend.to_native(self._before)
-        self.value = layouts.view(self._buffer, layout)
+        self.value = layouts.view(self._buffer, layout, self._shape)
 
     def dress(self, options: Message, position: int) -> Argument:
         if not self._on_host and ("format" in options or options.get("named")):
@@ -42,14 +43,15 @@ class Argument:
         return self
 
     def changed(self, *, only_gaps: bool = False) -> bool:
-        if self._on_host or (only_gaps and not layouts.view_source(self._layout)):
+        if self._on_host or (only_gaps and self._layout == "contiguous"):
             return False
         dtype, now = self._backend.to_numpy(self._buffer)
         if dtype != self._before.dtype:  # a device may hold indices in fewer bits
             now = now.astype(self._before.data.dtype)
         if only_gaps:
             now = now.copy()
-            layouts.view(now, self._layout)[...] = layouts.view(self._before.data, self._layout)
+            before = layouts.view(self._before.data, self._layout, self._shape)
+            layouts.view(now, self._layout, self._shape)[...] = before
         return not _same_bits(now, self._before.data)
 
 
@@ -79,12 +81,12 @@ def as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, (tuple, list)) else [result]
 
 
-def upstream_for(backend: Backend, pool: Tensor, draw: int, outputs: list[Any]) -> list[Any]:
+def upstream_for(
+    backend: Backend, pool: Tensor, draw: int, outputs: list[Any], layout: str = "contiguous"
+) -> list[Any]:
     """The pool's values, repeated to fill each output; each output starts one further on."""
-    return [
-        backend.to_native(Tensor(pool.dtype, np.resize(np.roll(pool.data[draw], -index), tuple(output.shape))))
-        for index, output in enumerate(outputs)
-    ]
+    arrays = [np.resize(np.roll(pool.data[draw], -index), tuple(output.shape)) for index, output in enumerate(outputs)]
+    return [Argument(backend, Tensor(pool.dtype, each), layouts.fitted(layout, each.shape)).value for each in arrays]
 
 
 def run_call(
@@ -135,7 +137,7 @@ def _one_draw(
     written, reads_result = None, call["options"].get("reads_result")
     if call["gradient"]:
         outputs, backward = backend.differentiate(function.call, values, call["gradient"])
-        results = backward(upstream_for(backend, tensors[-1], draw, outputs))
+        results = backward(upstream_for(backend, tensors[-1], draw, outputs, call["upstream_layout"]))
     elif function.form == "out":
         written = _out_buffer(backend, function, call, tensors, draw).dress(call["options"], 0)
         result = function.call(*values, written.value)
@@ -177,4 +179,4 @@ def out_arrangement(options: Mapping[str, Any], layout: str, shape: tuple[int, .
     """The shape and the layout that an out= buffer starts with, for a result of that shape."""
     if layout == "resized" or "out_shape" in options:
         return tuple(options.get("out_shape", (0,))), "contiguous"
-    return shape, layout if len(shape) >= (2 if layout == "transposed" else 1) else "contiguous"
+    return shape, layouts.fitted(layout, shape)

@@ -61,6 +61,7 @@ class Trial:
             "form": case.form,
             "out_layout": case.out_layout,
             "gradient": case.gradient,
+            "upstream_layout": case.upstream_layout,
             "mode": case.mode,
             "must_raise": case.must_raise,
             "draws": case.draws,

@@ -11,7 +11,7 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.case import CONTIGUOUS
 from opgauge.catalogue.definition import Keywords
-from opgauge.dtypes import Array
+from opgauge.dtypes import Array, Shape
 from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.calls import out_arrangement, storage_format_of
@@ -94,8 +94,18 @@ def _buffer(name: str, array: Array, dtype: str, layout: str) -> list[str]:
     return (
         [f"{name} = {native}"]
         if layout == CONTIGUOUS
-        else [f"{name}_buffer = {native}", f"{name} = {name}_buffer{layouts.view_source(layout)}"]
+        else [f"{name}_buffer = {native}", f"{name} = {layouts.view_source(f'{name}_buffer', layout, array.shape)}"]
     )
+
+
+def _upstream(trial: Trial, shapes: Sequence[Shape]) -> list[str]:
+    """Defines `upstream`, which gives an output's upstream gradient."""
+    case, pool = trial.case, trial.inputs[-1][0]
+    lines = []
+    for index, shape in enumerate(shapes):
+        layout = layouts.fitted(case.upstream_layout, shape)
+        lines += _buffer(f"upstream{index}", np.resize(np.roll(pool, -index), shape), case.dtype, layout)
+    return [*lines, f"upstream = lambda at, shape: [{', '.join(f'upstream{at}' for at in range(len(shapes)))}][at]"]
 
 
 def _dressing(name: str, options: Keywords, position: int) -> list[str]:
@@ -104,16 +114,18 @@ def _dressing(name: str, options: Keywords, position: int) -> list[str]:
     return lines + [f'{name} = {name}.refine_names(*"NCHWDEFG"[: {name}.ndim])'] * bool(options.get("named"))
 
 
-def _writing_call(call: str, target: str, layout: str, reads_result: bool, *, watch_gaps: bool) -> list[str]:
+def _writing_call(
+    call: str, target: str, layout: str, shape: Shape, reads_result: bool, *, watch_gaps: bool
+) -> list[str]:
     lines = [f"results = [{call}]"] if reads_result else [call, f"results = [{target}]"]
     if not watch_gaps or layout == CONTIGUOUS:
         return lines
-    buffer, view = f"to_numpy({target}_buffer)[0].copy()", layouts.view_source(layout)
+    buffer = f"to_numpy({target}_buffer)[0].copy()"
     return [
         f"earlier = {buffer}",
         *lines,
         f"later = {buffer}",
-        f"later{view}[...] = earlier{view}",
+        f"{layouts.view_source('later', layout, shape)}[...] = {layouts.view_source('earlier', layout, shape)}",
         "if later.tobytes() != earlier.tobytes():",
         '    return "memory between the output\'s elements was written"',
     ]
@@ -150,12 +162,8 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
     snapshot = f"[to_numpy(each)[0].tobytes() for each in [{', '.join(watched)}]]"
     lines += [f"before = {snapshot}"] if watch_inputs else []
     if case.gradient:
-        needed = max(int(np.prod(shape)) for shape in function["output_shapes"]) + len(function["output_shapes"])
-        lines += [
-            f"pool = {_literal(trial.inputs[-1][0, :needed])}",
-            f'upstream = lambda at, shape: to_native(np.resize(np.roll(pool, -at), tuple(shape)), "{case.dtype}")',
-            f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)",
-        ]
+        lines += _upstream(trial, function["output_shapes"])
+        lines.append(f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)")
     elif function["form"] == "out":
         dtype, expected = checks[0].dtype or "int64", checks[0].expected
         shape, layout = out_arrangement(case.options, case.out_layout, expected.shape)
@@ -164,10 +172,10 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
         if "out_fill" in case.options:
             start = np.full_like(start, case.options["out_fill"])
         lines += [*_buffer("out", start, dtype, layout), *_dressing("out", case.options, 0)]
-        lines += _writing_call(f"call({arguments}, out)", "out", layout, reads_result, watch_gaps=watch_inputs)
+        lines += _writing_call(f"call({arguments}, out)", "out", layout, shape, reads_result, watch_gaps=watch_inputs)
     elif function["form"] == "inplace" and case.form != "augmented":
-        layout = case.operands[0].layout
-        lines += _writing_call(f"call({arguments})", "x", layout, reads_result, watch_gaps=watch_inputs)
+        layout, shape = case.operands[0].layout, case.shapes[0]
+        lines += _writing_call(f"call({arguments})", "x", layout, shape, reads_result, watch_gaps=watch_inputs)
     elif len(checks) > 1:
         lines.append(f"results = call({arguments})")
     else:
@@ -207,6 +215,7 @@ def write_script(
         "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
         f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n",
         prelude.strip() + "\n",
+        *([layouts.BROADCAST.strip() + "\n"] if " = broadcast(" in body else []),
         _CHECK.strip() + "\n",
         ending.lstrip(),
     ]

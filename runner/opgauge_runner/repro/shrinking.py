@@ -9,6 +9,7 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.case import CONTIGUOUS
 from opgauge.dtypes import Array
+from opgauge_runner.probe import layouts
 from opgauge_runner.probe_client.outcomes import Trial
 
 Axes = list[tuple[int, int]]  # operand and axis
@@ -47,9 +48,12 @@ def _with(trial: Trial, arrays: dict[int, Array]) -> Trial:
 
 def _candidates(trial: Trial) -> Iterator[Trial]:
     case = trial.case
-    if any(operand.layout != CONTIGUOUS for operand in case.operands):
-        operands = tuple(operand._replace(layout=CONTIGUOUS) for operand in case.operands)
-        yield Trial(replace(case, operands=operands), trial.inputs)
+    if case.upstream_layout != CONTIGUOUS:
+        yield Trial(replace(case, upstream_layout=CONTIGUOUS), trial.inputs)
+    for index, operand in enumerate(case.operands):
+        if operand.layout != CONTIGUOUS:
+            operands = (*case.operands[:index], operand._replace(layout=CONTIGUOUS), *case.operands[index + 1 :])
+            yield Trial(replace(case, operands=operands), trial.inputs)
     if case.form != "plain" and not any(operand.scalar for operand in case.operands):
         yield Trial(replace(case, form="plain", out_layout=CONTIGUOUS), trial.inputs)
     for axes in _axis_groups(trial):
@@ -65,7 +69,9 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
         for index, array in enumerate(trial.inputs[: len(case.operands)])
         if array.ndim > 2 and array.shape[1] == 1
     }
-    if leading and all(operand.layout != "transposed" for operand in case.operands):
+    # The axis that becomes the first need not repeat, as a broadcast one must.
+    kept_layouts = [(case.operands[index].layout, array.ndim - 1) for index, array in leading.items()]
+    if leading and all(layouts.fits(layout, rank) and layout != "broadcast" for layout, rank in kept_layouts):
         yield _with(trial, leading)
     yield from _simpler_values(trial)
 
