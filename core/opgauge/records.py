@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 __all__ = [
     "Accuracy",
     "CaseResult",
+    "Cause",
     "Finding",
     "Hardware",
     "Latency",
@@ -17,6 +18,7 @@ __all__ = [
     "Report",
     "Revision",
     "Score",
+    "Speedup",
     "Timing",
 ]
 
@@ -86,6 +88,24 @@ class Metric(Record):
     head: float
 
 
+class Speedup(Record):
+    """The baseline's time over the head's, with its interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+class Cause(Record):
+    """An op, function or symbol whose own time grew, for one call of the kernel. Calls are null where sampled."""
+
+    name: str
+    base_seconds: float
+    head_seconds: float
+    base_calls: float | None = None
+    head_calls: float | None = None
+
+
 class Latency(Record):
     verdict: LatencyVerdict
     reason: str = ""
@@ -97,6 +117,8 @@ class Latency(Record):
     head: Timing | None = None
     first_call: Metric | None = None
     peak_memory: Metric | None = None
+    speedup: Speedup | None = None
+    causes: list[Cause] = []  # of a slowdown, most growth first
 
 
 class CaseResult(Record):

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, CaseResult, Evidence, Latency, Report
@@ -19,6 +19,7 @@ from opgauge_runner.probe.system import steady_allocator
 from opgauge_runner.progress import Progress, Repeating, silent
 from opgauge_runner.scoring.scorer import Scorer
 from opgauge_runner.timing.latency import LatencyCheck
+from opgauge_runner.timing.workload import case_workload
 
 __all__ = ["Job", "Measurement", "measure"]
 
@@ -90,13 +91,16 @@ def _results(job: Job, setup: Setup, evidence: Evidence, progress: Progress) -> 
         accuracy = check.run([case for case in cases if not case.timed], "Accuracy", now + budget / (2 if timed else 1))
         accuracy |= check.run(timed, "Checking timed outputs", now + budget)
 
+    thresholds = setup.thresholds
+    workloads = [
+        replace(case_workload(case, job.seed), threshold=thresholds[case.id], paired=sides == 2)
+        for case in timed
+        if (sides := _sides_to_time(accuracy[case.id], setup))
+    ]
     latency: dict[str, Latency] = {}
-    for sides in ([setup.head], *([[setup.base, setup.head]] if setup.base else [])):
-        chosen = [case for case in timed if _sides_to_time(accuracy[case.id], setup) == len(sides)]
-        timing = LatencyCheck(sides, setup.thresholds, job.seed, progress, now + budget)
-        latency |= timing.run(chosen)
-        accuracy |= timing.faults
-        evidence |= {case_id: evidence.get(case_id, {}) | samples for case_id, samples in timing.evidence.items()}
+    for case_id, each in LatencyCheck(setup.head, setup.base, progress, now + budget).run(workloads).items():
+        latency[case_id], accuracy[case_id] = each.latency, each.accuracy or accuracy[case_id]
+        evidence[case_id] = evidence.get(case_id, {}) | each.evidence
 
     results = [
         CaseResult(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from scipy.special import stdtrit
 
-from opgauge.records import LatencyVerdict, Metric
+from opgauge.records import LatencyVerdict, Metric, Speedup
 
 RUN_ERROR_RATE = 0.05  # of any false `slower` in a run, were every case exactly at the threshold
 STATED_COVERAGE = 0.95
@@ -24,6 +24,8 @@ _LEAST_DEVIATION = 0.003
 # After this many pairs, whether a case is a little faster is not worth more time.
 _PAIRS_FOR_FASTER = 12
 _TRIMMED_SHARE = 0.2
+# No verdict rests on a speedup, so it is sampled only until it is known to within this share, or for this many pairs.
+_SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.05, 12
 
 FIRST_CALL_FACTOR, FIRST_CALL_SECONDS = 1.5, 0.05
 MEMORY_FACTOR, MEMORY_BYTES = 1.25, 1 << 20
@@ -41,7 +43,8 @@ def interval(observations: Sequence[float], tail: float = (1 - _LOOK_COVERAGE) /
     cut = int(_TRIMMED_SHARE * count) if count > 6 else 0
     kept = ordered[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    spread = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
+    mean = statistics.fmean(winsorised)
+    spread = sum((each - mean) ** 2 for each in winsorised) / (len(kept) * (len(kept) - 1))
     margin = -float(stdtrit(len(kept) - 1, tail)) * math.sqrt(spread + _LEAST_DEVIATION**2 / count)
     centre = statistics.fmean(kept)
     return Interval(*(math.exp(min(value, 50)) for value in (centre, centre - margin, centre + margin)))
@@ -84,6 +87,18 @@ def decide(observations: Sequence[float], confirming: Sequence[float], threshold
             return direction
     waiting = _direction(bounds, threshold) == "faster" and count < _FEWEST_TO_GIVE_UP
     return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold and not waiting else "unsure"
+
+
+def speedup(observations: Sequence[float]) -> Speedup | None:
+    """From observations of the head over its baseline."""
+    return Speedup(**interval([-each for each in observations])._asdict()) if len(observations) > 1 else None
+
+
+def is_speedup_open(observations: Sequence[float]) -> bool:
+    if len(observations) < FEWEST_PAIRS:
+        return True
+    bounds = interval(observations)
+    return len(observations) < _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
 
 
 def _exceeds(after: float, before: float, factor: float, least: float) -> bool:

@@ -7,7 +7,8 @@ import os
 import socket
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
 from opgauge_runner.probe.peak import measure_peak
-from opgauge_runner.probe.timed import TimedCall
+from opgauge_runner.probe.timed import CaseSubject, Subject, TimedCall
 from opgauge_runner.probe.wire import Message, Tensor
 
 Reply = tuple[Message, list[Tensor]]
@@ -110,9 +111,12 @@ class _Session:
         return {"imports": function.imports, "source": source, "form": function.form}, []
 
     def _prepare(self, call: Message, tensors: list[Tensor]) -> Reply:
+        return self._start_timing(partial(CaseSubject, self.backend, self.functions.resolve(call), call, tensors), call)
+
+    def _start_timing(self, make_subject: Callable[[], Subject], request: Message) -> Reply:
         self.timed = None
         gc.collect(0)
-        self.timed = TimedCall(self.backend, self.functions.resolve(call), call, tensors)
+        self.timed = TimedCall(make_subject, request)
         return self.timed.describe(), []
 
     def _time(self, request: Message, tensors: list[Tensor]) -> Reply:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from opgauge_runner.probe import system
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for
+from opgauge_runner.probe.clocks import Call
 from opgauge_runner.probe.functions import Function
 from opgauge_runner.probe.wire import Message, Tensor
 
@@ -24,35 +26,68 @@ _MOST_REPEATS, _MOST_REPEATED_SECONDS = 32, 0.25
 _resident_gauge = cache(system.resident_gauge)
 
 
-class TimedCall:
+class Subject(ABC):
+    """What is timed, with its inputs on the device. Each source of cases has its own kind."""
+
+    inputs: Sequence[Any] = ()  # counted as bytes that a call moves
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    @abstractmethod
+    def start(self) -> Call:
+        """The call to time. What this does first, such as a forward pass, counts as part of the first call."""
+
+    def restorer(self) -> Call | None:
+        """Asked after the first call. If that wrote to its inputs, what puts them back."""
+        return None
+
+    def outputs(self, result: Any) -> list[Tensor]:
+        """From what a call returned, the arrays that its source can judge. None of them need be a copy."""
+        return [self.backend.to_numpy(each) for each in as_list(result)]
+
+
+class CaseSubject(Subject):
     def __init__(self, backend: Backend, function: Function, call: Message, tensors: list[Tensor]) -> None:
-        self._backend = backend
+        super().__init__(backend)
+        self._function, self._request, self._tensors = function, call, tensors
+        self._arguments = arguments_for(backend, call, tensors, 0)
+        self.inputs = [argument.value for argument in self._arguments]
+
+    def start(self) -> Call:
+        if not self._request["gradient"]:
+            return partial(self._function.call, *self.inputs)
+        outputs, backward = self.backend.differentiate(self._function.call, [*self.inputs], self._request["gradient"])
+        return partial(backward, upstream_for(self.backend, self._tensors[-1], 0, outputs))
+
+    def restorer(self) -> Call | None:
+        changed = [index for index, argument in enumerate(self._arguments) if argument.changed()]
+        if not changed:
+            return None
+        fresh = arguments_for(self.backend, self._request, self._tensors, 0)
+        return partial(_copy_back, self.backend, [(self.inputs[index], fresh[index].value) for index in changed])
+
+
+class TimedCall:
+    def __init__(self, make_subject: Callable[[], Subject], request: Message) -> None:
         # Where buffers lie changes speed by a few percent. Left alone, that would be the same in every process.
-        shuffle = random.Random(call["layout_seed"])
+        shuffle = random.Random(request["layout_seed"])
         self._padding = [np.empty(16 * shuffle.randrange(1, 512), np.uint8) for _ in range(8)]
-        arguments = arguments_for(backend, call, tensors, 0)
+        self._subject = subject = make_subject()
+        self._backend = backend = subject.backend
         self._padding.append(np.empty(16 * shuffle.randrange(64, 8192), np.uint8))
-        values = [argument.value for argument in arguments]
 
         backend.synchronize()
         started = perf_counter_ns()
-        self._call: Callable[[], Any] = partial(function.call, *values)
-        if call["gradient"]:
-            outputs, backward = backend.differentiate(function.call, values, call["gradient"])
-            self._call = partial(backward, upstream_for(backend, tensors[-1], 0, outputs))
+        self._call = subject.start()
         results = as_list(self._call())
         backend.finish(results)
         self._first_call = (perf_counter_ns() - started) / 1e9
 
-        self._restore: Callable[[], None] | None = None
-        changed = [index for index, argument in enumerate(arguments) if argument.changed()]
-        if changed:
-            fresh = arguments_for(backend, call, tensors, 0)
-            self._restore = partial(_copy_back, backend, [(values[index], fresh[index].value) for index in changed])
-        moved = [*values, *results]
-        self._bytes = sum(_bytes_of(backend, value) for value in moved)
-        self._is_prepared_each_time = bool(changed) or call["cache"] == "cold"
-        self._clock = backend.clock(self._call, self._restore, call["cache"])
+        self._restore = subject.restorer()
+        self._bytes = sum(_bytes_of(backend, value) for value in [*subject.inputs, *results])
+        self._is_prepared_each_time = bool(self._restore) or request["cache"] == "cold"
+        self._clock = backend.clock(self._call, self._restore, request["cache"])
         self._repeats, self._repeated_seconds = 0, 0.0
 
     def describe(self) -> Message:

@@ -16,10 +16,10 @@ from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, running
-from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.revisions.sources import Source
-from opgauge_runner.timing.sampling import Sampler, Samples, Series
+from opgauge_runner.timing.sampling import Sampler, Series
+from opgauge_runner.timing.workload import case_workload
 
 PAIRS = 16
 _SUITE = "framework: numpy\nops: [add, exp, matmul]\nlatency: {shapes: [[64, 256], [1024, 256]]}\n"
@@ -49,10 +49,8 @@ def diagnose(progress: Progress) -> Diagnosis:
     side = (Source(Revision(name="this machine"), None), parse_suite(_SUITE))
     with running(Job("", checks=("latency",)), Path.cwd(), [side, side], Repeating(progress)) as setup:
         assert setup.base is not None
-        series = [
-            Series(Trial.of(case, 0), [Samples(), Samples()], wants_inspection=False)
-            for case in setup.plan.cases.values()
-        ]
+        workloads = [case_workload(case, 0) for case in setup.plan.cases.values()]
+        series = [Series(each, [each.request] * 2, each.tensors(), wants_inspection=False) for each in workloads]
         sampler = Sampler([setup.base, setup.head])
         with using_device("cpu", progress, alone=True):
             for done in range(PAIRS):
@@ -73,7 +71,7 @@ def _noise(series: Series) -> Noise:
     head = series.sides[1]
     bounds = rules.interval(series.observations, rules.decisive_tail(_TYPICAL_CASES))
     return Noise(
-        id=series.trial.case.id,
+        id=series.workload.id,
         seconds=head.seconds,
         between_blocks=statistics.median(statistics.stdev(map(math.log, blocks)) for blocks in head.blocks),
         between_processes=statistics.stdev(series.observations),

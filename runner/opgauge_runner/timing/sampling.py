@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from opgauge.records import Fault, LatencyVerdict
 from opgauge_runner.probe import wire
 from opgauge_runner.probe.system import pinned_to
-from opgauge_runner.probe.wire import Message
-from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Trial
+from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import Side
+from opgauge_runner.timing.workload import Workload
 
 # Noise here changes within a millisecond, so the shorter the blocks, the more of it a pair of them shares.
 BLOCK_SECONDS = 0.0001
@@ -41,15 +42,20 @@ class Samples:
 
 @dataclass
 class Series:
-    """All that was measured of one case. `sides` is base and head, or the head alone."""
+    """All that was measured of one case, with a request and samples for each of the sampler's sides."""
 
-    trial: Trial
-    sides: list[Samples]
+    workload: Workload
+    requests: Sequence[Message]
+    tensors: Sequence[Tensor]
+    sides: list[Samples] = field(init=False)
     observations: list[float] = field(default_factory=list)
     verdict: LatencyVerdict = "unsure"
     confirming_from: int | None = None
     wants_inspection: bool = True
     failure: "TimingFailed | None" = None
+
+    def __post_init__(self) -> None:
+        self.sides = [Samples() for _ in self.requests]
 
 
 def _block_request(own: float, slowest: float) -> Message:
@@ -68,6 +74,7 @@ class TimingFailed(Exception):
 
 class Sampler:
     def __init__(self, sides: Sequence[Side]) -> None:
+        """The head comes last, after what it is compared with, if anything."""
         self._sides = sides
         self._suite = sides[-1].suite
         self._random = random.Random()
@@ -139,17 +146,12 @@ class Sampler:
         return {}
 
     def _blocks(self, series: Series, probes: dict[int, Probe]) -> dict[int, list[float]]:
-        trial = series.trial
-        request = trial.call | {
-            "do": "prepare",
-            "cache": self._suite.latency.cache,
-            "layout_seed": self._random.getrandbits(32),
-        }
-        encoded = wire.encode(request, trial.tensors)
+        settings = {"do": "prepare", "cache": self._suite.latency.cache, "layout_seed": self._random.getrandbits(32)}
         estimates = {}
         for index, probe in probes.items():
-            probe.send_encoded(encoded)
-            reply = self._reply(probe, 0 if trial.case.mode == "eager" else COMPILE_SECONDS)
+            request = settings | series.requests[index]
+            probe.send(request, series.tensors)
+            reply = self._reply(probe, 0 if request.get("mode", "eager") == "eager" else COMPILE_SECONDS)
             series.sides[index].first_calls.append(reply["first_call"])
             series.sides[index].bytes_moved = reply["bytes"]
             estimates[index] = reply["cost"]

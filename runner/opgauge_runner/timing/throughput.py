@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from opgauge.cases.case import Case
 from opgauge.records import Timing
 from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.hardware import describe_hardware
@@ -12,6 +11,7 @@ from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.processes import ProbeLost
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.timing.sampling import Samples
+from opgauge_runner.timing.workload import Arithmetic
 
 
 def device_peak(side: Side, dtypes: Collection[str]) -> Message:
@@ -34,15 +34,15 @@ def device_peak(side: Side, dtypes: Collection[str]) -> Message:
     return peak
 
 
-def timing_of(case: Case, samples: Samples, peak: Message) -> Timing | None:
+def timing_of(arithmetic: Arithmetic | None, samples: Samples, peak: Message) -> Timing | None:
     if not samples.blocks:
         return None
-    seconds, count = samples.seconds, case.op.family.flops
+    seconds = samples.seconds
     rate = samples.bytes_moved / seconds
-    flops = count(case.shapes, case.all_keywords) / seconds if count and not case.gradient else None
+    flops = arithmetic.operations / seconds if arithmetic else None
     share = None
-    if flops and case.dtype in peak.get("flops", ()):
-        share = flops / peak["flops"][case.dtype]
+    if flops and arithmetic and arithmetic.dtype in peak.get("flops", ()):
+        share = flops / peak["flops"][arithmetic.dtype]
     elif "bandwidth" in peak and not flops:
         # Smaller working sets fit faster caches, so only those of about this size and above are a fair peak.
         least = min(samples.bytes_moved / 4, peak["bandwidth"][-1][0])

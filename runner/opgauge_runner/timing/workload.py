@@ -1,0 +1,39 @@
+"""All that timing needs to know of a case, whichever source it comes from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opgauge.cases.case import Case
+from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe_client.outcomes import Trial
+from opgauge_runner.probe_client.side import Side
+
+
+class Arithmetic(NamedTuple):
+    dtype: str
+    operations: float  # in one call
+
+
+class Contender(NamedTuple):
+    """A side, and the request that has it set up a call to be timed."""
+
+    side: Side
+    request: Message  # its "do" is "prepare" unless it names another handler, which calls `_start_timing`
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    id: str
+    request: Message
+    tensors: Callable[[], Sequence[Tensor]] = tuple  # sent with the request; made only when their turn comes
+    threshold: float = 0.03
+    paired: bool = True  # false where the base cannot run it, so that the head is timed alone
+    arithmetic: Arithmetic | None = None
+    baseline: Contender | None = None  # the time to beat
+
+
+def case_workload(case: Case, seed: int) -> Workload:
+    count = None if case.gradient else case.op.family.flops
+    arithmetic = Arithmetic(case.dtype, count(case.shapes, case.all_keywords)) if count else None
+    return Workload(case.id, Trial(case, ()).call, lambda: Trial.of(case, seed).tensors, arithmetic=arithmetic)
