@@ -20,12 +20,11 @@ import sqlalchemy as sa
 from opgauge.api.protocol import NewProject, NewRun
 from opgauge.api.worker_client import WorkerClient
 from opgauge.api.worker_protocol import PROTOCOL_HEADER, PROTOCOL_VERSION, Delivery, Registration
+from opgauge_service.history.series import DEFAULT_COMMITS
 from opgauge_service.store import cases, projects, reports, runs
 from opgauge_service.store.database import DATABASE_FILE, Database, database_url
-from opgauge_service.store.models import ReportRow, RunRow, results
+from opgauge_service.store.models import CommitRow, ReportRow, RunRow, results
 from opgauge_service.store.result_rows import PLAIN_ROW, to_rows
-from opgauge_service.tracking.history import DEFAULT_COMMITS
-from opgauge_service.tracking.models import CommitRow
 from services import DATABASES, HARDWARE, TOKEN, Replica, judged, on_each_database, place_for, sha_of, simulated_report
 
 PROJECT = "kernels"

@@ -21,7 +21,7 @@ from opgauge_dashboards import add_dashboard
 from opgauge_service.app import create_app
 from opgauge_service.service import Service, open_service
 from opgauge_service.settings import read_settings
-from opgauge_service.store import passes, tokens, workers
+from opgauge_service.store import sessions, tokens, workers
 from opgauge_service.store.models import now
 
 __all__ = ["RunningService", "running_service"]
@@ -47,7 +47,7 @@ class RunningService:
     def sign_in_url(self, page: str = "/") -> str:
         """An address that opens the page without asking for a token. It works for 15 minutes."""
         with self._service.database.writing() as session:
-            code = passes.issue(session, "link", self._administrator_id, now=now())
+            code = sessions.issue(session, "link", self._administrator_id, now=now())
         return f"{self.url}/sign-in/{code}" + ("" if page == "/" else f"?{urlencode({'next': page})}")
 
     def wait(self) -> None:
@@ -76,7 +76,7 @@ def running_service(
         app = create_app(service)
         add_dashboard(app)
         stack.enter_context(_serving(app, listener))
-        stack.callback(service.database.bell.close)  # or the server would wait for requests that are held open
+        stack.callback(service.database.wakeups.close)  # or the server would wait for requests that are held open
         url = _url_of(listener)
         if local_worker:
             stack.enter_context(_local_worker(service, url, role=worker_role))

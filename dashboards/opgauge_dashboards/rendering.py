@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge_dashboards.templating import templates
-from opgauge_service.refusals import Invalid, Refusal, Unauthenticated
+from opgauge_service.errors import Invalid, RequestError, Unauthenticated
 
 # Plotly styles its charts inline, and draws a heat map as an image.
 HEADERS = {
@@ -76,7 +76,7 @@ class PageRoute(APIRoute):
                 then = own_address(request) if request.method == "GET" else form_page
                 return sign_in_form(then=then, mistake=str(refusal))
             except (*MISTAKES, RequestValidationError) as error:
-                status = error.status if isinstance(error, Refusal) else Invalid.status
+                status = error.status if isinstance(error, RequestError) else Invalid.status
                 return render("error.html", status=status, title=HTTPStatus(status).phrase, detail=explain(error))
 
         return handle_for_a_person

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from opgauge.api import findings as tracking
+from opgauge.api import findings as bodies
 from opgauge.records import Finding, Report
 from opgauge.reporting.text import failing_findings
 from opgauge_dashboards.charts.figures import Chart
@@ -21,7 +21,7 @@ class Part:
     entries: list[Entry]
     hardware: str = ""  # empty where the run has no other part
     worker: str | None = None
-    tracked: Sequence[tracking.Finding] = ()
+    tracked: Sequence[bodies.Finding] = ()
 
 
 class Shown(NamedTuple):
@@ -29,7 +29,7 @@ class Shown(NamedTuple):
     hardware: str
     lead: Entry | None
     fails: bool
-    tracked: list[tracking.Finding]
+    tracked: list[bodies.Finding]
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,26 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from opgauge.errors import OpgaugeError
-from opgauge_service.flows import running_flows
+from opgauge_service.findings.following import follow_runs
+from opgauge_service.findings.notifications import notify_of_findings
+from opgauge_service.scheduling.run_flows import running_flows
+from opgauge_service.scheduling.schedules import keep_schedule
+from opgauge_service.scheduling.sweeper import sweeping
+from opgauge_service.scheduling.task_flows import Handler, running_tasks
 from opgauge_service.settings import Settings
-from opgauge_service.store.database import DATABASE_FILE, FLOWS_FILE, Database, database_url
-from opgauge_service.store.relay import hearing_replicas
-from opgauge_service.sweeper import sweeping
-from opgauge_service.tracking.flows import tracking
+from opgauge_service.store.database import DATABASE_FILE, FLOWS_FILE, Database, database_url, holding_folder
+from opgauge_service.store.listener import listening_to_replicas
+from opgauge_service.store.models import TaskKind
+from opgauge_service.webhooks.statuses import post_statuses
 
 __all__ = ["Service", "open_service"]
+
+_TASKS: dict[TaskKind, Handler] = {
+    "follow": lambda database, project_id, _: follow_runs(database, project_id),
+    "answer": post_statuses,
+    "announce": notify_of_findings,
+    "schedule": lambda database, project_id, _: keep_schedule(database, project_id),
+}
 
 
 @dataclass(frozen=True)
@@ -46,29 +55,13 @@ def open_service(data: Path, settings: Settings) -> Iterator[Service]:
         database = Database(database_url(settings.database_url, file=data / DATABASE_FILE))
         stack.callback(database.engine.dispose)
         database.migrate()
-        stack.enter_context(hearing_replicas(database))
+        stack.enter_context(listening_to_replicas(database))
         flows_url = database_url(settings.database_url, file=data / FLOWS_FILE)
         with database.starting_alone():  # DBOS has tables of its own to make
             stack.enter_context(running_flows(database, url=flows_url, replica=replica))
         stack.enter_context(sweeping(database, settings, replica=replica))
-        stack.enter_context(tracking(database))
+        stack.enter_context(running_tasks(database, _TASKS))
         yield Service(database, replica, settings)
-
-
-@contextmanager
-def holding_folder(data: Path) -> Iterator[None]:
-    lock = FileLock(data / "lock", timeout=0)
-    try:
-        data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise OpgaugeError(f"another service is using {data}; give each its own --data") from None
-    except OSError as error:
-        raise OpgaugeError(f"cannot keep data in {data}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _replica_name(file: Path) -> str:

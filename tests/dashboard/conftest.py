@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from dashboard.browsing import Tab
-from history.conftest import lab
-from service.conftest import _default_settings, browser, client, http, postgres_server, project, served
+from service.conftest import _default_settings, browser, client, http, lab, postgres_server, project, served
 
 __all__ = ["_default_settings", "browser", "client", "http", "lab", "postgres_server", "project", "served"]
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from dashboard.browsing import text_of
-from history.lab import SUM
 from opgauge_service.store import projects
+from service.lab import SUM
 from service.samples import TOKEN, finished_run, regressed_report
 
 

@@ -6,7 +6,6 @@ import re
 from playwright.sync_api import expect
 
 from dashboard.browsing import MARKUP
-from history.lab import EXP, SUM
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import JobProgress
 from opgauge.records import Latency
@@ -14,6 +13,7 @@ from opgauge_runner.job import Job, measure
 from opgauge_runner.progress import silent
 from opgauge_runner.worker.artifacts import artifacts_for
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, suite_of
+from service.lab import EXP, SUM
 from service.samples import TOKEN, claimed, eventually, finished_run, regressed_report
 
 LARGE = "softmax/float32/256x67/large"
@@ -59,8 +59,8 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     client.submit("real", culprit, base)
     assignment, job = claimed(client), Job(culprit, base, str(repository.path), pattern="256x67")
     measured = measure(job, silent)
-    annex = artifacts_for(job, assignment.errand or JobOptions(), measured.report, silent)
-    client.deliver(assignment, measured.report, measured.evidence, annex)
+    artifacts = artifacts_for(job, assignment.errand or JobOptions(), measured.report, silent)
+    client.deliver(assignment, measured.report, measured.evidence, artifacts)
     eventually(lambda: [finding for finding in client.findings("real") if finding.culprit])
 
     page = tab.page
@@ -74,7 +74,7 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     worst = measured.evidence[LARGE]["head"]["worst"][0]
     expect(page.locator(".elements tbody tr").first).to_contain_text(f"{worst['inputs'][0]} {worst['expected']} nan")
     page.get_by_role("button", name="Copy the reproducer").click()
-    assert page.evaluate("navigator.clipboard.readText()").strip() == annex.reproducers[LARGE].strip()
+    assert page.evaluate("navigator.clipboard.readText()").strip() == artifacts.reproducers[LARGE].strip()
     tab.check_accessibility()
 
     page.get_by_text("Mute", exact=True).click()

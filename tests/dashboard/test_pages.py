@@ -7,11 +7,11 @@ import re
 import pytest
 
 from dashboard.browsing import MARKUP, case_ids, figures, text_of
-from history.lab import EXP, SOFTMAX, SUM
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Metric, Report, Revision, Score, Timing
 from opgauge_dashboards.entries import entries_of
-from opgauge_dashboards.queries.results import stored_entries
+from opgauge_dashboards.stored_report import stored_entries
 from opgauge_service.store import reports
+from service.lab import EXP, SOFTMAX, SUM
 from service.samples import HARDWARE, ON_BOTH_DATABASES, claimed, finished_run, regressed_report
 
 pytestmark = ON_BOTH_DATABASES

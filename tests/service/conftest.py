@@ -6,6 +6,8 @@ import httpx
 import pytest
 
 from opgauge_cli.serving import running_service
+from service.forge import Forge
+from service.lab import Lab
 from service.postgres import Postgres, new_database, programs
 from service.samples import TOKEN, Client
 
@@ -13,7 +15,7 @@ from service.samples import TOKEN, Client
 @pytest.fixture(scope="module", autouse=True)
 def _default_settings():
     with pytest.MonkeyPatch.context() as patch:
-        for variable in ("OPGAUGE_DATABASE_URL", "OPGAUGE_LEASE_SECONDS", "OPGAUGE_TOKEN"):
+        for variable in ("OPGAUGE_DATABASE_URL", "OPGAUGE_LEASE_SECONDS", "OPGAUGE_PUBLIC_URL", "OPGAUGE_TOKEN"):
             patch.delenv(variable, raising=False)
         yield
 
@@ -97,3 +99,18 @@ def project(client):
     for run in client.runs(name):  # or the next test's worker would be handed these
         if run.finished_at is None:
             client.cancel(run.id)
+
+
+@pytest.fixture
+def lab(request, served, repository):
+    """On GitHub, unless the test names forges."""
+    with Forge(getattr(request, "param", "github")) as forge:
+        lab = Lab(served, repository, forge)
+        yield lab
+        # Or the next test's worker would be handed this one's runs, and its stand-in's port this one's answers.
+        lab.client.automate(lab.name, schedule=None, notify_url=None)
+        lab.client.change_project(lab.name, forge=None)
+        for run in lab.runs():
+            if run.finished_at is None:
+                lab.client.cancel(run.id)
+        lab.settle()

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from opgauge.api import findings as tracking
+from opgauge.api import findings as bodies
 from opgauge.api.connection import Connection, given
 from opgauge.api.protocol import Page, Run
 from opgauge.records import Check
@@ -13,19 +13,19 @@ from opgauge.records import Check
 
 class FindingsClient(Connection):
     def findings(
-        self, project: str | None = None, *, state: tracking.FindingState | None = None, pull_request: int | None = None
-    ) -> Iterator[tracking.Finding]:
+        self, project: str | None = None, *, state: bodies.FindingState | None = None, pull_request: int | None = None
+    ) -> Iterator[bodies.Finding]:
         number = None if pull_request is None else str(pull_request)
-        return self._list(Page[tracking.Finding], "/findings", project=project, state=state, pull_request=number)
+        return self._list(Page[bodies.Finding], "/findings", project=project, state=state, pull_request=number)
 
-    def finding(self, finding_id: int) -> tracking.FindingDetail:
-        return self._ask(tracking.FindingDetail, "GET", f"/findings/{finding_id}")
+    def finding(self, finding_id: int) -> bodies.FindingDetail:
+        return self._ask(bodies.FindingDetail, "GET", f"/findings/{finding_id}")
 
-    def accept(self, finding_id: int, note: str) -> tracking.Finding:
-        return self._ask(tracking.Finding, "POST", f"/findings/{finding_id}/accept", json={"note": note})
+    def accept(self, finding_id: int, note: str) -> bodies.Finding:
+        return self._ask(bodies.Finding, "POST", f"/findings/{finding_id}/accept", json={"note": note})
 
-    def reopen(self, finding_id: int) -> tracking.Finding:
-        return self._ask(tracking.Finding, "POST", f"/findings/{finding_id}/reopen")
+    def reopen(self, finding_id: int) -> bodies.Finding:
+        return self._ask(bodies.Finding, "POST", f"/findings/{finding_id}/reopen")
 
     def mute(
         self,
@@ -35,39 +35,39 @@ class FindingsClient(Connection):
         ids: Sequence[int] | None = None,
         op: str | None = None,
         kind: Check | None = None,
-    ) -> list[tracking.Finding]:
+    ) -> list[bodies.Finding]:
         """All of the project's open findings that match. `until=None` unmutes them."""
         body = {"project": project, "until": until and str(until), "ids": ids, "op": op, "kind": kind}
-        return self._ask(Page[tracking.Finding], "POST", "/findings/mute", json=body).items
+        return self._ask(Page[bodies.Finding], "POST", "/findings/mute", json=body).items
 
     def history(
         self, project: str, case: str, *, hardware: str | None = None, limit: int | None = None
-    ) -> list[tracking.Series]:
+    ) -> list[bodies.Series]:
         query = given({"case": case, "hardware": hardware, "limit": limit})
-        return self._ask(Page[tracking.Series], "GET", _of(project, "history"), params=query).items
+        return self._ask(Page[bodies.Series], "GET", _of(project, "history"), params=query).items
 
-    def health(self, project: str) -> tracking.Health:
-        return self._ask(tracking.Health, "GET", _of(project, "health"))
+    def health(self, project: str) -> bodies.Health:
+        return self._ask(bodies.Health, "GET", _of(project, "health"))
 
     def backfill(self, project: str, commits: Sequence[str], *, hardware: Sequence[str] = ()) -> list[Run]:
         body = {"commits": list(commits), "hardware": list(hardware)}
         return self._ask(Page[Run], "POST", _of(project, "backfill"), json=body).items
 
-    def automate(self, project: str, **changes: Any) -> tracking.Automation:
+    def automate(self, project: str, **changes: Any) -> bodies.Automation:
         """Changes the settings that are given, and returns them all."""
-        return self._ask(tracking.Automation, "PATCH", _of(project, "automation"), json=changes)
+        return self._ask(bodies.Automation, "PATCH", _of(project, "automation"), json=changes)
 
-    def deliveries(self, project: str | None = None) -> Iterator[tracking.Delivery]:
-        return self._list(Page[tracking.Delivery], "/deliveries", project=project)
+    def deliveries(self, project: str | None = None) -> Iterator[bodies.Delivery]:
+        return self._list(Page[bodies.Delivery], "/deliveries", project=project)
 
-    def approvals(self, project: str | None = None) -> Iterator[tracking.Approval]:
-        return self._list(Page[tracking.Approval], "/approvals", project=project)
+    def approvals(self, project: str | None = None) -> Iterator[bodies.Approval]:
+        return self._list(Page[bodies.Approval], "/approvals", project=project)
 
-    def approve(self, approval_id: int) -> tracking.Approval:
-        return self._ask(tracking.Approval, "POST", f"/approvals/{approval_id}/approve")
+    def approve(self, approval_id: int) -> bodies.Approval:
+        return self._ask(bodies.Approval, "POST", f"/approvals/{approval_id}/approve")
 
-    def decline(self, approval_id: int) -> tracking.Approval:
-        return self._ask(tracking.Approval, "POST", f"/approvals/{approval_id}/decline")
+    def decline(self, approval_id: int) -> bodies.Approval:
+        return self._ask(bodies.Approval, "POST", f"/approvals/{approval_id}/decline")
 
 
 def _of(project: str, resource: str) -> str:

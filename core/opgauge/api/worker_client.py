@@ -61,9 +61,13 @@ class WorkerClient(Connection):
         self._post(f"/jobs/{job.job}/split", wire.Split(lease=job.lease, shards=shards))
 
     def deliver(
-        self, job: Assignment, report: Report, evidence: Mapping[str, dict[str, Any]], annex: Artifacts | None = None
+        self,
+        job: Assignment,
+        report: Report,
+        evidence: Mapping[str, dict[str, Any]],
+        artifacts: Artifacts | None = None,
     ) -> None:
-        delivery = wire.Delivery(lease=job.lease, report=report, evidence=evidence, annex=annex)
+        delivery = wire.Delivery(lease=job.lease, report=report, evidence=evidence, annex=artifacts)
         self._post(f"/jobs/{job.job}/result", delivery)
 
     def release(self, job: Assignment, failure: str | None = None) -> None:

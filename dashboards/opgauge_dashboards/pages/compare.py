@@ -9,15 +9,14 @@ from fastapi import Response
 
 from opgauge.api.protocol import NewRun
 from opgauge_dashboards import addresses
-from opgauge_dashboards.queries.runs import names_commit, run_lines
+from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
-from opgauge_dashboards.visits import TheForm, TheVisit, Visit
-from opgauge_service import flows
-from opgauge_service.refusals import Invalid
+from opgauge_service.errors import Invalid
+from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs, workers
-from opgauge_service.store.models import RunRow, WorkerRow
+from opgauge_service.store.models import CommitRow, RunRow, WorkerRow
 from opgauge_service.store.paging import Window
-from opgauge_service.tracking.models import CommitRow
+from opgauge_service.store.views.runs import names_commit, run_lines
 
 _COMMITS_OFFERED = 100
 _FIELDS = ("base", "head", "hardware", "checks")
@@ -26,19 +25,19 @@ router = page_router("/projects/{name}/compare")
 
 
 @router.get("")
-def show_form(name: str, visit: TheVisit) -> Response:
-    return _form(visit, name, visit.request.query_params)
+def show_form(name: str, viewer: TheViewer) -> Response:
+    return _form(viewer, name, viewer.request.query_params)
 
 
-def _form(visit: Visit, name: str, sent: Mapping[str, str], mistake: str | None = None) -> Response:
+def _form(viewer: Viewer, name: str, sent: Mapping[str, str], mistake: str | None = None) -> Response:
     given = {field: sent.get(field, "").strip() for field in _FIELDS}
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
         asked = [names_commit(side, given[side]) for side in ("base", "head") if given[side]]
         newest = sa.select(CommitRow).filter_by(project_id=project.id)
         newest = newest.order_by(CommitRow.committed_at.desc(), CommitRow.position.desc()).limit(_COMMITS_OFFERED)
-        fleet = session.scalars(sa.select(WorkerRow).filter_by(revoked_at=None)) if visit.token else ()
-        return visit.page(
+        fleet = session.scalars(sa.select(WorkerRow).filter_by(revoked_at=None)) if viewer.token else ()
+        return viewer.page(
             "compare.html",
             status=Invalid.status if mistake else 200,
             project=project,
@@ -52,8 +51,8 @@ def _form(visit: Visit, name: str, sent: Mapping[str, str], mistake: str | None 
 
 
 @router.post("")
-def submit_run(name: str, visit: TheVisit, form: TheForm) -> Response:
-    visit.require("submit")
+def submit_run(name: str, viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("submit")
     try:
         if not form.get("head"):
             raise Invalid("give the head: the commit, branch or tag to judge")
@@ -68,10 +67,10 @@ def submit_run(name: str, visit: TheVisit, form: TheForm) -> Response:
         )
         # A second click on the same form starts no second run.
         key = form.get("key") and hashlib.sha256(f"{form['key']} {new!r}".encode()).hexdigest()
-        with visit.database.writing() as session:
+        with viewer.database.writing() as session:
             run = runs.create(session, new, idempotency_key=key or None)
     except MISTAKES as error:
-        return _form(visit, name, form, explain(error))
+        return _form(viewer, name, form, explain(error))
     if not run.flow_began:
-        flows.start(run)
+        run_flows.start(run)
     return redirect(addresses.run(run.id))

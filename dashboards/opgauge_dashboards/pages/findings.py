@@ -8,20 +8,21 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.findings import Acceptance, FindingDetail, Muting
 from opgauge.records import Hardware
+from opgauge_dashboards import stored_report
+from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.charts.history import Measure, history_chart
 from opgauge_dashboards.entries import Entry, Table
-from opgauge_dashboards.queries import history as history_queries
-from opgauge_dashboards.queries import results
-from opgauge_dashboards.queries.findings import listed
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
-from opgauge_dashboards.visits import TheForm, TheVisit, Visit
 from opgauge_service.api.access import TheWindow
-from opgauge_service.refusals import Invalid
-from opgauge_service.store import reports
-from opgauge_service.store.models import ReportRow, RunRow, now
+from opgauge_service.errors import Invalid
+from opgauge_service.findings import triage
+from opgauge_service.history import series as history
+from opgauge_service.store import commits, findings, reports
+from opgauge_service.store.models import FindingRow, ReportRow, RunRow, now
 from opgauge_service.store.paging import by_id, page_of
-from opgauge_service.tracking import commits, findings, history
-from opgauge_service.tracking.models import FindingRow
+from opgauge_service.store.views import history as history_queries
+from opgauge_service.store.views import results
+from opgauge_service.store.views.findings import listed
 
 _CASES_SHOWN = 10
 _COMMITS_DRAWN = 100
@@ -32,28 +33,28 @@ router = page_router()
 @router.get("/projects/{name}/findings")
 def show_findings(
     name: str,
-    visit: TheVisit,
+    viewer: TheViewer,
     window: TheWindow,
     state: Literal["open", "accepted", "fixed", "pull_requests"] = "open",
 ) -> Response:
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
         on_branch = FindingRow.pull_request.is_(None)
         chosen = ~on_branch if state == "pull_requests" else on_branch & (FindingRow.state == state)
         rows, cursor = page_of(session, FindingRow, window, FindingRow.project_id == project.id, chosen)
         described = listed(session, rows)
-        return visit.page("findings.html", project=project, findings=described, state=state, cursor=cursor)
+        return viewer.page("findings.html", project=project, findings=described, state=state, cursor=cursor)
 
 
 @router.get("/findings/{finding_id:int}")
-def show_finding(finding_id: int, visit: TheVisit) -> Response:
-    return _finding_page(visit, finding_id)
+def show_finding(finding_id: int, viewer: TheViewer) -> Response:
+    return _finding_page(viewer, finding_id)
 
 
-def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, note: str = "") -> Response:
-    with visit.database.reading() as session:
+def _finding_page(viewer: Viewer, finding_id: int, mistake: str | None = None, note: str = "") -> Response:
+    with viewer.database.reading() as session:
         found = by_id(session, FindingRow, finding_id)
-        visit.check(found.project if found else None)
+        viewer.check(found.project if found else None)
         row = findings.get(session, finding_id)
         finding = findings.detail(session, row)
         run, report, entries = _showing(session, row, finding)
@@ -62,7 +63,7 @@ def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, not
         series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
         marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
         shas = {row.good, row.bad, row.fixed_by, *(sha for step in finding.steps for sha in (step.base, step.head))}
-        return visit.page(
+        return viewer.page(
             "finding.html",
             status=Invalid.status if mistake else 200,
             project=row.project,
@@ -70,7 +71,7 @@ def _finding_page(visit: Visit, finding_id: int, mistake: str | None = None, not
             machine=Hardware.model_validate(row.hardware.description),
             shown_run=run.id,
             hardware=results.hardware_name(run, report),
-            case=results.case_view(session, report, lead, row.reproducer) if lead else None,
+            case=stored_report.case_view(session, report, lead, row.reproducer) if lead else None,
             thinned=report.thinned,
             table=Table(entries[:_CASES_SHOWN], len(row.cases)),
             history=history_chart("History", series, measure, marked, op=row.op),
@@ -89,7 +90,7 @@ def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple
     for run_id in (*reversed(isolating), row.run_id):
         stored = reports.of_run(session, run_id)
         report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
-        of_op = results.stored_entries(session, report, op=row.op)
+        of_op = stored_report.stored_entries(session, report, op=row.op)
         by_case = {entry.case: entry for entry in of_op if entry.check == row.kind}
         if by_case.keys() & row.cases[:1]:
             break
@@ -98,20 +99,20 @@ def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple
 
 @router.post("/findings/{finding_id:int}/{action}")
 def deal_with_finding(
-    finding_id: int, action: Literal["accept", "reopen", "mute", "unmute"], visit: TheVisit, form: TheForm
+    finding_id: int, action: Literal["accept", "reopen", "mute", "unmute"], viewer: TheViewer, form: TheForm
 ) -> Response:
-    visit.require("submit")
+    viewer.require("submit")
     try:
-        with visit.database.writing() as session:
+        with viewer.database.writing() as session:
             if action == "accept":
                 if not form.get("note"):
                     raise Invalid("say why this regression is acceptable")
-                findings.accept(session, finding_id, Acceptance(note=form["note"]).note)
+                triage.accept(session, finding_id, Acceptance(note=form["note"]).note)
             elif action == "reopen":
-                findings.reopen(session, finding_id)
+                triage.reopen(session, finding_id)
             else:
                 muting = Muting.model_validate({"until": form.get("until", "") if action == "mute" else None})
-                findings.mute(session, finding_id, muting.until)
+                triage.mute(session, finding_id, muting.until)
     except MISTAKES as error:
-        return _finding_page(visit, finding_id, explain(error), form.get("note", ""))
+        return _finding_page(viewer, finding_id, explain(error), form.get("note", ""))
     return redirect(f"/findings/{finding_id}")

@@ -8,15 +8,16 @@ from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import Point, Series
+from opgauge_dashboards.auth import TheViewer
 from opgauge_dashboards.charts.history import Measure, commits_in_order, hardware_names, history_chart
-from opgauge_dashboards.queries.findings import Listed
-from opgauge_dashboards.queries.history import Known, findings_of, known_cases, op_errors, op_of, touching
 from opgauge_dashboards.rendering import page_router
-from opgauge_dashboards.visits import TheVisit
 from opgauge_dashboards.wording import times
+from opgauge_service.history import series as history
+from opgauge_service.store import findings
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
-from opgauge_service.tracking import findings, history
+from opgauge_service.store.views.findings import Listed
+from opgauge_service.store.views.history import Known, findings_of, known_cases, op_of, touching
 
 _LEADS_DRAWN = 2
 _TIMED_CASES_DRAWN = 6
@@ -35,16 +36,16 @@ class Plot(NamedTuple):
 @router.get("/projects/{name}/history")
 def show_history(
     name: str,
-    visit: TheVisit,
+    viewer: TheViewer,
     op: str = "",
     dtype: str = "",
     case: str = "",
     commits: Annotated[int, Query(ge=1, le=3000)] = 100,
 ) -> Response:
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
         if not (op or case):
-            return visit.page("history_index.html", project=project, **_index(session, project))
+            return viewer.page("history_index.html", project=project, **_index(session, project))
         op = (case and op_of(session, case)) or op
         known, found = known_cases(session, project, op=op), findings_of(session, project, op)
         dtypes = [each for each, _ in Counter(each.dtype for each in known).most_common()]
@@ -62,7 +63,7 @@ def show_history(
         else:
             plots = list(_op_plots(session, project, known, found, commits))
         drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot, op=op))]
-        return visit.page(
+        return viewer.page(
             "history.html",
             project=project,
             op=op,
@@ -82,7 +83,9 @@ def _op_plots(
 ) -> Iterator[Plot]:
     """The worst case may have an old fault that hides a new one, so a finding's leading case is drawn too."""
     if sample := next((each for each in known if not each.timed), None):
-        yield Plot("Error of the worst case", op_errors(session, project, sample, limit=commits), "max_error", found)
+        yield Plot(
+            "Error of the worst case", history.op_errors(session, project, sample, limit=commits), "max_error", found
+        )
     leads = dict.fromkeys(case for finding in found if finding.kind == "accuracy" for case in finding.cases[:1])
     timed = sorted((each.case for each in known if each.timed), key=lambda case: not touching(found, [case]))
     drawn: list[tuple[str, Measure, list[str]]] = [

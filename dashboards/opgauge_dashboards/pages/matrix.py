@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from fastapi import Response
 from sqlalchemy.orm import Session
 
-from opgauge_dashboards.queries.matrix import sheet_of
+from opgauge_dashboards.auth import TheViewer, Viewer
 from opgauge_dashboards.rendering import page_router
-from opgauge_dashboards.visits import TheVisit, Visit
 from opgauge_service.store.models import ProjectRow
+from opgauge_service.store.views.matrix import sheet_of
 
 _KINDS = ("float64", "float32", "float16", "bfloat16", "float", "complex", "int", "uint", "")
 
@@ -17,22 +17,22 @@ router = page_router()
 
 
 @router.get("/matrix")
-def show_all_projects(visit: TheVisit) -> Response:
-    with visit.database.reading() as session:
-        if not (projects := visit.projects(session)):
-            visit.check(None)
-        return _page(visit, session, projects, project=None)
+def show_all_projects(viewer: TheViewer) -> Response:
+    with viewer.database.reading() as session:
+        if not (projects := viewer.projects(session)):
+            viewer.check(None)
+        return _page(viewer, session, projects, project=None)
 
 
 @router.get("/projects/{name}/matrix")
-def show_project(name: str, visit: TheVisit) -> Response:
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
-        return _page(visit, session, [project], project=project)
+def show_project(name: str, viewer: TheViewer) -> Response:
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
+        return _page(viewer, session, [project], project=project)
 
 
-def _page(visit: Visit, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
-    given = {name: visit.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
+def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
+    given = {name: viewer.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
     sources, cells = sheet_of(session, projects, yardstick=given["against"])
     shown = [source for source in sources if given["target"] in ("", source.name)]
     states = {
@@ -45,7 +45,7 @@ def _page(visit: Visit, session: Session, projects: Sequence[ProjectRow], *, pro
         for (op, _), seen in states.items()
         if given["q"].lower() in op.lower() and (seen & wanted if wanted else seen)
     }
-    return visit.page(
+    return viewer.page(
         "matrix.html",
         project=project,
         given=given,

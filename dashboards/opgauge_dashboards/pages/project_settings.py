@@ -8,13 +8,13 @@ from fastapi import Response
 
 from opgauge.api.protocol import API_PREFIX, ProjectChange, without_credentials
 from opgauge_dashboards import addresses
+from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
-from opgauge_dashboards.visits import TheForm, TheVisit, Visit
-from opgauge_service.refusals import Invalid
-from opgauge_service.store import projects
+from opgauge_service.errors import Invalid
+from opgauge_service.store import changes, projects
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
-from opgauge_service.tracking import changes, deliveries
+from opgauge_service.webhooks import approvals, deliveries
 
 _DELIVERIES_SHOWN = 15
 
@@ -22,17 +22,17 @@ router = page_router()
 
 
 @router.get("/projects/{name}/settings")
-def show_settings(name: str, visit: TheVisit) -> Response:
-    visit.require("read")
-    return _page(visit, name, {})
+def show_settings(name: str, viewer: TheViewer) -> Response:
+    viewer.require("read")
+    return _page(viewer, name, {})
 
 
 def _page(
-    visit: Visit, name: str, given: Mapping[str, str], mistake: str | None = None, secret: str | None = None
+    viewer: Viewer, name: str, given: Mapping[str, str], mistake: str | None = None, secret: str | None = None
 ) -> Response:
-    with visit.database.reading() as session:
-        project = projects.describe(visit.project(session, name))
-        window = Window(visit.request.query_params.get("cursor"), _DELIVERIES_SHOWN)
+    with viewer.database.reading() as session:
+        project = projects.describe(viewer.project(session, name))
+        window = Window(viewer.request.query_params.get("cursor"), _DELIVERIES_SHOWN)
         delivered, cursor = deliveries.newest(session, window, project=name)
         stored = {
             "repository": project.repository,
@@ -40,11 +40,11 @@ def _page(
             "packages": " ".join(project.packages),
         }
         stored |= {f"forge_{key}": value for key, value in project.forge or ()}
-        return visit.page(
+        return viewer.page(
             "project_settings.html",
             status=Invalid.status if mistake else 200,
             project=project,
-            hooks=f"{visit.address}{API_PREFIX}/hooks",
+            hooks=f"{viewer.address}{API_PREFIX}/hooks",
             deliveries=delivered,
             cursor=cursor,
             approvals=changes.waiting(session, Window(limit=100), project=name)[0],
@@ -56,18 +56,18 @@ def _page(
 
 
 @router.post("/projects/{name}/settings/{part}")
-def change_project(name: str, part: Literal["source", "forge", "secret"], visit: TheVisit, form: TheForm) -> Response:
-    visit.require("admin")
+def change_project(name: str, part: Literal["source", "forge", "secret"], viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("admin")
     secret = secrets.token_urlsafe(32) if part == "secret" else None
     try:
-        with visit.database.writing() as session:
+        with viewer.database.writing() as session:
             project = projects.named(session, name)
             wanted = {"webhook_secret": secret} if secret else (_source if part == "source" else _forge)(project, form)
             projects.change(session, name, ProjectChange.model_validate(wanted))
     except MISTAKES as error:
-        return _page(visit, name, form, explain(error))
+        return _page(viewer, name, form, explain(error))
     return (
-        _page(visit, name, {}, secret=secret) if secret else redirect(addresses.project(name, "settings", saved=part))
+        _page(viewer, name, {}, secret=secret) if secret else redirect(addresses.project(name, "settings", saved=part))
     )
 
 
@@ -96,9 +96,9 @@ def _forge(project: ProjectRow, form: Mapping[str, str]) -> dict[str, Any]:
 
 @router.post("/approvals/{approval_id:int}/{decision}")
 def decide_on_fork(
-    approval_id: int, decision: Literal["approve", "decline"], visit: TheVisit, form: TheForm
+    approval_id: int, decision: Literal["approve", "decline"], viewer: TheViewer, form: TheForm
 ) -> Response:
-    visit.require("admin")
-    with visit.database.writing() as session:
-        approval = changes.decide(session, approval_id, approved=decision == "approve")
+    viewer.require("admin")
+    with viewer.database.writing() as session:
+        approval = approvals.decide(session, approval_id, approved=decision == "approve")
     return redirect(addresses.run(approval.run) if approval.run else addresses.project(approval.project, "settings"))

@@ -7,17 +7,17 @@ from fastapi import Response
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
-from opgauge_dashboards.queries.commits import recent_commits
-from opgauge_dashboards.queries.findings import listed
-from opgauge_dashboards.queries.runs import HELPING, has_open, names_commit, queue, run_lines
+from opgauge_dashboards.auth import TheViewer, Viewer
 from opgauge_dashboards.rendering import page_router
-from opgauge_dashboards.visits import TheVisit, Visit
 from opgauge_service.api.access import TheWindow
-from opgauge_service.refusals import NotFound
-from opgauge_service.store.models import ProjectRow, RunRow, WorkerRow, now
+from opgauge_service.errors import NotFound
+from opgauge_service.findings import health
+from opgauge_service.store import commits
+from opgauge_service.store.models import AutomationRow, FindingRow, ProjectRow, RunRow, WorkerRow, now
 from opgauge_service.store.paging import Window
-from opgauge_service.tracking import commits, health
-from opgauge_service.tracking.models import AutomationRow, FindingRow
+from opgauge_service.store.views.commits import recent_commits
+from opgauge_service.store.views.findings import listed
+from opgauge_service.store.views.runs import HELPING, has_open, names_commit, queue, run_lines
 
 _RECENT = Window(limit=10)
 _FINDINGS_SHOWN = 10
@@ -28,27 +28,27 @@ router = page_router()
 
 
 @router.get("/")
-def show_start(visit: TheVisit, project: str = "") -> Response:
+def show_start(viewer: TheViewer, project: str = "") -> Response:
     """With one project there is nothing to choose, so it is that project's page."""
-    with visit.database.reading() as session:
-        visible = visit.projects(session)
+    with viewer.database.reading() as session:
+        visible = viewer.projects(session)
         if project or len(visible) == 1:
-            return _project_page(visit, session, visit.project(session, project) if project else visible[0])
+            return _project_page(viewer, session, viewer.project(session, project) if project else visible[0])
         if not visible:
-            visit.check(None)
+            viewer.check(None)
         among = RunRow.project_id.in_([each.id for each in visible])
         lines, _ = run_lines(session, _RECENT, among, RunRow.purpose.not_in(HELPING))
         states = [health.health_of(session, each) for each in visible]
-        return visit.page("projects.html", states=states, lines=lines, live=has_open(lines))
+        return viewer.page("projects.html", states=states, lines=lines, live=has_open(lines))
 
 
 @router.get("/projects/{name}")
-def show_project(name: str, visit: TheVisit) -> Response:
-    with visit.database.reading() as session:
-        return _project_page(visit, session, visit.project(session, name))
+def show_project(name: str, viewer: TheViewer) -> Response:
+    with viewer.database.reading() as session:
+        return _project_page(viewer, session, viewer.project(session, name))
 
 
-def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Response:
+def _project_page(viewer: Viewer, session: Session, project: ProjectRow) -> Response:
     lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(HELPING))
     query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None, state="open")
     query = query.order_by(sa.func.coalesce(FindingRow.muted_until > now(), sa.false()), FindingRow.id.desc())
@@ -58,7 +58,7 @@ def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Respon
     online = sa.select(sa.func.count(WorkerRow.id)).where(
         WorkerRow.online_until > now(), WorkerRow.revoked_at.is_(None)
     )
-    return visit.page(
+    return viewer.page(
         "project.html",
         project=project,
         health=health.health_of(session, project),
@@ -76,20 +76,20 @@ def _project_page(visit: Visit, session: Session, project: ProjectRow) -> Respon
 @router.get("/projects/{name}/runs")
 def show_runs(
     name: str,
-    visit: TheVisit,
+    viewer: TheViewer,
     window: TheWindow,
     purpose: str = "",
     result: Literal["", "open", "passed", "regressed", "failed", "error", "cancelled"] = "",
 ) -> Response:
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
         own = RunRow.project_id == project.id
         where = [own, *([RunRow.purpose == purpose] if purpose else [])]
         unjudged = {"open": RunRow.status.in_(OPEN_STATUSES), "cancelled": RunRow.status == "cancelled"}
         where += [unjudged.get(result, RunRow.verdict == result)] if result else []
         lines, cursor = run_lines(session, window, *where)
         purposes = sorted(session.scalars(sa.select(RunRow.purpose).where(own).distinct()))
-        return visit.page(
+        return viewer.page(
             "runs.html",
             project=project,
             lines=lines,
@@ -102,9 +102,9 @@ def show_runs(
 
 
 @router.get("/projects/{name}/commits/{sha}")
-def show_commit(name: str, sha: str, visit: TheVisit) -> Response:
-    with visit.database.reading() as session:
-        project = visit.project(session, name)
+def show_commit(name: str, sha: str, viewer: TheViewer) -> Response:
+    with viewer.database.reading() as session:
+        project = viewer.project(session, name)
         measured = names_commit("head", sha) | names_commit("base", sha)
         lines, _ = run_lines(session, Window(), RunRow.project_id == project.id, measured)
         commit = commits.get(session, project.id, sha)
@@ -115,6 +115,6 @@ def show_commit(name: str, sha: str, visit: TheVisit) -> Response:
             listed(session, session.scalars(query.where(column == sha)))
             for column in (FindingRow.culprit, FindingRow.fixed_by)
         )
-        return visit.page(
+        return viewer.page(
             "commit.html", project=project, sha=sha, commit=commit, lines=lines, brought=brought, fixed=fixed
         )

@@ -8,65 +8,68 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
-from opgauge_dashboards import addresses
+from opgauge_dashboards import addresses, stored_report
+from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.entries import Selection, Table
-from opgauge_dashboards.queries import results
-from opgauge_dashboards.queries.runs import log_text
 from opgauge_dashboards.rendering import HEADERS, page_router, redirect
 from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
-from opgauge_dashboards.visits import TheForm, TheVisit, Visit
-from opgauge_service import flows
-from opgauge_service.store import jobs, reports, runs
+from opgauge_dashboards.wording import without_escapes
+from opgauge_service.scheduling import run_flows
+from opgauge_service.store import changes, commits, jobs, reports, runs
 from opgauge_service.store.models import RunRow, now
-from opgauge_service.tracking import changes, commits
+from opgauge_service.store.views import results
+from opgauge_service.store.views.runs import log_text
 
 router = page_router("/runs/{run_id:int}")
 
 
 @router.get("")
-def show_run(run_id: int, visit: TheVisit, selection: Annotated[Selection, Depends()], hardware: str = "") -> Response:
-    with visit.database.reading() as session:
-        row = visit.run(session, run_id)
+def show_run(
+    run_id: int, viewer: TheViewer, selection: Annotated[Selection, Depends()], hardware: str = ""
+) -> Response:
+    with viewer.database.reading() as session:
+        row = viewer.run(session, run_id)
         if row.verdict is None:
             attempts = jobs.of_run(session, run_id)
-            return _run_page(visit, session, row, "open_run.html", jobs=attempts, live=row.status in OPEN_STATUSES)
+            return _run_page(viewer, session, row, "open_run.html", jobs=attempts, live=row.status in OPEN_STATUSES)
         stored = [reports.choose(session, row, hardware)] if hardware else reports.of_run(session, run_id)
         view = RunView(
-            [results.part_of(session, row, report) for report in stored],
+            [stored_report.part_of(session, row, report) for report in stored],
             lambda entry: addresses.case(run_id, entry.case, entry.hardware),
             selection,
         )
         table = Table.page_of(view.chosen, selection.page)
-        return _run_page(visit, session, row, "run.html", view=view, table=table, hardware=hardware)
+        return _run_page(viewer, session, row, "run.html", view=view, table=table, hardware=hardware)
 
 
-def _run_page(visit: Visit, session: Session, row: RunRow, template: str, **values: Any) -> Response:
-    run = runs.describe(session, row, service_url=visit.address)
-    log = log_text(session, row.id, tail=True)
+def _run_page(viewer: Viewer, session: Session, row: RunRow, template: str, **values: Any) -> Response:
+    run = runs.describe(session, row, service_url=viewer.address)
+    log = without_escapes(log_text(session, row.id, tail=True))
     values["commits"] = len(commits.of_run(session, row.id))
-    return visit.page(template, project=row.project, run=run, change=changes.of_run(session, row), log=log, **values)
+    return viewer.page(template, project=row.project, run=run, change=changes.of_run(session, row), log=log, **values)
 
 
 @router.get("/log")
-def show_log(run_id: int, visit: TheVisit) -> Response:
-    with visit.database.reading() as session:
-        return PlainTextResponse(log_text(session, visit.run(session, run_id).id, tail=False), headers=HEADERS)
+def show_log(run_id: int, viewer: TheViewer) -> Response:
+    with viewer.database.reading() as session:
+        log = log_text(session, viewer.run(session, run_id).id, tail=False)
+    return PlainTextResponse(without_escapes(log), headers=HEADERS)
 
 
 @router.get("/report.json")
-def download_report(run_id: int, visit: TheVisit, hardware: str = "") -> Response:
+def download_report(run_id: int, viewer: TheViewer, hardware: str = "") -> Response:
     """The API's report, for a browser, whose cookie does not open the API."""
-    with visit.database.reading() as session:
-        report = reports.load(session, reports.choose(session, visit.run(session, run_id), hardware))
+    with viewer.database.reading() as session:
+        report = reports.load(session, reports.choose(session, viewer.run(session, run_id), hardware))
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.json"'}
     return Response(report.model_dump_json(), headers=headers, media_type="application/json")
 
 
 @router.get("/report.html")
-def download_page(run_id: int, visit: TheVisit, hardware: str = "") -> Response:
-    with visit.database.reading() as session:
-        stored = reports.choose(session, visit.run(session, run_id), hardware)
+def download_page(run_id: int, viewer: TheViewer, hardware: str = "") -> Response:
+    with viewer.database.reading() as session:
+        stored = reports.choose(session, viewer.run(session, run_id), hardware)
         report = reports.load(session, stored)
         evidence = {}
         for finding in report.findings[:MOST_EXPLAINED]:
@@ -78,34 +81,34 @@ def download_page(run_id: int, visit: TheVisit, hardware: str = "") -> Response:
 
 
 @router.get("/case")
-def show_case(run_id: int, visit: TheVisit, case: Annotated[str, Query(alias="id")], hardware: str = "") -> Response:
-    with visit.database.reading() as session:
-        run = visit.run(session, run_id)
+def show_case(run_id: int, viewer: TheViewer, case: Annotated[str, Query(alias="id")], hardware: str = "") -> Response:
+    with viewer.database.reading() as session:
+        run = viewer.run(session, run_id)
         report = reports.choose(session, run, hardware)
-        return visit.page(
+        return viewer.page(
             "case.html",
             project=run.project,
             run=run,
             report=reports.header(session, report),
             thinned=report.thinned,
             hardware=results.hardware_name(run, report),
-            case=results.case_view(session, report, case),
+            case=stored_report.case_view(session, report, case),
             findings=[each for each in results.tracked_in(session, run, report) if case in each.cases],
         )
 
 
 @router.post("/cancel")
-def cancel_run(run_id: int, visit: TheVisit, form: TheForm) -> Response:
-    visit.require("submit")
-    with visit.database.writing() as session:
+def cancel_run(run_id: int, viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("submit")
+    with viewer.database.writing() as session:
         runs.cancel(session, run_id, now=now())
     return redirect(addresses.run(run_id))
 
 
 @router.post("/retry")
-def retry_run(run_id: int, visit: TheVisit, form: TheForm) -> Response:
-    visit.require("submit")
-    with visit.database.writing() as session:
+def retry_run(run_id: int, viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("submit")
+    with viewer.database.writing() as session:
         run = runs.retry(session, run_id)
-    flows.start(run)
+    run_flows.start(run)
     return redirect(addresses.run(run.id))

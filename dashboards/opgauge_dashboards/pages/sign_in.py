@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
+from opgauge_dashboards.auth import COOKIE, SessionCookie, TheForm
 from opgauge_dashboards.rendering import page_router, redirect, sign_in_form
-from opgauge_dashboards.visits import COOKIE, PassCookie, TheForm
 from opgauge_service.api.access import TheService
-from opgauge_service.refusals import Refusal
-from opgauge_service.store import passes, tokens
+from opgauge_service.errors import RequestError
+from opgauge_service.store import sessions, tokens
 from opgauge_service.store.models import now
 
 NextPage = Annotated[str, Query(alias="next")]
@@ -29,7 +29,7 @@ def sign_in_with_token(request: Request, service: TheService, form: TheForm) -> 
     try:
         with service.database.reading() as session:
             token_id = tokens.authorize(session, form.get("token", ""), "read").id
-    except Refusal as refusal:
+    except RequestError as refusal:
         return sign_in_form(then=then, mistake=str(refusal), status=refusal.status)
     with service.database.writing() as session:
         return _admit(session, request, token_id, then)
@@ -38,15 +38,15 @@ def sign_in_with_token(request: Request, service: TheService, form: TheForm) -> 
 @router.get("/sign-in/{code}")
 def sign_in_with_link(code: str, request: Request, service: TheService, then: NextPage = "/") -> Response:
     with service.database.writing() as session:
-        if token_id := passes.token_behind(session, "link", code, now=now()):
+        if token_id := sessions.token_behind(session, "link", code, now=now()):
             return _admit(session, request, token_id, then)
     return sign_in_form(then=then, mistake="this sign-in link has expired")
 
 
 @router.post("/sign-out")
-def sign_out(service: TheService, form: TheForm, cookie: PassCookie = "") -> Response:
+def sign_out(service: TheService, form: TheForm, cookie: SessionCookie = "") -> Response:
     with service.database.writing() as session:
-        passes.withdraw(session, cookie)
+        sessions.withdraw(session, cookie)
     response = redirect("/sign-in")
     response.delete_cookie(COOKIE)
     return response
@@ -58,8 +58,8 @@ def _admit(session: Session, request: Request, token_id: int, then: str) -> Resp
     response = redirect(then if is_own_page else "/")
     response.set_cookie(
         COOKIE,
-        passes.issue(session, "cookie", token_id, now=now()),
-        max_age=int(passes.LIFETIME["cookie"].total_seconds()),
+        sessions.issue(session, "cookie", token_id, now=now()),
+        max_age=int(sessions.LIFETIME["cookie"].total_seconds()),
         httponly=True,
         samesite="lax",  # not strict: a link in a review must open its run
         secure=request.url.scheme == "https",

@@ -7,13 +7,13 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import MAX_WAIT_SECONDS, Scope
-from opgauge_service.refusals import NotFound, Unauthenticated
+from opgauge_service.errors import NotFound, Unauthenticated
 from opgauge_service.service import Service
 from opgauge_service.store import projects, runs, tokens
 from opgauge_service.store.models import ProjectRow, RunRow, TokenRow
 from opgauge_service.store.paging import Window
 
-# A request that is held open is woken by the bell; this is for a ring that got lost.
+# A request that is held open is woken when there is news; this is for a wake-up that got lost.
 RECHECK_SECONDS = 5.0
 NO_TOKEN = "give a token in the header `Authorization: Bearer TOKEN`"
 

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from opgauge.api.protocol import Problem
 from opgauge.errors import OpgaugeError
-from opgauge_service.refusals import Invalid, Refusal
+from opgauge_service.errors import Invalid, RequestError
 
 MEDIA_TYPE = "application/problem+json"
 MAX_MISTAKES_NAMED = 5
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(OpgaugeError)
     async def refused(request: Request, error: OpgaugeError) -> Response:
-        status = error.status if isinstance(error, Refusal) else Invalid.status
+        status = error.status if isinstance(error, RequestError) else Invalid.status
         return problem(status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
     @app.exception_handler(RequestValidationError)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from opgauge_service.api.access import TheReader, TheService
-from opgauge_service.refusals import NotFound
+from opgauge_service.errors import NotFound
 from opgauge_service.store import export
 
 router = APIRouter(tags=["runs"])

@@ -9,13 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 
 from opgauge.api.protocol import OPEN_STATUSES, Job, Log, Name, NewRun, Page, Run, RunStatus
 from opgauge.records import Report
-from opgauge_service import flows
 from opgauge_service.api.access import RECHECK_SECONDS, SUBMIT, TheAddress, TheReader, TheService, TheWindow, Wait
-from opgauge_service.bell import run_changed
+from opgauge_service.scheduling import run_flows
 from opgauge_service.service import Service
 from opgauge_service.store import jobs, logs, reports, runs
 from opgauge_service.store.models import JobRow, now
 from opgauge_service.store.paging import page_of
+from opgauge_service.store.wakeups import run_changed
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -30,7 +30,7 @@ def submit_run(new: NewRun, address: TheAddress, service: TheService, idempotenc
         run = runs.create(session, new, idempotency_key=idempotency_key)
         reply = runs.describe(session, run, service_url=address)
     if not run.flow_began:
-        flows.start(run)
+        run_flows.start(run)
     return reply
 
 
@@ -77,8 +77,8 @@ async def get_log(
 async def _once(
     service: Service, run_id: int, wait: float, look: Callable[[], Seen], is_news: Callable[[Seen], bool]
 ) -> Seen:
-    bell = service.database.bell
-    async with aclosing(bell.moments_within(wait, run_changed(run_id), pause=RECHECK_SECONDS)) as moments:
+    wakeups = service.database.wakeups
+    async with aclosing(wakeups.moments_within(wait, run_changed(run_id), pause=RECHECK_SECONDS)) as moments:
         async for _ in moments:
             if is_news(seen := await run_in_threadpool(look)):
                 break
@@ -104,7 +104,7 @@ def retry_run(run_id: int, address: TheAddress, service: TheService) -> Run:
     with service.database.writing() as session:
         run = runs.retry(session, run_id)
         reply = runs.describe(session, run, service_url=address)
-    flows.start(run)
+    run_flows.start(run)
     return reply
 
 

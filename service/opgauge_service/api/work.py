@@ -16,12 +16,12 @@ from opgauge.api import protocol
 from opgauge.api import worker_protocol as wire
 from opgauge.api.worker_protocol import LEASE_HEADER, PROTOCOL_HEADER, PROTOCOL_VERSION
 from opgauge_service.api.access import RECHECK_SECONDS, WORKER, TheService, Wait
-from opgauge_service.bell import JOB_OFFERED
-from opgauge_service.dispatcher import Dispatcher
-from opgauge_service.refusals import Forbidden, WrongProtocol
+from opgauge_service.errors import Forbidden, WrongProtocol
+from opgauge_service.scheduling.dispatcher import Dispatcher
 from opgauge_service.store import builds, leases, workers
 from opgauge_service.store.leases import Holder
 from opgauge_service.store.models import RunRow, TokenRow, WorkerRow, now
+from opgauge_service.store.wakeups import JOB_OFFERED
 
 log = logging.getLogger(__name__)
 
@@ -75,14 +75,14 @@ async def claim_job(
             return worker, leases.claimed_with(session, worker, claim.lease, term=service.lease, now=now())
 
     dispatcher: Dispatcher = request.app.state.dispatcher
-    bell = service.database.bell
+    wakeups = service.database.wakeups
     check_in_seconds = max(service.lease, workers.LEAST_ONLINE).total_seconds() / 3
     due = 0.0
     async with aclosing(
-        bell.moments_within(wait, JOB_OFFERED, pause=min(RECHECK_SECONDS, check_in_seconds))
+        wakeups.moments_within(wait, JOB_OFFERED, pause=min(RECHECK_SECONDS, check_in_seconds))
     ) as moments:
         async for _ in moments:
-            if bell.closed:
+            if wakeups.closed:
                 break
             if time.monotonic() >= due:
                 if await request.is_disconnected():

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from opgauge.api.findings import ForgeKind
+from opgauge_service.errors import Invalid
 from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
-from opgauge_service.refusals import Invalid
 
 _EVENT_HEADERS: dict[ForgeKind, tuple[str, ...]] = {
     "github": ("X-GitHub-Event",),

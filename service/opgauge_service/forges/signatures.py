@@ -7,7 +7,7 @@ from datetime import datetime
 from urllib.parse import unquote_to_bytes
 
 from opgauge.api.findings import ForgeKind
-from opgauge_service.refusals import Unauthenticated
+from opgauge_service.errors import Unauthenticated
 
 _SIGNATURE_HEADERS: dict[ForgeKind, tuple[str, ...]] = {
     "github": ("X-Hub-Signature-256",),

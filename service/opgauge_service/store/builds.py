@@ -8,7 +8,7 @@ from typing import IO
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.refusals import NotFound
+from opgauge_service.errors import NotFound
 from opgauge_service.store.database import Database
 from opgauge_service.store.models import BuildRow, build_pieces, now
 

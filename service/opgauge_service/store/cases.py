@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import CaseResult
-from opgauge_service.refusals import Invalid
+from opgauge_service.errors import Invalid
 from opgauge_service.store.database import after_commit, memory, upsert
 from opgauge_service.store.models import CaseRow
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from filelock import FileLock, Timeout
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from opgauge.errors import OpgaugeError
 from opgauge_migrations import upgrade
-from opgauge_service.bell import Bell
+from opgauge_service.store.wakeups import Wakeups
 
 DATABASE_FILE, FLOWS_FILE = "opgauge.sqlite3", "flows.sqlite3"
 CHANNEL = "opgauge"
@@ -59,9 +60,9 @@ def create_engine(url: sa.URL) -> sa.Engine:
 class Database:
     def __init__(self, url: sa.URL) -> None:
         self.engine = create_engine(url)
-        self.bell = Bell()
+        self.wakeups = Wakeups()
         self.is_shared = url.get_backend_name() != "sqlite"  # with other replicas, perhaps
-        self.sender = secrets.token_hex(4)  # marks this process's rings
+        self.sender = secrets.token_hex(4)  # marks this process's wake-ups
         self._writer = self.engine.execution_options(writes=True)
         self._memory: dict[str, Any] = {}
         # SQLite's own wait for its one writer is a poll, which starves some and makes all slow.
@@ -105,11 +106,11 @@ class Database:
         for action in session.info.get("after_commit", ()):
             action()
         for topic in topics:
-            self.bell.ring(topic)
+            self.wakeups.wake(topic)
 
 
-def announce(session: Session, topic: str) -> None:
-    """Rings the bell of every replica once the session has committed."""
+def wake_on_commit(session: Session, topic: str) -> None:
+    """Wakes those who wait for the topic, on every replica, once the session has committed."""
     session.info.setdefault("topics", []).append(topic)
 
 
@@ -151,3 +152,19 @@ def insert_many(session: Session, table: sa.Table, columns: Sequence[str], rows:
 def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+@contextmanager
+def holding_folder(data: Path) -> Iterator[None]:
+    lock = FileLock(data / "lock", timeout=0)
+    try:
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise OpgaugeError(f"another service is using {data}; give each its own --data") from None
+    except OSError as error:
+        raise OpgaugeError(f"cannot keep data in {data}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 
 from opgauge.api import protocol
 from opgauge.api.protocol import JobState
-from opgauge_service.bell import JOB_OFFERED, job_ended_in
-from opgauge_service.store.database import announce
+from opgauge_service.store.database import wake_on_commit
 from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ReportRow, RunRow, WorkerRow, now
+from opgauge_service.store.wakeups import JOB_OFFERED, job_ended_in
 from opgauge_service.store.workers import Demand
 
 QUEUE_ORDER = (JobRow.priority, JobRow.run_id, JobRow.id)
@@ -49,7 +49,7 @@ def offer(session: Session, run_id: int, part: Part, attempt: int) -> int | None
         run.status = "queued"
     session.add(job)
     session.flush()
-    announce(session, JOB_OFFERED)
+    wake_on_commit(session, JOB_OFFERED)
     return job.id
 
 
@@ -113,4 +113,4 @@ def locked_run(session: Session, run_id: int) -> RunRow:
 def end(session: Session, state: JobState, *where: Any, **values: object) -> None:
     ending = sa.update(JobRow).where(JobRow.state.in_(OPEN_JOB_STATES), *where)
     for run_id in set(session.scalars(ending.values(state=state, ended_at=now(), **values).returning(JobRow.run_id))):
-        announce(session, job_ended_in(run_id))
+        wake_on_commit(session, job_ended_in(run_id))

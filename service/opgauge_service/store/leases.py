@@ -10,12 +10,11 @@ from sqlalchemy.orm import Session
 from opgauge.api import worker_protocol as wire
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import MAX_SHARDS, JobState
-from opgauge_service.refusals import Conflict, Forbidden, Invalid, NotFound
-from opgauge_service.store import jobs, logs, reports, shards, workers
+from opgauge_service.errors import Conflict, Forbidden, Invalid, NotFound
+from opgauge_service.store import artifacts, jobs, logs, reports, shards, workers
 from opgauge_service.store.models import JobRow, RunRow, TokenRow, WorkerRow
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.secrets import digest_of
-from opgauge_service.tracking import events
 
 # A heartbeat carries the log, and its reply is how a worker learns that its run was cancelled.
 MAX_HEARTBEAT_SECONDS = 2.0
@@ -99,7 +98,7 @@ def _assignment(
         suite_text=run.project.suite_text,
         checks=run.checks,
         case_ids=run.case_ids,
-        errand=JobOptions.model_validate(run.errand or {}),
+        errand=JobOptions.model_validate(run.options or {}),
         untrusted=run.untrusted,
         shard=job.shard,
         shards=job.shards,
@@ -154,7 +153,7 @@ def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
     else:
         reports.store(session, job.run_id, delivery.report, delivery.evidence, worker=job.worker, target=job.target)
     if delivery.annex:
-        events.annex_arrived(session, job.run_id, delivery.annex)
+        artifacts.keep(session, job.run_id, delivery.annex)
     jobs.end(session, "done", JobRow.id == job.id)
 
 

@@ -5,10 +5,10 @@ from sqlalchemy.orm import Session
 
 from opgauge.api import protocol
 from opgauge.api.worker_protocol import MAX_LOG
-from opgauge_service.bell import run_changed
-from opgauge_service.store.database import announce
+from opgauge_service.store.database import wake_on_commit
 from opgauge_service.store.models import JobRow, LogRow, RunRow
 from opgauge_service.store.paging import position
+from opgauge_service.store.wakeups import run_changed
 
 PIECES_PER_PAGE = 100
 
@@ -18,7 +18,7 @@ def append(session: Session, job: JobRow, text: str, *, start: int) -> None:
     if new := text[max(job.logged - start, 0) :][: MAX_LOG - job.logged]:
         job.logged += len(new)
         session.add(LogRow(run_id=job.run_id, job_id=job.id, text=new))
-        announce(session, run_changed(job.run_id))
+        wake_on_commit(session, run_changed(job.run_id))
 
 
 def after(session: Session, run: RunRow, cursor: str | None) -> protocol.Log:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.refusals import Invalid
+from opgauge_service.errors import Invalid
 from opgauge_service.store.models import MAX_ID, Numbered
 
 Row = TypeVar("Row", bound=Numbered)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from opgauge import revision_names
 from opgauge.api import protocol
 from opgauge.errors import OpgaugeError
-from opgauge_service.refusals import Conflict, Invalid, NotFound
+from opgauge_service.errors import Conflict, Invalid, NotFound
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import ProjectRow
 

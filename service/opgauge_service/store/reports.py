@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.records import CaseResult, Evidence, Report, Revision
-from opgauge_service.refusals import Conflict, Invalid, NotFound
+from opgauge_service.errors import Conflict, Invalid, NotFound
 from opgauge_service.store import cases, workers
 from opgauge_service.store.database import insert_many, upsert
 from opgauge_service.store.models import CaseRow, ReportRow, RunRow, SoftwareRow, WorkerRow, evidence, results

@@ -13,13 +13,12 @@ from opgauge.api import protocol
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import PRIORITIES, Priority
 from opgauge.records import Report, Verdict
-from opgauge_service.bell import run_changed
-from opgauge_service.refusals import Conflict, Invalid, NotFound
-from opgauge_service.store import jobs, projects, reports, shards, workers
-from opgauge_service.store.database import after_commit, announce, upsert
-from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ProjectRow, RunRow, now
+from opgauge_service.errors import Conflict, Invalid, NotFound
+from opgauge_service.store import jobs, projects, reports, shards, tasks, workers
+from opgauge_service.store.database import after_commit, upsert, wake_on_commit
+from opgauge_service.store.models import OPEN_JOB_STATES, EndedRunRow, HardwareRow, JobRow, ProjectRow, RunRow, now
 from opgauge_service.store.paging import Window, by_id, page_of
-from opgauge_service.tracking import events
+from opgauge_service.store.wakeups import run_changed
 
 WORST_FIRST: tuple[Verdict, ...] = ("error", "regressed", "failed", "passed")
 _REQUEST = ("head", "base", "hardware", "checks", "shards", "case_ids", "fingerprint", "untrusted")
@@ -36,7 +35,7 @@ def create(
     purpose: str = "api",
     untrusted: bool = False,
     case_ids: Sequence[str] | None = None,
-    errand: JobOptions | None = None,
+    options: JobOptions | None = None,
     fingerprint: str | None = None,
 ) -> RunRow:
     """`fingerprint` is that of a stored report, and keeps the run to like machines."""
@@ -56,10 +55,10 @@ def create(
         "untrusted": untrusted,
     }
     rank = PRIORITIES.index(priority or new.priority)
-    how = {"priority": rank, "purpose": purpose, "errand": errand and errand.model_dump()}
+    how = {"priority": rank, "purpose": purpose, "options": options and options.model_dump()}
     run, is_new = _insert(session, project.id, idempotency_key, asked | how)
-    # A worker may have replaced the base of a run with an errand.
-    compared = () if is_new else (field for field in asked if not (errand and field == "base"))
+    # A worker may have replaced the base of a run with options.
+    compared = () if is_new else (field for field in asked if not (options and field == "base"))
     if differing := [field for field in compared if getattr(run, field) != asked[field]]:
         raise Invalid(f"this Idempotency-Key was used for run {run.id}, which has another {differing[0]}")
     return run
@@ -74,7 +73,7 @@ def retry(session: Session, run_id: int) -> RunRow:
         raise Conflict(f"run {run_id} was imported, so no worker can repeat it")
     if pending := session.scalar(sa.select(RunRow).where(RunRow.retry_of == run_id, is_open())):
         return pending
-    fields = (*_REQUEST, "priority", "purpose", "errand", "head_commit", "base_commit")
+    fields = (*_REQUEST, "priority", "purpose", "options", "head_commit", "base_commit")
     values = {field: getattr(earlier, field) for field in fields}
     return _insert(session, earlier.project_id, None, values | {"retry_of": run_id})[0]
 
@@ -228,7 +227,8 @@ def _end(
     if session.scalar(ending.returning(RunRow.id)) is None:
         return False
     shards.discard(session, run_id)
-    events.run_ended(session, run_id)
-    announce(session, run_changed(run_id))
+    session.add(EndedRunRow(run_id=run_id))
+    tasks.request(session, get(session, run_id).project_id, "follow")
+    wake_on_commit(session, run_changed(run_id))
     after_commit(session, lambda: log.info("run ended", extra={"run": run_id, "status": status, "verdict": verdict}))
     return True

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.worker_protocol import Delivery
 from opgauge.records import Report
-from opgauge_service.refusals import Invalid
+from opgauge_service.errors import Invalid
 from opgauge_service.store import cases, reports
 from opgauge_service.store.database import forget_commit_actions
 from opgauge_service.store.models import JobRow, ShardRow

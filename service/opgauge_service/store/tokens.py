@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import Scope
 from opgauge.errors import OpgaugeError
-from opgauge_service.refusals import Forbidden, NotFound, Unauthenticated
+from opgauge_service.errors import Forbidden, NotFound, Unauthenticated
 from opgauge_service.store import jobs, workers
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import JobRow, TokenRow, WorkerRow, now

@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 from opgauge.api import protocol
 from opgauge.api.worker_protocol import Registration
 from opgauge.records import Hardware
-from opgauge_service.bell import JOB_OFFERED
-from opgauge_service.refusals import Forbidden, Invalid, NotFound
-from opgauge_service.store.database import announce, upsert
+from opgauge_service.errors import Forbidden, Invalid, NotFound
+from opgauge_service.store.database import upsert, wake_on_commit
 from opgauge_service.store.models import HardwareRow, JobRow, RunRow, TokenRow, WorkerRow
+from opgauge_service.store.wakeups import JOB_OFFERED
 
 # With a short lease, an idle worker would otherwise blink offline between two claims.
 LEAST_ONLINE = timedelta(seconds=5)
@@ -104,7 +104,7 @@ def drain(session: Session, name: str) -> WorkerRow:
 def resume(session: Session, name: str) -> WorkerRow:
     worker = named(session, name)
     worker.drained, worker.revoked_at = False, None
-    announce(session, JOB_OFFERED)
+    wake_on_commit(session, JOB_OFFERED)
     return worker
 
 

@@ -1,1 +1,0 @@
-"""What only the pages read from the store."""

@@ -1,0 +1,64 @@
+"""Tells a chat of new findings, in the form of Slack's incoming webhooks."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from opgauge.units import counted
+from opgauge_service.forges.calls import call, open_client
+from opgauge_service.store import automation, commits, findings
+from opgauge_service.store.database import Database
+from opgauge_service.store.models import FindingRow, now
+
+# A message is worth most with the culprit in it, but a bisection can take all day.
+_WAIT_FOR_CULPRIT = timedelta(minutes=30)
+_FINDINGS_SHOWN = 10
+_TEXT_LENGTH = 200
+
+
+def notify_of_findings(database: Database, project_id: int, service_url: str) -> datetime | None:
+    """When to come back."""
+    still_open = sa.select(FindingRow).filter_by(project_id=project_id, state="open").order_by(FindingRow.id)
+    with database.writing() as session:
+        for finding in session.scalars(still_open.where(FindingRow.muted_until <= now())).all():
+            finding.muted_until = finding.announced_at = None  # it alarms again
+            findings.changed(session, finding)
+    with database.reading() as session:
+        address = automation.settings_of(session, project_id).notify_url
+        rows = session.scalars(still_open).all()
+        due = {row: _due_at(row) for row in rows if row.muted_until or not (row.announced_at or row.pull_request)}
+        ready = [row for row, moment in due.items() if moment <= now() and not row.muted_until]
+        text = _message(session, ready, service_url) if ready else ""
+    if address and ready:
+        with open_client(address) as client:
+            call(client, "POST", address, json={"text": text, "mrkdwn": False})
+    with database.writing() as session:
+        told = sa.update(FindingRow).where(FindingRow.id.in_([row.id for row in ready]))
+        session.execute(told.values(announced_at=now()))
+    return min((moment for row, moment in due.items() if row not in ready), default=None)
+
+
+def _due_at(finding: FindingRow) -> datetime:
+    return finding.muted_until or finding.opened_at + _WAIT_FOR_CULPRIT * findings.is_bisecting(finding)
+
+
+def _message(session: Session, rows: Sequence[FindingRow], service_url: str) -> str:
+    lines = [f"opgauge: {counted(len(rows), 'open finding')} in {_plain(rows[0].project.name)}"]
+    for row in rows[:_FINDINGS_SHOWN]:
+        commit = commits.get(session, row.project_id, row.culprit)
+        place = f"Between {row.good[:12]} and {row.bad[:12]}"
+        if commit:
+            place = f"Culprit {commit.sha[:12]} by {_plain(commit.author)}: {_plain(commit.subject)}"
+        lines += [f"• {_plain(row.summary)}", f"  {place}", f"  {service_url}/findings/{row.id}"]
+    if rest := rows[_FINDINGS_SHOWN:]:
+        lines.append(f"and {len(rest):,} more")
+    return "\n".join(lines)
+
+
+def _plain(text: str) -> str:
+    """Slack takes <…> for a mention or a link; Mattermost and Discord take a bare @name and Markdown's links."""
+    text = "".join(each if each.isprintable() else " " for each in text[:_TEXT_LENGTH])
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text.replace("@", "@\u200b").replace("](", "]\u200b(")

@@ -1,0 +1,1 @@
+"""A case's figures along the default branch."""

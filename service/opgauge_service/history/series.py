@@ -1,0 +1,163 @@
+"""A case's error and time along the default branch, for each kind of hardware."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from opgauge.api.findings import ChangePoint, Mark, Point, Series
+from opgauge_service.history.change_points import find_shifts
+from opgauge_service.store import automation
+from opgauge_service.store.models import (
+    CaseRow,
+    CommitRow,
+    HardwareRow,
+    ProjectRow,
+    ReportRow,
+    RunRow,
+    SoftwareRow,
+    results,
+)
+from opgauge_service.store.views.hardware import name_of
+from opgauge_service.store.views.history import Known, worst_errors
+
+DEFAULT_COMMITS = 300
+_PACKAGES_NAMED = 6
+_COMMITS_FOR_NAMES = 5
+_FIGURES = ("max_error", "rms_error", "within_tolerance", "seconds")
+
+
+class _Sample(NamedTuple):
+    point: Point
+    case: str
+    hardware_id: int
+    method: str
+    software_id: int | None = None
+
+
+def series(
+    session: Session, project: ProjectRow, case: str, *, hardware: str | None = None, limit: int = DEFAULT_COMMITS
+) -> list[Series]:
+    """Over the newest `limit` commits that were measured. `hardware` is a fingerprint."""
+    op, slash, rest = case.partition("/")
+    names = [name + slash + rest for name in automation.names_of(session, project.id, op)]
+    query = sa.select(CaseRow.id, CaseRow.name).where(CaseRow.name.in_(names))
+    cases = {} if "\0" in case else {row.id: row.name for row in session.execute(query)}
+    by_hardware: dict[int, list[_Sample]] = defaultdict(list)
+    for sample in _samples(session, project, cases, limit):
+        by_hardware[sample.hardware_id].append(sample)
+    machines = (session.get_one(HardwareRow, hardware_id) for hardware_id in sorted(by_hardware))
+    return [
+        _series(session, case, machine, _in_order(by_hardware[machine.id]))
+        for machine in machines
+        if hardware in (None, machine.fingerprint)
+    ]
+
+
+def case_names(session: Session, project: ProjectRow, *, containing: str = "", limit: int = 200) -> list[str]:
+    """The cases of the newest few commits in the history."""
+    case_ids = sa.select(results.c.case_id).where(results.c.report_id.in_(_reports(project, _COMMITS_FOR_NAMES)))
+    query = sa.select(CaseRow.name).distinct().where(CaseRow.id.in_(case_ids))
+    query = query.where(CaseRow.name.contains(containing, autoescape=True)).order_by(CaseRow.name).limit(limit)
+    return [] if "\0" in containing else list(session.scalars(query))
+
+
+def _reports(project: ProjectRow, limit: int) -> sa.Select[int]:
+    """Of the newest commits. They are chosen first, so that the time taken does not grow with the history."""
+    own = sa.select(CommitRow.sha).where(CommitRow.project_id == project.id)
+    measured = sa.exists().where(ReportRow.head_commit == CommitRow.sha)
+    placed = own.where(CommitRow.position.is_not(None), measured).order_by(CommitRow.position.desc())
+    unplaced = own.where(CommitRow.position.is_(None), CommitRow.imported == sa.true())
+    windows = (each.limit(limit).subquery() for each in (placed, unplaced.order_by(CommitRow.committed_at.desc())))
+    shas = sa.union_all(*(sa.select(window.c.sha) for window in windows))
+    return sa.select(ReportRow.id).where(ReportRow.head_commit.in_(shas)).correlate(None)
+
+
+def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit: int) -> Iterator[_Sample]:
+    """A base's figures come first, since they stand in only for a commit that was never a head."""
+    report = ReportRow.__table__.c
+    stored = [report[name] for name in ("run_id", "hardware_id", "method", "base_software_id", "head_software_id")]
+    query = sa.select(results, *stored, report.base_commit, report.head_commit, report.project_id)
+    query = query.add_columns(RunRow.purpose, RunRow.untrusted).select_from(results).join(ReportRow).join(RunRow)
+    query = query.where(results.c.case_id.in_(cases), results.c.report_id.in_(_reports(project, limit)))
+    rows = [
+        row
+        for row in session.execute(query.order_by(results.c.report_id)).mappings()
+        if row["project_id"] == project.id and row["hardware_id"] and not row["untrusted"]
+    ]
+    shas = {row[side] for row in rows for side in ("base_commit", "head_commit")} - {None}
+    facts = sa.select(CommitRow.__table__).where(CommitRow.project_id == project.id, CommitRow.sha.in_(shas))
+    known = {commit.sha: commit for commit in session.execute(facts) if commit.position or commit.imported}
+    chosen = {}
+    for side in ("base", "head"):
+        for row in rows:
+            commit = known.get(row[f"{side}_commit"])
+            if commit and any(row[f"{side}_{name}"] is not None for name in _FIGURES):
+                chosen[row["hardware_id"], commit.sha] = side, row, commit
+    for side, row, commit in chosen.values():
+        imported = row["purpose"] == "import"
+        point = Point(
+            commit=commit.sha,
+            position=commit.position or commit.claimed_position,
+            subject=commit.subject,
+            committed_at=commit.committed_at,
+            run=row["run_id"],
+            imported=imported,
+            paired=row["base_commit"] is not None,
+            ratio=row["ratio"] if side == "head" else None,
+            verdict=(row["latency_verdict"] or row["accuracy_verdict"]) if side == "head" else None,
+            **{name: row[f"{side}_{name}"] for name in _FIGURES},
+        )
+        method = "imported" if imported else f"method {row['method']}"
+        yield _Sample(point, cases[row["case_id"]], row["hardware_id"], method, row[f"{side}_software_id"])
+
+
+def _in_order(samples: list[_Sample]) -> list[_Sample]:
+    if all(sample.point.position for sample in samples):
+        return sorted(samples, key=lambda sample: sample.point.position or 0)
+    return sorted(samples, key=lambda sample: (sample.point.committed_at, sample.point.position or 0))
+
+
+def _series(session: Session, case: str, machine: HardwareRow, samples: Sequence[_Sample]) -> Series:
+    return Series(
+        case=case,
+        fingerprint=machine.fingerprint,
+        hardware=name_of(machine),
+        points=[sample.point for sample in samples],
+        marks=[mark for before, after in pairwise(samples) for mark in _marks(session, before, after)],
+        change_points=list(_change_points(samples)),
+    )
+
+
+def _marks(session: Session, before: _Sample, after: _Sample) -> Iterator[Mark]:
+    commit = after.point.commit
+    if before.method != after.method:
+        yield Mark(commit=commit, kind="method", text=f"{before.method} → {after.method}")
+    if before.case != after.case:
+        yield Mark(
+            commit=commit, kind="rename", text=" → ".join(each.case.partition("/")[0] for each in (before, after))
+        )
+    if before.software_id and after.software_id and before.software_id != after.software_id:
+        old, new = (session.get_one(SoftwareRow, each.software_id).versions for each in (before, after))
+        names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        changes = [f"{name} {old.get(name, 'absent')} → {new.get(name, 'absent')}" for name in names[:_PACKAGES_NAMED]]
+        yield Mark(commit=commit, kind="software", text=", ".join(changes) + ", …" * (len(names) > _PACKAGES_NAMED))
+
+
+def _change_points(samples: Sequence[_Sample]) -> Iterator[ChangePoint]:
+    """A pair has its own verdict, and a change of method is never a regression."""
+    unpaired = (sample for sample in samples if not sample.point.paired and (sample.point.seconds or 0) > 0)
+    for _, stretch in groupby(unpaired, key=lambda sample: sample.method):
+        points = [sample.point for sample in stretch]
+        for index, before, after in find_shifts([point.seconds or 0 for point in points]):
+            yield ChangePoint(commit=points[index].commit, before=before, after=after, ratio=after / before)
+
+
+def op_errors(session: Session, project: ProjectRow, sample: Known, *, limit: int) -> list[Series]:
+    """The largest error among all cases of the sample's op and dtype. The marks are the sample's."""
+    marks = {each.fingerprint: each.marks for each in series(session, project, sample.case, limit=limit)}
+    worst = worst_errors(session, project, sample, limit=limit)
+    return [each.model_copy(update={"marks": marks.get(each.fingerprint, [])}) for each in worst]

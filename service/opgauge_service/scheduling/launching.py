@@ -1,0 +1,73 @@
+"""The runs that the service asks of itself."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy.orm import Session
+
+from opgauge.api.findings import ChangeKind
+from opgauge.api.jobs import BaseRule, JobOptions
+from opgauge.api.protocol import NewRun, Priority
+from opgauge_service.store import automation, changes, runs, tasks
+from opgauge_service.store.database import wake_on_commit
+from opgauge_service.store.models import AutomationRow, ChangeRow, HardwareRow, ProjectRow, RunRow
+
+Purpose = ChangeKind | Literal["bisection", "recheck", "schedule", "backfill"]
+_PRIORITIES: dict[Purpose, Priority] = {
+    "pull_request": "pull_request",
+    "merge_queue": "pull_request",
+    "push": "push",
+    "tag": "push",
+    "bisection": "bisection",
+    "recheck": "bisection",
+    "schedule": "schedule",
+    "backfill": "schedule",
+}
+
+
+def launch(
+    session: Session,
+    project: ProjectRow,
+    purpose: Purpose,
+    *,
+    head: str,
+    base: str | None = None,
+    base_rule: BaseRule = "given",
+    hardware: Sequence[str] = (),
+    like: HardwareRow | None = None,
+    cases: Sequence[str] | None = None,
+    reproducers: bool = True,
+    untrusted: bool = False,
+    key: str | None = None,
+) -> RunRow:
+    """On machines `like` the one that gave an earlier report, else on `hardware`, else on the project's."""
+    names = [] if like else list(hardware) or automation.settings_of(session, project.id).hardware
+    state = session.get(AutomationRow, project.id)
+    options = JobOptions(
+        base=base_rule, default_branch=state.default_branch if state else None, reproducers=reproducers
+    )
+    wake_on_commit(session, tasks.TASK_DUE)  # the thread that starts tasks also starts the run's flow
+    return runs.create(
+        session,
+        NewRun(project=project.name, head=head, base=base, hardware=names, priority=_PRIORITIES[purpose]),
+        idempotency_key=key and f"{purpose}\n{key}",  # no header can hold a newline
+        purpose=purpose,
+        untrusted=untrusted,
+        case_ids=cases,
+        options=options,
+        fingerprint=like.fingerprint if like else None,
+    )
+
+
+def launch_change(session: Session, change: ChangeRow) -> None:
+    change.state = "approved"
+    change.run = launch(
+        session,
+        change.project,
+        change.kind,
+        head=change.head,
+        base=change.base,
+        base_rule="merge_base" if change.pull_request else "before_push" if change.kind == "push" else "given",
+        untrusted=change.fork,
+    )
+    changes.tell_forge(session, change)

@@ -1,0 +1,1 @@
+"""What a forge asks for, and the statuses and comments that it gets back."""

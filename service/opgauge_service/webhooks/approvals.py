@@ -1,0 +1,30 @@
+"""Approving or declining a pull request from a fork."""
+
+from sqlalchemy.orm import Session
+
+from opgauge.api import findings as bodies
+from opgauge_service.errors import Conflict, NotFound
+from opgauge_service.scheduling.launching import launch_change
+from opgauge_service.store import automation, changes
+from opgauge_service.store.models import ChangeRow
+from opgauge_service.store.paging import by_id
+
+
+def decide(session: Session, approval_id: int, *, approved: bool) -> bodies.Approval:
+    """An approval holds for one commit: the next push to the fork waits again."""
+    change = by_id(session, ChangeRow, approval_id)
+    if change is None or not change.fork:
+        raise NotFound(f"there is no approval {approval_id}")
+    automation.locked(session, change.project_id)
+    session.refresh(change)
+    if change.state != ("approved" if approved else "declined"):
+        if change.state not in ("waiting", "declined"):
+            raise Conflict(f"approval {approval_id} is {change.state} already")
+        if change is not changes.latest_of(session, change.project_id, change.pull_request or 0):
+            raise Conflict(f"pull request {change.pull_request} has a newer commit than approval {approval_id}")
+        if approved:
+            launch_change(session, change)
+        else:
+            change.state = "declined"
+            changes.tell_forge(session, change)
+    return changes.describe(change)

@@ -1,0 +1,185 @@
+"""A finding's life over many commits."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from opgauge.client import Refused
+from service.lab import EXP, SOFTMAX, SUM
+from service.samples import eventually
+
+OTHER_EXP = "exp/float32/9/large"
+
+
+def states(lab):
+    return [(each.op, each.state, each.culprit, each.fixed_by) for each in lab.findings()]
+
+
+def run_schedule(lab, anchor):
+    count = len(lab.runs())
+    lab.client.automate(lab.name, schedule=None)
+    lab.client.automate(lab.name, schedule={"anchor": anchor})
+    eventually(lambda: len(lab.runs()) > count)
+    lab.settle()
+
+
+@pytest.mark.parametrize(("case", "worse", "helps"), [(SUM, 1.25, 0.9), (EXP, 1000, 0.1)])
+def test_it_is_opened_once_and_closed_only_by_the_commit_that_restores_the_old_level(lab, case, worse, helps):
+    op, culprit = case.partition("/")[0], lab.push_commit({case: worse})
+    lab.push_commit()
+    lab.client.submit(lab.name, "main", lab.first)
+    lab.settle()
+    helped = lab.push_commit({case: helps})
+    assert (states(lab), lab.client.health(lab.name).state) == ([(op, "open", culprit, None)], "regressed")
+
+    _, fix, _, last = (lab.commit(each) for each in (None, {case: 1 / worse / helps}, None, None))
+    lab.push(helped, last)
+    lab.settle()
+    lab.client.submit(lab.name, helped, lab.first)  # an old comparison, made again
+    lab.settle()
+    health = lab.client.health(lab.name)
+    assert (states(lab), health.state, health.commit.sha) == ([(op, "fixed", culprit, fix)], "healthy", last)
+    again = lab.push_commit({case: worse})
+    assert states(lab)[1:] == [(op, "open", again, None)]
+
+
+def test_a_fix_that_was_judged_before_its_regression_still_closes_it(lab):
+    culprit, fix = lab.commit({EXP: 100}), lab.commit({EXP: 0.01})
+    lab.push(culprit, fix)
+    lab.push(lab.first, culprit)
+    lab.settle()
+    assert states(lab) == [("exp", "fixed", culprit, fix)]
+
+
+def test_a_force_push_that_drops_the_culprit_closes_it(lab):
+    culprit = lab.push_commit({EXP: 100})
+    lab.repository.git("reset", "--hard", lab.first)
+    rewritten = lab.commit({EXP: 0.01})
+    lab.push(culprit, rewritten)
+    lab.settle()
+    assert states(lab) == [("exp", "fixed", culprit, rewritten)]
+    assert [point.commit for point in lab.client.history(lab.name, EXP)[0].points] == [lab.first, rewritten]
+
+
+def test_two_causes_in_one_op_become_two_findings_each_with_its_reproducer(lab):
+    lab.levels[OTHER_EXP] = 1
+    start = lab.commit()
+    shas = [lab.commit(each) for each in (None, {EXP: 100}, None, None, {OTHER_EXP: 100}, None)]
+    lab.push(start, shas[-1])
+    lab.settle()
+    details = [lab.client.finding(each.id) for each in lab.findings()]
+    assert [(each.culprit, each.cases) for each in details] == [(shas[1], [EXP]), (shas[4], [OTHER_EXP])]
+    assert all(each.cases[0] in each.reproducer and each.steps for each in details)
+    assert lab.forge.comments[0]["body"].count("Culprit: ") == 2
+
+
+def test_with_bisection_off_a_push_of_several_commits_gives_a_range(lab):
+    lab.client.automate(lab.name, bisect=False)
+    shas = [lab.commit({EXP: 100}), lab.commit()]
+    lab.push(lab.first, shas[1])
+    lab.settle()
+    detail = lab.client.finding(lab.findings()[0].id)
+    assert (detail.culprit, detail.suspects, detail.undecided, len(lab.jobs)) == (
+        None,
+        shas,
+        "bisection is turned off",
+        1,
+    )
+
+
+def test_ten_slowdowns_of_one_percent_pass_one_by_one_and_the_anchor_catches_them(lab):
+    lab.repository.git("tag", "v1")
+    shas = [lab.push_commit({SUM: 1.01}) for _ in range(10)]
+    assert {lab.forge.states(sha)[-1] for sha in shas} == {"success"}
+    for _ in range(2):
+        run_schedule(lab, "v1")
+        (finding,) = lab.findings()
+        assert (finding.op, finding.culprit, finding.good, finding.bad) == ("sum", None, lab.first, shas[-1])
+        assert "gradual" in finding.undecided
+
+
+def test_an_accepted_trade_off_stops_alarming_but_hides_no_later_drift(lab):
+    lab.client.automate(lab.name, notify_url=f"{lab.forge.url}/chat/secret")
+    culprit = lab.push_commit({SUM: 1.2})
+    finding = lab.client.accept(lab.findings()[0].id, "Needed for *accuracy* @all")
+    lab.push_commit()
+    run_schedule(lab, lab.first)
+    assert (states(lab), len(lab.forge.chat)) == ([("sum", "accepted", culprit, None)], 1)
+    assert (lab.forge.states(culprit)[-1], lab.client.health(lab.name).state) == ("success", "healthy")
+    assert "accepted: `Needed for *accuracy* @all`" in lab.forge.comments[0]["body"]
+
+    drift = [lab.commit({SUM: 1.02}) for _ in range(3)]
+    run_schedule(lab, lab.first)
+    assert [(each.state, each.good, each.bad) for each in lab.findings()[1:]] == [("open", culprit, drift[-1])]
+    lab.client.reopen(finding.id)
+    lab.settle()
+    assert lab.forge.states(culprit)[-1] == "failure"
+
+
+def test_what_is_accepted_on_a_pull_request_stays_so_until_it_grows_and_after_the_merge(lab):
+    lab.repository.git("switch", "--create", "topic")
+    verdicts = []
+    for second, factor in enumerate([1.2, 1, 1.2]):
+        head = lab.commit({SUM: factor})
+        lab.request(head, "push", second=second)
+        lab.settle()
+        verdicts.append(lab.forge.states(head)[-1])
+        (finding,) = lab.findings(pull_request=5)
+        lab.client.accept(finding.id, "intended")
+        lab.settle()
+        verdicts.append(lab.forge.states(head)[-1])
+    assert verdicts == ["failure", "success", "success", "success", "failure", "success"]
+
+    for number, expected in ((6, "failure"), (5, "success")):
+        queued = lab.commit()
+        entry = {"head_sha": queued, "base_sha": lab.first, "base_ref": "main", "head_ref": f"queue/pr-{number}-{head}"}
+        lab.deliver(("merge_group", {"action": "checks_requested", "merge_group": entry}))
+        lab.settle()
+        assert lab.forge.states(queued)[-1] == expected
+
+    lab.repository.git("switch", "main")
+    squashed = lab.commit()
+    lab.request(head, "close", second=9, merged_as=squashed)
+    lab.push(lab.first, squashed)
+    lab.settle()
+    assert (states(lab), lab.forge.states(squashed)[-1]) == ([("sum", "accepted", squashed, None)], "success")
+
+
+def test_an_accepted_slowdown_that_was_timed_roughly_may_measure_larger_and_new_findings_lead(lab):
+    lab.repository.git("switch", "--create", "topic")
+    lab.spread = 1.3
+    lab.request(lab.commit({SUM: 3}))
+    lab.settle()
+    lab.client.accept(lab.findings(pull_request=5)[0].id, "intended")
+    lab.request(lab.commit({SUM: 1.2, EXP: 100}), "push", second=1)
+    lab.settle()
+    assert [(each.op, each.state) for each in lab.findings(pull_request=5)] == [("sum", "accepted"), ("exp", "open")]
+    assert lab.forge.statuses[-1]["description"].startswith("1 regression, with 1 finding set aside: exp")
+
+
+def test_muting_singly_or_in_bulk_lasts_until_its_date(lab):
+    head = lab.push_commit({EXP: 100, SOFTMAX: 100, SUM: 1.2})
+    lab.client.automate(lab.name, notify_url=f"{lab.forge.url}/chat/secret")
+    assert [each.op for each in lab.client.mute(lab.name, "2999-01-01", kind="accuracy", op="*x*")] == [
+        "exp",
+        "softmax",
+    ]
+    with pytest.raises(Refused, match="has passed"):
+        lab.client.mute(lab.name, "2001-01-01")
+    slow = lab.findings()[2].id
+    assert lab.http.post(f"/findings/{slow}/mute", json={"until": "2999-01-01"}).json()["muted_until"]
+    lab.settle()
+    health = lab.client.health(lab.name)
+    assert (lab.forge.states(head)[-1], health.state, health.muted, lab.forge.chat) == ("success", "healthy", 3, [])
+
+    lab.client.mute(lab.name, datetime.now(UTC) + timedelta(seconds=4), ids=[slow])
+    eventually(lambda: lab.forge.chat and lab.forge.states(head)[-1] == "failure")
+    assert "sum got worse" in lab.forge.chat[0]["text"] and "exp" not in lab.forge.chat[0]["text"]
+
+
+def test_the_chats_address_is_never_shown_and_survives_settings_sent_back_as_read(lab):
+    shown = lab.client.automate(lab.name, notify_url=f"{lab.forge.url}/chat/secret")
+    assert shown.notify_url == f"{lab.forge.url}/***"
+    lab.client.automate(lab.name, **shown.model_dump())
+    lab.push_commit({EXP: 100})
+    assert len(lab.forge.chat) == 1
