@@ -11,6 +11,8 @@ settings.load_profile("quick")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPGAUGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for variable in ("GITHUB_STEP_SUMMARY", "GITHUB_ACTIONS"):  # or the tests write to the summary of their own CI
+            patch.delenv(variable, raising=False)
         yield
 
 
