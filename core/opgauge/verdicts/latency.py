@@ -89,6 +89,12 @@ def decide(observations: Sequence[float], confirming: Sequence[float], threshold
     return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold and not waiting else "unsure"
 
 
+def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float]:
+    """Each side's median, moved equally so that their quotient is the paired ratio, which noise disturbs far less."""
+    level = math.sqrt(base * head)
+    return level / math.sqrt(ratio), level * math.sqrt(ratio)
+
+
 def speedup(observations: Sequence[float]) -> Speedup | None:
     """From observations of the head over its baseline."""
     return Speedup(**interval([-each for each in observations])._asdict()) if len(observations) > 1 else None

@@ -52,7 +52,7 @@ class Argument:
             now = now.copy()
             before = layouts.view(self._before.data, self._layout, self._shape)
             layouts.view(now, self._layout, self._shape)[...] = before
-        return not _same_bits(now, self._before.data)
+        return not same_bits(now, self._before.data)
 
 
 def storage_format_of(options: Mapping[str, Any], position: int) -> int | None:
@@ -60,7 +60,7 @@ def storage_format_of(options: Mapping[str, Any], position: int) -> int | None:
     return formats[position] if isinstance(formats, (list, tuple)) else formats
 
 
-def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
+def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
     if one.shape != other.shape or one.nbytes < _COPIED_BELOW:
         return one.shape == other.shape and one.tobytes() == other.tobytes()
     bits = f"u{min(one.itemsize, 8)}"
@@ -112,10 +112,15 @@ def run_call(
     outputs = [Tensor(each[0].dtype, _stacked([one.data for one in each])) for each in zip(*draws)]
     if not function.is_kernel:
         backend.check_native_result(call, outputs)
-    if backend.narrow_indices and not call["gradient"]:
-        kinds = chain(call["result"], repeat(call["result"][-1]))
-        outputs = [_as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds)]
-    return reply | ({"fallback": "; ".join(dict.fromkeys(fallbacks))} if fallbacks else {}), outputs
+    reply |= {"fallback": "; ".join(dict.fromkeys(fallbacks))} if fallbacks else {}
+    return reply, with_wide_indices(backend, call, outputs)
+
+
+def with_wide_indices(backend: Backend, call: Message, outputs: list[Tensor]) -> list[Tensor]:
+    if not backend.narrow_indices or call["gradient"]:
+        return outputs
+    kinds = chain(call["result"], repeat(call["result"][-1]))
+    return [_as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds)]
 
 
 def _as_index(output: Tensor) -> Tensor:

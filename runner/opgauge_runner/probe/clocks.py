@@ -26,13 +26,27 @@ class Clock(Protocol):
     def details(self) -> dict[str, str]: ...
 
 
+class KeptCall:
+    """A call that holds on to its latest result, so that what was timed can be checked afterwards."""
+
+    def __init__(self, call: Call) -> None:
+        self.plain = call
+        self.result: Any = None
+
+    def __call__(self) -> Any:
+        self.result = None  # freed first, as it would have been
+        self.result = self.plain()
+        return self.result
+
+
 class HostClock:
     """Wall time, so that a kernel which sleeps or waits is slow, less the time that other processes had the core."""
 
     def __init__(
         self, call: Call, restore: Call | None, cache: str, finish: Callable[[Any], None], serial: bool
     ) -> None:
-        self._call, self._finish, self._cache = call, finish, cache
+        self._call = call if isinstance(call, KeptCall) else KeptCall(call)
+        self._finish, self._cache = finish, cache
         self._before_each = [step for step in (restore, _evictor() if cache == "cold" else None) if step]
         # With several threads, or a device that works on meanwhile, waiting for a core need not delay the result.
         self._queued = _queue_clock() if serial else lambda: 0
@@ -51,13 +65,15 @@ class HostClock:
             gc.enable()
 
     def _together(self, calls: int) -> float:
-        call, queued = self._call, self._queued
+        kept, call, queued = self._call, self._call.plain, self._queued
         for _ in range(3):
             outer = queued()
             started = perf_counter_ns()
+            kept.result = None
             for _ in repeat(None, calls - 1):
                 call()
-            self._finish(call())
+            kept.result = call()
+            self._finish(kept.result)
             elapsed = perf_counter_ns() - started
             own = elapsed - (queued() - outer)
             # The core may have been lost between reading one clock and the other.

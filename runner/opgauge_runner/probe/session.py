@@ -117,15 +117,20 @@ class _Session:
         self.timed = None
         gc.collect(0)
         self.timed = TimedCall(make_subject, request)
-        return self.timed.describe(), []
+        return self.timed.calibrate() if request["clocked"] else {}, []
 
     def _time(self, request: Message, tensors: list[Tensor]) -> Reply:
         assert self.timed is not None
-        return {"seconds": self.timed.settled_block(request["calls"], warm=request["warm"])}, []
+        return {"seconds": self.timed.settled_block(request["calls"], warm=request["warm"], check=request["check"])}, []
 
-    def _inspect(self, request: Message, tensors: list[Tensor]) -> Reply:
+    def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
         assert self.timed is not None
-        return {"memory": self.timed.peak_memory(), "details": self.timed.details()}, []
+        self.timed.replay(request["calls"], request["seconds"])
+        return self.timed.conclude(inspect=False)
+
+    def _conclude(self, request: Message, tensors: list[Tensor]) -> Reply:
+        assert self.timed is not None
+        return self.timed.conclude(inspect=request["inspect"])
 
     def _peak(self, request: Message, tensors: list[Tensor]) -> Reply:
         return measure_peak(self.backend, request["dtypes"]), []

@@ -7,16 +7,17 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from time import perf_counter_ns
+from time import monotonic, perf_counter_ns
 from typing import Any
 
 import numpy as np
 
 from opgauge_runner.probe import system
 from opgauge_runner.probe.backends.base import Backend
-from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for, with_wide_indices
+from opgauge_runner.probe.clocks import Call, KeptCall
 from opgauge_runner.probe.functions import Function
+from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe.wire import Message, Tensor
 
 _WARM_UP_SECONDS = 0.0003
@@ -30,6 +31,7 @@ class Subject(ABC):
     """What is timed, with its inputs on the device. Each source of cases has its own kind."""
 
     inputs: Sequence[Any] = ()  # counted as bytes that a call moves
+    remarks: Message = {}  # for the source's judge, as the reply to an untimed call would have them
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -53,12 +55,15 @@ class CaseSubject(Subject):
         self._function, self._request, self._tensors = function, call, tensors
         self._arguments = arguments_for(backend, call, tensors, 0)
         self.inputs = [argument.value for argument in self._arguments]
+        self.remarks = {"unscored": function.unscored}
 
     def start(self) -> Call:
         if not self._request["gradient"]:
             return partial(self._function.call, *self.inputs)
         outputs, backward = self.backend.differentiate(self._function.call, [*self.inputs], self._request["gradient"])
-        return partial(backward, upstream_for(self.backend, self._tensors[-1], 0, outputs))
+        return partial(
+            backward, upstream_for(self.backend, self._tensors[-1], 0, outputs, self._request["upstream_layout"])
+        )
 
     def restorer(self) -> Call | None:
         changed = [index for index, argument in enumerate(self._arguments) if argument.changed()]
@@ -66,6 +71,11 @@ class CaseSubject(Subject):
             return None
         fresh = arguments_for(self.backend, self._request, self._tensors, 0)
         return partial(_copy_back, self.backend, [(self.inputs[index], fresh[index].value) for index in changed])
+
+    def outputs(self, result: Any) -> list[Tensor]:
+        is_in_place = self._function.form == "inplace" and not self._request["gradient"]
+        found = super().outputs(self.inputs[0] if is_in_place else result)
+        return [Tensor(dtype, data[None]) for dtype, data in with_wide_indices(self.backend, self._request, found)]
 
 
 class TimedCall:
@@ -79,53 +89,91 @@ class TimedCall:
 
         backend.synchronize()
         started = perf_counter_ns()
-        self._call = subject.start()
-        results = as_list(self._call())
-        backend.finish(results)
+        self._call = KeptCall(subject.start())
+        backend.finish(as_list(self._call()))
         self._first_call = (perf_counter_ns() - started) / 1e9
 
+        self._seen = SeenOutputs() if request["judged"] else None
+        self._calls, self._unchecked = 1, 1
+        self._check()
         self._restore = subject.restorer()
-        self._bytes = sum(_bytes_of(backend, value) for value in [*subject.inputs, *results])
-        self._is_prepared_each_time = bool(self._restore) or request["cache"] == "cold"
-        self._clock = backend.clock(self._call, self._restore, request["cache"])
-        self._repeats, self._repeated_seconds = 0, 0.0
+        self._bytes = sum(_bytes_of(backend, value) for value in [*subject.inputs, *as_list(self._call.result)])
+        self._cache = request["cache"]
+        self._repeats, self._repeated_seconds, self._is_growing = 0, 0.0, False
 
-    def describe(self) -> Message:
-        """`cost` is what one more call in a block takes, any preparing of inputs and caches included."""
+    def calibrate(self) -> Message:
+        """Comes before any block. `cost` is what one more call takes, any preparing of inputs and caches included."""
+        self._clock = self._backend.clock(self._call, self._restore, self._cache)
         started = perf_counter_ns()
-        cost = self.block(1)
-        if self._is_prepared_each_time:
-            cost = (perf_counter_ns() - started) / 1e9
+        cost = self._block(1)
+        ended = perf_counter_ns()
+        self._check()
+        check_cost = (perf_counter_ns() - ended) / 1e9
+        if self._restore or self._cache == "cold":
+            cost = (ended - started) / 1e9
         elif cost < _WARM_UP_SECONDS:
-            cost = self.block(math.ceil(_WARM_UP_SECONDS / cost))
-        return {"first_call": self._first_call, "bytes": self._bytes, "cost": cost}
+            cost = self._block(math.ceil(_WARM_UP_SECONDS / cost))
+        return {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": check_cost}
 
-    def block(self, calls: int) -> float:
+    def _block(self, calls: int) -> float:
         """Seconds for each call."""
+        self._calls += calls
+        self._unchecked += calls
         return self._clock.seconds(calls) / calls
 
-    def settled_block(self, calls: int, *, warm: bool) -> float:
+    def _check(self) -> None:
+        if self._seen is not None:
+            self._seen.see(self._subject.outputs(self._call.result))
+        self._unchecked -= 1
+
+    def settled_block(self, calls: int, *, warm: int, check: bool) -> float:
         """A fresh heap grows for the first dozens of calls, and its page faults can cost more than the kernel."""
         resident = _resident_gauge()
         while True:
             before = resident()
             if warm:
-                self.block(1)
-            seconds = self.block(calls)
+                self._block(warm)
+            seconds = self._block(calls)
+            has_grown = resident() > before
+            if check:
+                self._check()
             is_spent = self._repeats >= _MOST_REPEATS or self._repeated_seconds + seconds > _MOST_REPEATED_SECONDS
-            if resident() <= before or is_spent:
+            if not has_grown or is_spent:
+                self._is_growing = has_grown
                 return seconds
             self._repeats += 1
             self._repeated_seconds += seconds * calls
 
-    def peak_memory(self) -> int | None:
-        if self._restore:
-            self._restore()
-        return self._backend.peak_memory(self._call)
+    def replay(self, calls: int, seconds: float) -> None:
+        """Calls on, untimed, up to that many calls in all, and checks the output of each."""
+        deadline = monotonic() + seconds
+        while self._calls < calls and monotonic() < deadline:
+            if self._restore:
+                self._restore()
+            self._backend.finish(self._call())
+            self._calls += 1
+            self._unchecked += 1
+            self._check()
 
-    def details(self) -> dict[str, str]:
-        fresh = {"inputs": "restored before each call"} if self._restore else {}
-        return self._clock.details() | fresh
+    def conclude(self, *, inspect: bool) -> tuple[Message, list[Tensor]]:
+        """The outputs to judge, the last timed one among them. An inspection calls the kernel again."""
+        if self._unchecked:
+            self._check()
+        kept = self._seen.kept if self._seen else []
+        reply: Message = {"outputs": [len(each) for each in kept], "remarks": self._subject.remarks}
+        reply |= {"calls": self._calls, "unchecked": self._unchecked, "memory": None, "details": {}}
+        if inspect:
+            self._call.result = None
+            if self._restore:
+                self._restore()
+            reply["memory"] = self._backend.peak_memory(self._call.plain)
+            remarks = {
+                "inputs": self._restore and "restored before each call",
+                "memory": self._is_growing and "the process kept growing, and was timed as it was",
+                "peak memory": reply["memory"] is None and "cannot be measured here",
+            }
+            reply["details"] = self._clock.details() | {name: text for name, text in remarks.items() if text}
+        return reply, [tensor for outputs in kept for tensor in outputs]
 
 
 def _bytes_of(backend: Backend, value: Any) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from opgauge.errors import OpgaugeError
 from opgauge.records import Hardware, Record, Revision
 from opgauge.reporting.text import Line
 from opgauge.suite.reading import parse_suite
@@ -18,7 +19,8 @@ from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, running
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.revisions.sources import Source
-from opgauge_runner.timing.sampling import Sampler, Series
+from opgauge_runner.timing.sampling import Sampler
+from opgauge_runner.timing.series import Series
 from opgauge_runner.timing.workload import case_workload
 
 PAIRS = 16
@@ -50,12 +52,13 @@ def diagnose(progress: Progress) -> Diagnosis:
     with running(Job("", checks=("latency",)), Path.cwd(), [side, side], Repeating(progress)) as setup:
         assert setup.base is not None
         workloads = [case_workload(case, 0) for case in setup.plan.cases.values()]
-        series = [Series(each, [each.request] * 2, each.tensors(), wants_inspection=False) for each in workloads]
+        series = [Series(each, [each.request] * 2, each.tensors()) for each in workloads]
         sampler = Sampler([setup.base, setup.head])
         with using_device("cpu", progress, alone=True):
             for done in range(PAIRS):
                 progress("Timing identical code", done, PAIRS)
-                list(sampler.round(series))
+                if failed := [each for each in sampler.round(series) if each.failure]:
+                    raise OpgaugeError(f"{failed[0].workload.id} could not be timed: {failed[0].failure}")
         software = setup.head.revision.software
     after = psutil.cpu_times()
     stolen = (getattr(after, "steal", 0) - getattr(before, "steal", 0)) / (sum(after) - sum(before))

@@ -10,7 +10,7 @@ from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.processes import ProbeLost
 from opgauge_runner.probe_client.side import START_SECONDS, Side
-from opgauge_runner.timing.sampling import Samples
+from opgauge_runner.timing.series import Samples
 from opgauge_runner.timing.workload import Arithmetic
 
 
@@ -22,22 +22,24 @@ def device_peak(side: Side, dtypes: Collection[str]) -> Message:
         probe = side.open()
         try:
             reply, _ = probe.ask({"do": "peak", "dtypes": sorted(dtypes)}, timeout=START_SECONDS)
-        except ProbeLost:
-            reply = {}
         finally:
             probe.close()
+        if "exception" in reply:
+            raise ProbeLost("exception", reply["exception"])
         (folder / "peak.json").write_text(json.dumps(reply))
 
     machine = describe_hardware(side.description["accelerator"]).fingerprint
     key = key_of(machine, suite.framework, side.description["software"], suite.latency.threads, sorted(dtypes))
-    peak: Message = json.loads((made_once("peaks", key, measure) / "peak.json").read_text())
+    try:
+        peak: Message = json.loads((made_once("peaks", key, measure) / "peak.json").read_text())
+    except ProbeLost as lost:
+        return {"failure": lost.detail}
     return peak
 
 
-def timing_of(arithmetic: Arithmetic | None, samples: Samples, peak: Message) -> Timing | None:
+def timing_of(arithmetic: Arithmetic | None, samples: Samples, seconds: float, peak: Message) -> Timing | None:
     if not samples.blocks:
         return None
-    seconds = samples.seconds
     rate = samples.bytes_moved / seconds
     flops = arithmetic.operations / seconds if arithmetic else None
     share = None

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opgauge.cases.case import Case
+from opgauge.records import Accuracy
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import Trial
+from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.probe_client.side import Side
+
+# Gets the distinct outcomes of the base's timed calls (none where it was not timed) and of the head's.
+# Gives None where they need no remark.
+Judge = Callable[[list[Outcome], list[Outcome]], Accuracy | None]
 
 
 class Arithmetic(NamedTuple):
@@ -31,6 +36,7 @@ class Workload:
     paired: bool = True  # false where the base cannot run it, so that the head is timed alone
     arithmetic: Arithmetic | None = None
     baseline: Contender | None = None  # the time to beat
+    judge: Judge | None = None
 
 
 def case_workload(case: Case, seed: int) -> Workload:

@@ -32,7 +32,8 @@ class SimulatedProbe:
 
     def receive(self, timeout, **options):
         costs = dict.fromkeys(["first_call", "cost", "seconds"], self._seconds)
-        return costs | {"bytes": 1, "memory": None, "details": {}}, []
+        rest = {"bytes": 1, "check_cost": 0, "calls": 5, "unchecked": 0, "outputs": [], "memory": None}
+        return costs | rest | {"remarks": {}, "details": {}}, []
 
     def close(self):
         self.alive = False
