@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from opgauge.evidence import CaseEvidence
 from opgauge.records import CaseResult, Check
 from opgauge_dashboards.charts.case import accuracy_charts, timing_charts
 from opgauge_dashboards.charts.figures import Chart
 from opgauge_dashboards.entries import Entry, entries_of
-from opgauge_dashboards.evidence import CaseEvidence
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import base64
 import hashlib
 from collections.abc import Mapping
 
+from opgauge.evidence import CaseEvidence
 from opgauge.records import Evidence, Report
 from opgauge_dashboards import assets
 from opgauge_dashboards.case_view import CaseView
 from opgauge_dashboards.entries import ROWS_PER_PAGE, Table, entries_of
-from opgauge_dashboards.evidence import CaseEvidence
 from opgauge_dashboards.run_view import Part, RunView
 from opgauge_dashboards.templating import templates
 

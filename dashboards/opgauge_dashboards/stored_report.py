@@ -5,9 +5,9 @@ import json
 from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
+from opgauge.evidence import CaseEvidence
 from opgauge_dashboards.case_view import CaseView
 from opgauge_dashboards.entries import Entry, accuracy_entry, latency_entry
-from opgauge_dashboards.evidence import CaseEvidence
 from opgauge_dashboards.run_view import Part
 from opgauge_service.errors import NotFound
 from opgauge_service.store import reports

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opgauge.cases.case import CONTIGUOUS, Case
-from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency
-from opgauge.units import format_quantity, format_seconds, format_ulp
+from opgauge.metrics import METRICS, changed
+from opgauge.records import RANKS, Accuracy, CaseResult, Finding
+from opgauge.units import format_ulp
 from opgauge.verdicts.accuracy import masked_drift
 
 _INPUTS = {
@@ -39,21 +40,17 @@ def accuracy_counts(result: CaseResult) -> bool:
 
 
 def latency_counts(result: CaseResult) -> bool:
-    latency = result.latency
-    if latency is None:
-        return False
-    costs = (latency.first_call, latency.peak_memory)
-    return latency.verdict == "slower" or any(cost and cost.verdict == "regressed" for cost in costs)
+    return result.latency is not None and bool(changed(result, "latency", "worse"))
 
 
 def group_findings(results: Sequence[CaseResult], cases: Mapping[str, Case]) -> list[Finding]:
     inaccurate: dict[str, list[tuple[Case, Accuracy]]] = defaultdict(list)
-    slow: dict[str, list[tuple[Case, Latency]]] = defaultdict(list)
+    slow: dict[str, list[tuple[Case, CaseResult]]] = defaultdict(list)
     for result in results:
         if result.accuracy and accuracy_counts(result):
             inaccurate[result.op].append((cases[result.id], result.accuracy))
-        if result.latency and latency_counts(result):
-            slow[result.op].append((cases[result.id], result.latency))
+        if latency_counts(result):
+            slow[result.op].append((cases[result.id], result))
     return by_importance([*map(_accuracy_finding, inaccurate.values()), *map(_latency_finding, slow.values())])
 
 
@@ -115,20 +112,16 @@ def _circumstances(case: Case) -> list[str]:
     return notes + ([f"in {case.mode} mode"] if case.mode != "eager" else [])
 
 
-def _latency_finding(members: list[tuple[Case, Latency]]) -> Finding:
-    members = sorted(members, key=lambda member: (member[1].verdict != "slower", -(member[1].ratio or 0)))
-    case, latency = members[0]
+def _latency_finding(members: list[tuple[Case, CaseResult]]) -> Finding:
+    def telling(member: tuple[Case, CaseResult]) -> tuple[int, float]:
+        metric, figures = next(iter(changed(member[1], "latency", "worse").items()))
+        return METRICS.index(metric), -(figures.ratio or figures.size[1])
+
+    members = sorted(members, key=telling)
+    case, result = members[0]
     where = " ".join([f"at {'x'.join(map(str, case.shapes[0])) or '0d'}", *_circumstances(case)])
-    first, memory = latency.first_call, latency.peak_memory
-    if latency.verdict == "slower" and latency.base and latency.head:
-        change = f"{latency.ratio:.2f}× slower"
-        before = f"{format_seconds(latency.head.seconds)}, was {format_seconds(latency.base.seconds)}"
-    elif first and first.verdict == "regressed":
-        change, before = f"the first call takes {format_seconds(first.head)}", f"was {format_seconds(first.base or 0)}"
-    else:
-        assert memory is not None
-        change = f"peak memory is {format_quantity(memory.head, 'B')}"
-        before = f"was {format_quantity(memory.base or 0, 'B')}"
+    metric, figures = next(iter(changed(result, "latency", "worse").items()))
+    change, before = metric.worded(figures)
     return Finding(
         op=case.op.name,
         kind="latency",

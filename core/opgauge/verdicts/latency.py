@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from scipy.special import stdtrit
 
+from opgauge.metrics import MetricDefinition
 from opgauge.records import LatencyVerdict, Metric, Speedup
 
 RUN_ERROR_RATE = 0.05  # of any false `slower` in a run, were every case exactly at the threshold
@@ -26,9 +27,6 @@ _PAIRS_FOR_FASTER = 12
 _TRIMMED_SHARE = 0.2
 # No verdict rests on a speedup, so it is sampled only until it is known to within this share, or for this many pairs.
 _SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.05, 12
-
-FIRST_CALL_FACTOR, FIRST_CALL_SECONDS = 1.5, 0.05
-MEMORY_FACTOR, MEMORY_BYTES = 1.25, 1 << 20
 
 
 class Interval(NamedTuple):
@@ -107,20 +105,16 @@ def is_speedup_open(observations: Sequence[float]) -> bool:
     return len(observations) < _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
 
 
-def _exceeds(after: float, before: float, factor: float, least: float) -> bool:
-    return after > before * factor and after - before > least
-
-
-def is_metric_open(base: Sequence[float], head: Sequence[float], factor: float, least: float) -> bool:
+def is_metric_open(base: Sequence[float], head: Sequence[float], cost: MetricDefinition) -> bool:
     """Whether the cost seems to have changed, but has not been seen often enough to say so."""
     if not base or not head or len(head) >= FEWEST_PAIRS + CONFIRMING_PAIRS:
         return False
     before, after = statistics.median(base), statistics.median(head)
-    return _exceeds(after, before, factor, least) or _exceeds(before, after, factor, least)
+    return cost.is_worse(after, before) or cost.is_worse(before, after)
 
 
-def metric(base: Sequence[float], head: Sequence[float], factor: float, least: float) -> Metric | None:
-    """A cost has changed when it did by both `factor` and `least` in every pair of processes but one."""
+def metric(base: Sequence[float], head: Sequence[float], cost: MetricDefinition) -> Metric | None:
+    """A cost has changed when it is of another size in every pair of processes but one."""
     if not head:
         return None
     if not base:
@@ -128,8 +122,8 @@ def metric(base: Sequence[float], head: Sequence[float], factor: float, least: f
     verdict: Literal["same", "improved", "regressed"] = "same"
     pairs = list(zip(base, head, strict=False))
     if len(pairs) >= FEWEST_PAIRS + CONFIRMING_PAIRS:
-        if sum(not _exceeds(after, before, factor, least) for before, after in pairs) <= 1:
+        if sum(not cost.is_worse(after, before) for before, after in pairs) <= 1:
             verdict = "regressed"
-        elif sum(not _exceeds(before, after, factor, least) for before, after in pairs) <= 1:
+        elif sum(not cost.is_worse(before, after) for before, after in pairs) <= 1:
             verdict = "improved"
     return Metric(verdict=verdict, base=statistics.median(base), head=statistics.median(head))

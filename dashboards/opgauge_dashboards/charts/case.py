@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from opgauge.evidence import Bin, CaseEvidence, ErrorMap, Histogram, Magnitudes
 from opgauge.units import counted, format_seconds, format_ulp
 from opgauge_dashboards.charts.figures import (
     LEAST_ULP,
@@ -18,7 +19,6 @@ from opgauge_dashboards.charts.figures import (
     time_axis,
     ulp_axis,
 )
-from opgauge_dashboards.evidence import Bin, CaseEvidence, ErrorMap, Histogram, Magnitudes
 
 _MEASURES = {"input": "|input|", "largest": "largest |input| of each output", "reference": "|expected output|"}
 _WRONG_KIND = "NaN or infinity amiss"

@@ -1,4 +1,4 @@
-"""Detail on a case that failed or changed, for a person to look at. An error of null is a wrong kind of value."""
+"""Detail on a case that failed or changed, for a person to look at."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.dtypes import Array
+from opgauge.evidence import Bin, Element, ErrorMap, Histogram, MagnitudeOf, Magnitudes, SideEvidence
 from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.scoring.score import Errors, inputs_at, number_text
 
@@ -22,15 +23,13 @@ def error_evidence(trial: Trial, errors: Sequence[Errors]) -> dict[str, Any]:
     counts = np.zeros(len(HISTOGRAM_EDGES), int)
     for each in errors:
         counts += np.histogram(each.ulp[each.expected.scored & ~each.wrong_kind], [*HISTOGRAM_EDGES, np.inf])[0]
-    evidence: dict[str, Any] = {
-        "worst": [element for output, each in enumerate(errors) for element in _worst(trial, output, each)],
-        "histogram": {"from": list(HISTOGRAM_EDGES), "counts": counts.tolist()},
-    }
+    worst = [element for output, each in enumerate(errors) for element in _worst(trial, output, each)]
+    evidence = SideEvidence(worst=worst, histogram=Histogram(edges=list(HISTOGRAM_EDGES), counts=counts.tolist()))
     if filled := [output for output, each in enumerate(errors) if each.ulp.size]:
         output = max(filled, key=lambda output: _badness(errors[output]).max())
-        evidence["magnitude"] = _by_magnitude(trial, errors[output])
-        evidence["map"] = {"output": output, **_by_place(errors[output])}
-    return evidence
+        places = {"magnitude": _by_magnitude(trial, errors[output]), "map": _by_place(output, errors[output])}
+        evidence = evidence.model_copy(update=places)
+    return evidence.stored()
 
 
 def _badness(errors: Errors) -> Array:
@@ -41,19 +40,19 @@ def _brief(error: float) -> float | None:
     return float(f"{error:.3g}") if error < math.inf else None
 
 
-def _worst(trial: Trial, output: int, errors: Errors) -> Iterator[dict[str, Any]]:
+def _worst(trial: Trial, output: int, errors: Errors) -> Iterator[Element]:
     badness, dtype = _badness(errors).reshape(-1), errors.expected.dtype
     for flat in np.argsort(-badness, kind="stable")[:_WORST_KEPT]:
         if badness[flat] > 0:
             actual, index = errors.actual.flat[flat], np.unravel_index(flat, errors.ulp.shape)
-            yield {
-                "output": output,
-                "index": [int(each) for each in index[1:]],
-                "inputs": inputs_at(trial, errors, int(flat)) or _input_in_place(trial, errors, index),
-                "actual": number_text(actual, dtype if np.isfinite(actual) else "float32"),
-                "expected": number_text(errors.expected.values.flat[flat], dtype),
-                "error": None if errors.wrong_kind.flat[flat] else float(badness[flat]),
-            }
+            yield Element(
+                output=output,
+                index=[int(each) for each in index[1:]],
+                inputs=inputs_at(trial, errors, int(flat)) or _input_in_place(trial, errors, index),
+                actual=number_text(actual, dtype if np.isfinite(actual) else "float32"),
+                expected=number_text(errors.expected.values.flat[flat], dtype),
+                error=float(badness[flat]) if badness[flat] < math.inf else None,
+            )
 
 
 def _keeps_places(trial: Trial, errors: Errors) -> bool:
@@ -69,7 +68,7 @@ def _sizes(array: Array) -> Array:
     return np.asarray(np.abs(array if array.dtype.kind == "c" else array.astype(np.float64)), np.float64)
 
 
-def _magnitudes(trial: Trial, errors: Errors) -> tuple[str, Array]:
+def _magnitudes(trial: Trial, errors: Errors) -> tuple[MagnitudeOf, Array]:
     """For each output the size of what it was made from, and what that is; failing that, the reference's."""
     case, shape = trial.case, errors.ulp.shape
     if case.op.family.elementwise and not (case.gradient and len(set(case.shapes)) > 1):
@@ -88,7 +87,7 @@ def _magnitudes(trial: Trial, errors: Errors) -> tuple[str, Array]:
     return "reference", _sizes(errors.expected.values)
 
 
-def _by_magnitude(trial: Trial, errors: Errors) -> dict[str, Any]:
+def _by_magnitude(trial: Trial, errors: Errors) -> Magnitudes:
     """In bins of equal width on a logarithmic scale, which has no place for zero, infinity and NaN."""
     with np.errstate(all="ignore"):
         measure, sizes = _magnitudes(trial, errors)
@@ -101,18 +100,18 @@ def _by_magnitude(trial: Trial, errors: Errors) -> dict[str, Any]:
         for inside in (numbers == number for number in np.unique(numbers)):
             numeric = ulp[inside & ~wrong]
             bins.append(
-                {
-                    "from": float(sizes[inside].min()),
-                    "to": float(sizes[inside].max()),
-                    "outputs": int(inside.sum()),
-                    "wrong_kind": int(wrong[inside].sum()),
-                    "max": _brief(numeric.max()) if numeric.size else None,
-                }
+                Bin(
+                    low=float(sizes[inside].min()),
+                    high=float(sizes[inside].max()),
+                    outputs=int(inside.sum()),
+                    wrong_kind=int(wrong[inside].sum()),
+                    max=_brief(numeric.max()) if numeric.size else None,
+                )
             )
-    return {"of": measure, "bins": bins, "wrong_kind_elsewhere": int(errors.wrong_kind.sum() - wrong.sum())}
+    return Magnitudes(of=measure, bins=bins, wrong_kind_elsewhere=int(errors.wrong_kind.sum() - wrong.sum()))
 
 
-def _by_place(errors: Errors) -> dict[str, Any]:
+def _by_place(output: int, errors: Errors) -> ErrorMap:
     """The worst error of each block, over all draws. Columns are the last axis, and rows all the others."""
     shape = errors.ulp.shape[1:]
     grid = _badness(errors).max(axis=0).reshape(-1, shape[-1] if shape else 1)
@@ -121,9 +120,5 @@ def _by_place(errors: Errors) -> dict[str, Any]:
         for length, most in zip(grid.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)
     )
     blocks = np.maximum.reduceat(np.maximum.reduceat(grid, rows, axis=0), columns, axis=1)
-    return {
-        "shape": list(shape),
-        "rows": rows.tolist(),
-        "columns": columns.tolist(),
-        "errors": [list(map(_brief, row)) for row in blocks.tolist()],
-    }
+    worst = [list(map(_brief, row)) for row in blocks.tolist()]
+    return ErrorMap(output=output, shape=list(shape), rows=rows.tolist(), columns=columns.tolist(), errors=worst)

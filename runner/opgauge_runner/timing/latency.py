@@ -7,11 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from opgauge.dtypes import FLOATS
+from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
 from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
-from opgauge_runner.timing.results import FIRST_CALL, MEMORY, Timed, result_of
+from opgauge_runner.timing.results import Timed, result_of
 from opgauge_runner.timing.sampling import Sampler
 from opgauge_runner.timing.series import Series
 from opgauge_runner.timing.throughput import device_peak
@@ -83,7 +84,7 @@ class LatencyCheck:
             return True
         base, head = series.sides
         observations, threshold = series.observations, series.workload.threshold
-        series.wants_inspection = rules.is_metric_open(base.memory, head.memory, *MEMORY)
+        series.wants_inspection = rules.is_metric_open(base.memory, head.memory, PEAK_MEMORY)
         # A verdict that is reached stands, while more pairs are taken for the other costs.
         if series.verdict == "unsure":
             confirming = observations[series.confirming_from :] if series.confirming_from else []
@@ -91,7 +92,7 @@ class LatencyCheck:
         if series.confirming_from is None and rules.is_suspect(observations, threshold):
             series.confirming_from = len(observations)
         in_doubt = series.verdict == "unsure" and not rules.is_hopeless(observations, threshold)
-        slow_start = rules.is_metric_open(base.first_calls, head.first_calls, *FIRST_CALL)
+        slow_start = rules.is_metric_open(base.first_calls, head.first_calls, FIRST_CALL)
         return in_doubt or series.wants_inspection or slow_start
 
     def _check_calls(self, sampler: Sampler, group: Sequence[Series]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from opgauge.evidence import CaseEvidence
+from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
 from opgauge.records import Accuracy, Latency, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
@@ -11,8 +13,6 @@ from opgauge_runner.probe.wire import Message
 from opgauge_runner.timing.series import Samples, Series
 from opgauge_runner.timing.throughput import timing_of
 
-FIRST_CALL = (rules.FIRST_CALL_FACTOR, rules.FIRST_CALL_SECONDS)
-MEMORY = (rules.MEMORY_FACTOR, rules.MEMORY_BYTES)
 _BUDGET_SPENT = "the time budget was spent"
 
 
@@ -52,12 +52,12 @@ def result_of(series: Series, race: Series | None, peak: Message) -> Timed:
         processes=len(head.blocks),
         base=timing_of(workload.arithmetic, base, base_seconds, peak),
         head=timing_of(workload.arithmetic, head, head_seconds, peak),
-        first_call=rules.metric(base.first_calls, head.first_calls, *FIRST_CALL),
-        peak_memory=rules.metric(base.memory, head.memory, *MEMORY),
+        first_call=rules.metric(base.first_calls, head.first_calls, FIRST_CALL),
+        peak_memory=rules.metric(base.memory, head.memory, PEAK_MEMORY),
         speedup=rules.speedup(race.observations) if race and not is_wrong else None,
     )
     blocks = {name: samples.blocks for name, samples in (("base", base), ("head", head)) if samples.blocks}
-    return Timed(latency, {"seconds": blocks}, accuracy)
+    return Timed(latency, CaseEvidence.model_validate({"seconds": blocks}).stored(), accuracy)
 
 
 def _accuracy(series: Series) -> Accuracy | None:
@@ -89,9 +89,9 @@ def _gaps(series: Series) -> Iterator[str]:
         yield _failures(series)
     if len(series.sides) == 2:
         base, head = series.sides
-        if rules.is_metric_open(base.first_calls, head.first_calls, *FIRST_CALL):
+        if rules.is_metric_open(base.first_calls, head.first_calls, FIRST_CALL):
             yield "its first call seems changed, but was not seen often enough to say so"
-        if rules.is_metric_open(base.memory, head.memory, *MEMORY):
+        if rules.is_metric_open(base.memory, head.memory, PEAK_MEMORY):
             yield "its peak memory seems changed, but was not seen often enough to say so"
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opgauge.metrics import FIRST_CALL
 from opgauge.verdicts import latency as rules
 
 THRESHOLD = 0.03
@@ -25,4 +26,4 @@ def test_a_suspect_that_fresh_processes_do_not_confirm_is_not_slower():
     ],
 )
 def test_first_call_time(base, head, verdict):
-    assert rules.metric(base, head, rules.FIRST_CALL_FACTOR, rules.FIRST_CALL_SECONDS).verdict == verdict
+    assert rules.metric(base, head, FIRST_CALL).verdict == verdict

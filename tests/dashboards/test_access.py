@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from dashboard.browsing import text_of
+from dashboards.browsing import text_of
 from opgauge_service.store import projects
 from service.lab import SUM
 from service.samples import TOKEN, finished_run, regressed_report

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboard.browsing import case_ids, figures, text_of
+from dashboards.browsing import case_ids, figures, text_of
 from opgauge.cases.case import Case, Operand
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge.evidence import CaseEvidence
 from opgauge.records import Report
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge_dashboards.addresses import commit_on_forge
 from opgauge_dashboards.charts.case import accuracy_charts
 from opgauge_dashboards.charts.figures import log_axis, number
-from opgauge_dashboards.evidence import CaseEvidence
 from opgauge_dashboards.report_file import report_html
 from opgauge_runner.probe.wire import Tensor
 from opgauge_runner.probe_client.outcomes import Outcome, Trial

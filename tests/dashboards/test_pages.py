@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from dashboard.browsing import MARKUP, case_ids, figures, text_of
+from dashboards.browsing import MARKUP, case_ids, figures, text_of
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Metric, Report, Revision, Score, Timing
 from opgauge_dashboards.entries import entries_of
 from opgauge_dashboards.stored_report import stored_entries

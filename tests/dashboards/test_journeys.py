@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from dashboard.browsing import MARKUP
+from dashboards.browsing import MARKUP
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import JobProgress
 from opgauge.records import Latency

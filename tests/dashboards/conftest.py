@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from dashboard.browsing import Tab
+from dashboards.browsing import Tab
 from service.conftest import _default_settings, browser, client, http, lab, postgres_server, project, served
 
 __all__ = ["_default_settings", "browser", "client", "http", "lab", "postgres_server", "project", "served"]

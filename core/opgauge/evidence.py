@@ -1,13 +1,17 @@
-"""A case's evidence, as far as it can be drawn. A worker may be of another release, so any part may be absent."""
+"""The schema of a case's evidence: the runner writes these types, and the dashboard draws them.
+
+An error of null is a wrong kind of value. A worker may be of another release, so a part that cannot be read is absent.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from opgauge.records import Record
 
 Size = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
+MagnitudeOf = Literal["input", "largest", "reference"]
 
 
 class Element(Record):
@@ -20,11 +24,15 @@ class Element(Record):
 
 
 class Histogram(Record):
+    model_config = ConfigDict(populate_by_name=True)
+
     edges: list[Size] = Field(alias="from")
     counts: list[int]
 
 
 class Bin(Record):
+    model_config = ConfigDict(populate_by_name=True)
+
     low: Positive = Field(alias="from")
     high: Positive = Field(alias="to")
     outputs: int
@@ -33,7 +41,7 @@ class Bin(Record):
 
 
 class Magnitudes(Record):
-    of: Literal["input", "largest", "reference"]
+    of: MagnitudeOf
     bins: list[Bin]
     wrong_kind_elsewhere: int = 0
 
@@ -60,6 +68,10 @@ class _Lenient(Record):
             return read(value)
         except ValidationError:
             return None
+
+    def stored(self) -> dict[str, Any]:
+        """As plain JSON."""
+        return self.model_dump(by_alias=True, exclude_unset=True)
 
 
 class SideEvidence(_Lenient):

@@ -1,0 +1,141 @@
+"""The table of metrics. Findings, history, charts and comments read it, and name no metric themselves."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+from opgauge.records import CaseResult, Check, Score
+from opgauge.units import format_quantity, format_seconds, format_ulp
+
+Change = Literal["worse", "better", "same"]
+_CHANGES: dict[str, Change] = {
+    **dict.fromkeys(("regressed", "failed", "slower"), "worse"),
+    **dict.fromkeys(("improved", "faster"), "better"),
+}
+
+
+class Figures(NamedTuple):
+    """One metric of one case. A fault that has no size, such as a NaN or a crash, is infinite."""
+
+    base: float | None
+    head: float | None
+    change: Change  # as it was judged
+    # How large the change is, at least and at most, in terms that hold from one run to the next.
+    size: tuple[float, float]
+    ratio: float | None = None  # head over base, where they were measured in pairs
+
+
+@dataclass(frozen=True)
+class MetricDefinition:
+    key: str  # its field in a point of a history
+    name: str
+    check: Check
+    unit: str
+    format: Callable[[float], str]
+    read: Callable[[CaseResult], Figures | None]
+    # Two values are the same size unless they differ both by this factor and by this amount.
+    factor: float
+    least: float = 0.0
+    higher_is_worse: bool = True
+    # How a finding words it: the change, then what follows the case in brackets.
+    phrases: tuple[str, str] = ("{head}", "was {base}")
+
+    def is_worse(self, value: float, than: float) -> bool:
+        high, low = (value, than) if self.higher_is_worse else (than, value)
+        return high > low * self.factor and high - low > self.least
+
+    def worded(self, figures: Figures) -> tuple[str, str]:
+        base, head = figures.base or 0, figures.head or 0
+        values = {"base": self.format(base), "head": self.format(head), "ratio": figures.ratio}
+        return self.phrases[0].format_map(values), self.phrases[1].format_map(values)
+
+    def has_grown(self, size: float, accepted: float) -> bool:
+        """Whether a regression is larger than when it was accepted, by more than chance."""
+        return size > accepted * self.factor
+
+
+def _error_of(score: Score | None) -> float | None:
+    if score is None:
+        return None
+    return math.inf if score.wrong_kind or (score.fault and score.max_error is None) else score.max_error
+
+
+def _error(result: CaseResult) -> Figures | None:
+    if not (accuracy := result.accuracy):
+        return None
+    head = _error_of(accuracy.head)
+    size = math.inf if head is None else head
+    return Figures(_error_of(accuracy.base), head, _CHANGES.get(accuracy.verdict, "same"), (size, size))
+
+
+def _time(result: CaseResult) -> Figures | None:
+    if not (latency := result.latency):
+        return None
+    base, head = (side and side.seconds for side in (latency.base, latency.head))
+    size = latency.low or 1, latency.high or 1
+    return Figures(base, head, _CHANGES.get(latency.verdict, "same"), size, latency.ratio)
+
+
+def _cost(field: str, result: CaseResult) -> Figures | None:
+    if not (cost := getattr(result.latency, field, None)):
+        return None
+    return Figures(cost.base, cost.head, _CHANGES.get(cost.verdict, "same"), (cost.head, cost.head))
+
+
+def _speedup(result: CaseResult) -> Figures | None:
+    speedup = result.latency and result.latency.speedup
+    return Figures(None, speedup.ratio, "same", (speedup.low, speedup.high)) if speedup else None
+
+
+ERROR = MetricDefinition("max_error", "error", "accuracy", "ULP", format_ulp, _error, factor=2)
+TIME = MetricDefinition(
+    "seconds",
+    "time",
+    "latency",
+    "s",
+    format_seconds,
+    _time,
+    factor=1.03,
+    phrases=("{ratio:.2f}× slower", "{head}, was {base}"),
+)
+FIRST_CALL = MetricDefinition(
+    "first_call",
+    "first call",
+    "latency",
+    "s",
+    format_seconds,
+    partial(_cost, "first_call"),
+    factor=1.5,
+    least=0.05,
+    phrases=("the first call takes {head}", "was {base}"),
+)
+PEAK_MEMORY = MetricDefinition(
+    "peak_memory",
+    "peak memory",
+    "latency",
+    "B",
+    partial(format_quantity, unit="B"),
+    partial(_cost, "peak_memory"),
+    factor=1.25,
+    least=1 << 20,
+    phrases=("peak memory is {head}", "was {base}"),
+)
+# The baseline's time over the head's. No verdict rests on it.
+SPEEDUP = MetricDefinition(
+    "speedup", "speed-up", "latency", "×", "{:.2f}×".format, _speedup, factor=1.03, higher_is_worse=False
+)
+
+# Within a check, the one that leads a finding comes first.
+METRICS = (ERROR, TIME, FIRST_CALL, PEAK_MEMORY, SPEEDUP)
+LEADING: dict[Check, MetricDefinition] = {"accuracy": ERROR, "latency": TIME}
+
+
+def figures_of(result: CaseResult, check: Check) -> dict[MetricDefinition, Figures]:
+    """Those of the check's metrics that the case has."""
+    return {metric: figures for metric in METRICS if metric.check == check and (figures := metric.read(result))}
+
+
+def changed(result: CaseResult, check: Check, change: Change) -> dict[MetricDefinition, Figures]:
+    return {metric: figures for metric, figures in figures_of(result, check).items() if figures.change == change}
