@@ -11,18 +11,21 @@ from pathlib import Path
 from typing import IO
 
 import platformdirs
-from filelock import FileLock
 
 from opgauge.errors import OpgaugeError
+from opgauge_runner import manifests
 
 DEFAULT_GB = 20.0
 _COMPLETE = ".complete"  # holds the entry's size; its time is that of the last use
+_HELD = ".held"  # whoever uses the entry has a shared lock on it
 _GROWING = ("jit", "scores")
+_CHECKED_BY_THEIR_USERS = ("scores", "mirrors")  # SQLite and git know their own damage
 _CAPPED = ("sources", "environments", "builds", "wheels", *_GROWING)
 _MOST_HELD = 24  # more than one comparison needs; a bisection lets go of its earlier steps
 
 _held: dict[Path, IO[str]] = {}
 _private: Path | None = None
+_repairs: list[str] = []
 
 
 def cache_folder(*parts: str, shared: bool = False) -> Path:
@@ -40,20 +43,63 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def made_once(kind: str, key: str, make: Callable[[Path], object]) -> Path:
-    """The folder for `key`, filled by `make` unless that has been done. What a failure leaves is never used."""
+def made_once(
+    kind: str, key: str, make: Callable[[Path], object], damage: Callable[[Path], str | None] = lambda folder: None
+) -> Path:
+    """The folder for `key`, filled by `make` unless that has been done. What a failure leaves is never used.
+
+    It is made again if its files have changed since, or if `damage` finds something wrong.
+    """
     folder = cache_folder(kind) / key
-    _hold(folder)
-    with FileLock(folder.with_suffix(".lock")):
-        if is_new := not (folder / _COMPLETE).exists():
-            shutil.rmtree(folder, ignore_errors=True)
+    with _locked(folder):
+        if not folder.is_dir():
+            folder.unlink(missing_ok=True)
             folder.mkdir()
+        # An entry of an earlier release has no list of files to be checked against.
+        is_new = not all((folder / name).exists() for name in (_COMPLETE, manifests.NAME))
+        if not is_new and (problem := _damage(folder) or damage(folder)):
+            _repairs.append(f"The cache's {kind}/{key} was damaged ({problem}), and was made again.")
+            is_new = True
+        _hold(folder)
+        if is_new:
+            empty(folder)
             make(folder)
-            (folder / _COMPLETE).write_text(str(_size_of(folder)))
+            (folder / _COMPLETE).write_text(str(manifests.write(folder)))
         (folder / _COMPLETE).touch()
     if is_new and kind in ("sources", "builds", "environments"):
         trim()
     return folder
+
+
+def empty(folder: Path) -> None:
+    (folder / _COMPLETE).unlink(missing_ok=True)
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        elif entry.name != _HELD:
+            entry.unlink()
+
+
+def seal(folder: Path) -> None:
+    """Takes the files of a growing entry, as they are now, to be the right ones."""
+    with _locked(folder):
+        if folder.is_dir():
+            manifests.write(folder)
+
+
+def repairs() -> list[str]:
+    """Notes on what was found damaged since the last call."""
+    taken, _repairs[:] = list(_repairs), []
+    return taken
+
+
+def _damage(folder: Path) -> str | None:
+    kind = folder.parent.name
+    if use := _held.pop(folder, None):
+        use.close()
+    if kind in _CHECKED_BY_THEIR_USERS or (kind in _GROWING and _is_held(folder)):  # another run may be writing there
+        return None
+    return manifests.damage(folder)
 
 
 def growing(kind: str, key: str) -> Path:
@@ -76,8 +122,7 @@ def private_cache() -> Iterator[Path]:
     """An empty cache that nothing else ever reads."""
     global _private
     folder = cache_folder("private") / os.urandom(8).hex()
-    with folder.with_suffix(".use").open("w") as use:
-        fcntl.flock(use, fcntl.LOCK_SH)
+    with _locked(folder):
         folder.mkdir(mode=0o700)
         _private = folder
         try:
@@ -85,7 +130,6 @@ def private_cache() -> Iterator[Path]:
         finally:
             _private = None
             shutil.rmtree(folder, ignore_errors=True)
-            folder.with_suffix(".use").unlink()
 
 
 def let_go() -> None:
@@ -98,6 +142,12 @@ def trim(*, failures: bool = False) -> None:
     """Removes the entries used longest ago until the rest fit the cap; with `failures`, also all unfinished ones."""
     for abandoned in cache_folder("private", shared=True).glob("*/"):
         _remove_unless_held(abandoned)
+    for lock in (
+        *cache_folder().glob("*/*.lock"),
+        *cache_folder().glob("*/*.use"),
+    ):  # left by a process that was killed
+        with suppress(BlockingIOError), _locked(lock.with_suffix(""), lock.suffix, wait=False):
+            pass
     entries = [_entry(folder) for kind in _CAPPED for folder in cache_folder(kind).glob("*/")]
     excess = sum(size for _, size, _ in entries) - _cap()
     for used, size, folder in sorted(entries):
@@ -118,7 +168,7 @@ def _entry(folder: Path) -> tuple[float, int, Path]:
     try:
         used = (folder / _COMPLETE).stat().st_mtime
         size = 0 if folder.parent.name in _GROWING else int((folder / _COMPLETE).read_text() or 0)
-    except FileNotFoundError:
+    except (OSError, ValueError):
         used = size = 0
     return used, size or _size_of(folder), folder
 
@@ -132,20 +182,47 @@ def _size_of(folder: Path) -> int:
     return size
 
 
+@contextmanager
+def _locked(folder: Path, suffix: str = ".lock", *, wait: bool = True) -> Iterator[None]:
+    """The lock's file is there only while it is held."""
+    path = folder.with_name(folder.name + suffix)
+    while True:
+        with path.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            try:
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:  # whoever held it before has removed it
+                continue
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+            return
+
+
 def _hold(folder: Path) -> None:
-    use = _held.pop(folder, None) or folder.with_suffix(".use").open("a")
-    fcntl.flock(use, fcntl.LOCK_SH)
-    _held[folder] = use
+    if earlier := _held.pop(folder, None):
+        earlier.close()
+    _held[folder] = (folder / _HELD).open("a+")
+    fcntl.flock(_held[folder], fcntl.LOCK_SH)
     if len(_held) > _MOST_HELD:
         _held.pop(next(iter(_held))).close()
 
 
-def _remove_unless_held(folder: Path) -> bool:
-    with folder.with_suffix(".use").open("a") as use:
+def _is_held(folder: Path) -> bool:
+    with (folder / _HELD).open("a") as use:
         try:
             fcntl.flock(use, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            return False
-        (folder / _COMPLETE).unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
-    return True
+            return True
+    return False
+
+
+def _remove_unless_held(folder: Path) -> bool:
+    with suppress(BlockingIOError, FileNotFoundError), _locked(folder, wait=False):
+        if not _is_held(folder):
+            (folder / _COMPLETE).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            return True
+    return False

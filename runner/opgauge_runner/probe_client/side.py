@@ -12,7 +12,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
 from opgauge.suite.model import Suite
 from opgauge.suite.planning import Abilities
-from opgauge_runner.cache import cache_folder, key_of
+from opgauge_runner.cache import cache_folder, key_of, seal
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.processes import Parent, Probe, ProbeLost
@@ -31,6 +31,7 @@ class Parents:
         self._suite, self._tick = suite, tick
         self._running: dict[Environment, Parent] = {}
         self._modules: list[str] = []
+        self.jit_folders: set[Path] = set()
 
     def of(self, environment: Environment) -> Parent:
         if environment not in self._running:
@@ -63,6 +64,8 @@ class Parents:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+        for folder in self.jit_folders:
+            seal(folder)
 
 
 class Side:
@@ -76,6 +79,9 @@ class Side:
         self.import_errors: dict[str, str] = {}
         self._without_axis: set[str] = set()
         self._checked: Message = {}
+        # The framework's own ops compile alike in every revision that shares its environment.
+        self._jit = cache_folder("jit") / (prepared.key if self._kernels else key_of(prepared.environment.folder))
+        parents.jit_folders |= {self._jit, cache_folder("jit") / prepared.key}
         parents.of(prepared.environment)
 
     def open(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
@@ -86,8 +92,6 @@ class Side:
         prepared = self.prepared
         parent = self.parents.of(prepared.environment)
         probe = Probe(parent, self._memory_limit)
-        # The framework's own ops compile alike in every revision that shares its environment.
-        caches = cache_folder("jit") / (prepared.key if self._kernels else key_of(prepared.environment.folder))
         probe.send(
             {
                 "do": "start",
@@ -95,7 +99,7 @@ class Side:
                 "after": str(prepared.environment.packages) if prepared.suite.build else None,
                 "last_folders": [str(prepared.beside_suite)] if prepared.beside_suite else [],
                 "folder": str(prepared.root or parent.scratch.name),
-                "variables": {name: str(caches / name.lower()) for name in _JIT_CACHES},
+                "variables": {name: str(self._jit / name.lower()) for name in _JIT_CACHES},
                 "device": None if bare else self.suite.device,
                 "threads": self.suite.latency.threads,
                 "options": {} if bare else self.suite.options,

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from opgauge_runner.cache import key_of, made_once
+from opgauge_runner.cache import empty, key_of, made_once
 from opgauge_runner.revisions import archives, outlets
 from opgauge_runner.revisions.commands import run_logged
 from opgauge_runner.revisions.compiler_cache import with_compiler_cache
@@ -32,7 +32,7 @@ def with_build(
     """The build runs in a copy of `root`, which is then the environment's `tree`."""
 
     def lay_out(folder: Path) -> None:
-        shutil.rmtree(folder)
+        empty(folder)
         create(Environment(folder, below.layers))
         shutil.copytree(root, folder / "tree", symlinks=True)
 

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
 from opgauge.revision_names import WORKING_TREE, check_repository, check_revision, pip_requirements
@@ -52,7 +50,8 @@ def git(folder: Path, *arguments: str) -> str:
     except FileNotFoundError:
         raise OpgaugeError("git is not installed, or not on PATH") from None
     if done.returncode:
-        raise OpgaugeError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        command = next((each for each in arguments if each.replace("-", "").isalpha() and each[0] != "-"), "")
+        raise OpgaugeError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
@@ -74,10 +73,26 @@ def locate(address: str) -> Path:
     if login := re.match(r"(https?://)[^/]*@([^/]*/)", address):
         _signed_in[login[1] + login[2]] = login[0]
         address = login[1] + login[2] + address[login.end() :]
-    mirror = made_once("mirrors", key_of(address), lambda new: git(new, "clone", "--mirror", "--", address, "git"))
-    if _fetched is None or address not in _fetched:
-        with FileLock(mirror / "fetch.lock"):
-            git(mirror / "git", "fetch", "--prune", "origin")
+    stale = _fetched is None or address not in _fetched
+
+    def fetch(mirror: Path) -> str | None:
+        """What is wrong with the mirror, if that is why it cannot be fetched into."""
+        try:
+            git(mirror, "--git-dir=git", "fetch", "--prune", "origin")
+            git(mirror, "--git-dir=git", "rev-list", "--max-count=1", "--objects", "--quiet", "--all")
+        except OpgaugeError:
+            origin = _git_or_none(mirror, "--git-dir=git", "config", "--get", "remote.origin.url")
+            if origin and _git_or_none(mirror, "--git-dir=git", "fsck", "--connectivity-only") is not None:
+                raise
+            return "git cannot read it"
+        return None
+
+    mirror = made_once(
+        "mirrors",
+        key_of(address),
+        lambda new: git(new, "clone", "--mirror", "--", address, "git"),
+        lambda kept: fetch(kept) if stale else None,
+    )
     if _fetched is not None:
         _fetched.add(address)
     return mirror / "git"

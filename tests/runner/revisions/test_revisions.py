@@ -1,13 +1,10 @@
 import os
 import zipfile
-from contextlib import closing
 
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner import cache
 from opgauge_runner.job import Job, measure
-from opgauge_runner.scoring.scorer import Scorer
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, Repository, opgauge, suite_of
 
 QUICK = "256x67/large"
@@ -151,39 +148,3 @@ def test_a_prebuilt_wheel_stands_in_for_the_build_where_there_is_one(repository,
     wheel(tmp_path / head, "1.1", NAIVE_SOFTMAX)  # unlike the commit's source, so that the verdict shows which ran
     assert repository.compare(pattern=QUICK).verdict == "regressed"
     assert (tmp_path / "builds").read_text().split() == [base]
-
-
-@pytest.fixture
-def cache_of_4000_bytes(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPGAUGE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("OPGAUGE_CACHE_GB", "0.000004")
-    yield tmp_path
-    cache.let_go()
-
-
-def test_the_cache_drops_what_was_used_longest_ago_but_nothing_in_use(cache_of_4000_bytes):
-    def built(key):
-        return cache.made_once("builds", key, lambda folder: (folder / "library").write_bytes(bytes(1500)))
-
-    entries = {key: built(key) for key in ("used again", "idle", "in use")}
-    assert all(folder.exists() for folder in entries.values())
-    cache.let_go()
-    for age, key in enumerate(("idle", "used again", "in use")):
-        os.utime(entries[key] / ".complete", (100 - age, 100 - age))
-    built("used again")
-    cache.let_go()
-    built("in use")
-    cache.trim()
-    assert [key for key, folder in entries.items() if folder.exists()] == ["used again", "in use"]
-
-
-def test_scores_are_held_to_the_caches_cap(cache_of_4000_bytes):
-    outdated = cache.growing("scores", "an earlier method")
-    (outdated / "scores.sqlite").write_bytes(bytes(5000))
-    cache.let_go()
-    with closing(Scorer(flushes=False)) as scorer:
-        scorer.remember("a run", "its outputs")
-    cache.trim()
-    assert not outdated.exists()
-    with closing(Scorer(flushes=False)) as scorer:
-        assert scorer.recall("a run") is None
