@@ -17,6 +17,7 @@ from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
+from opgauge_runner.sources.baselines.kernels import Baselines
 
 
 class Target(NamedTuple):
@@ -63,6 +64,7 @@ class Setup:
     base: Side | None
     plan: Plan
     base_plan: Plan | None
+    baselines: Baselines
 
     @property
     def yardstick(self) -> Suite:
@@ -114,10 +116,10 @@ def running(
         if suite.latency.gradients or (suite.gradients and "accuracy" in (job.checks or suite.checks)):
             modules += head.description["gradient_imports"]
         parents.preload(modules)
-        with closing(ProbedCode(sides[::-1])) as code:
+        with closing(ProbedCode(sides[::-1])) as code, closing(Baselines(sides[::-1], code)) as baselines:
 
             def plan(own: Suite) -> Plan:
-                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.wants)
+                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.wants, baselines.ops(own))
 
             head_plan, base_plan = plan(suite), None
             if base:
@@ -126,7 +128,7 @@ def running(
             mine = job.share_of(case.op.name for each in plans for case in each.cases.values())
             for each in plans:
                 each.keep_ops(mine)
-            yield Setup(repository, head, base, head_plan, base_plan)
+            yield Setup(repository, head, base, head_plan, base_plan, baselines)
 
 
 def head_suite_of(job: Job) -> SuiteFile:

@@ -15,6 +15,7 @@ Form = Literal["plain", "out", "inplace", "operator", "augmented"]
 CONTIGUOUS = "contiguous"
 TIMED = "timed"
 LITERAL = "literal"
+GIVEN = "given"  # the values of a user's example
 
 
 class Operand(NamedTuple):
@@ -62,18 +63,22 @@ class Case:
     @cached_property
     def id_in_any_mode(self) -> str:
         """Seeds the inputs, so that every mode gets the same ones."""
-        own = [operand for operand, role in zip(self.operands, self.op.inputs, strict=True) if role.follows_case]
+        signature = self.op.signature
+        shown = self.operands[: len(self.operands) - signature.state] if signature else self.operands
+        own = [operand for operand, role in zip(shown, self.op.inputs, strict=False) if role.follows_case]
         own = [operand for operand in own if dtypes.is_inexact(operand.dtype) == dtypes.is_inexact(self.dtype)]
         parts = [
             self.op.name,
             _listed([operand.dtype for operand in own]) or self.dtype,
-            _listed([_shape_name(operand) for operand in self.operands]),
+            _listed([_shape_name(operand) for operand in shown]),
             self._values_name(),
         ]
+        if signature and signature.label:
+            parts.append(signature.label)
         if self.keywords:
             parts.append(_assignments(self.keywords))
         if any(operand.layout != CONTIGUOUS for operand in self.operands):
-            parts.append(_listed([operand.layout for operand in self.operands]))
+            parts.append(_listed([operand.layout for operand in shown]))
         if self.form != "plain":
             parts.append(self.form if self.out_layout == CONTIGUOUS else f"{self.form}-{self.out_layout}")
         if self.options:
@@ -81,7 +86,8 @@ class Case:
         if self.upstream_layout != CONTIGUOUS:
             parts.append(f"upstream-{self.upstream_layout}")
         if self.gradient:
-            parts.append("grad" + "+".join(map(str, self.gradient)))
+            of = [str(index) for index in self.gradient if index < len(shown)]
+            parts.append("grad" + "+".join(of + ["parameters"] * (len(of) < len(self.gradient))))
         if self.must_raise:
             parts.append("raises")
         return "/".join(parts)

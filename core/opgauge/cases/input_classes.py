@@ -206,7 +206,7 @@ COMPLEX_CLASSES = ("normal", "positive", "tiny", "large", "offset")
 FLOAT8_CLASSES = ("normal", "positive", "ties", "sweep")
 
 NAMES = tuple({**FLOAT_CLASSES, **INTEGER_CLASSES})
-ORDINARY = ("normal", "positive", "negative", "ties", "near_one", "sparse", "sorted", "literal")
+ORDINARY = ("normal", "positive", "negative", "ties", "near_one", "sparse", "sorted", "literal", "given")
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 # In "real-uniform", a complex first input has no imaginary part.
 _UNIFORM = re.compile(rf"(?:real-)?uniform\({_NUMBER},{_NUMBER}\)")

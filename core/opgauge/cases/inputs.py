@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from opgauge import dtypes
-from opgauge.cases.case import Case
+from opgauge.cases.case import GIVEN, Case
 from opgauge.cases.input_classes import Request, generators, uniform_range
 from opgauge.dtypes import Array
 
@@ -51,6 +51,8 @@ def _operand(case: Case, position: int, rng: np.random.Generator, case_seed: int
     if case.literal is not None:
         wide = complex if operand.dtype in dtypes.COMPLEX else float if dtypes.is_inexact(operand.dtype) else object
         return dtypes.rounded(np.array(case.literal[position], wide), operand.dtype)[None]
+    if case.values == GIVEN and case.op.example and position < len(case.op.example.arrays):
+        return dtypes.rounded(case.op.example.arrays[position], operand.dtype)[None]
     if operand.scalar:
         usual = SCALARS["float" if dtypes.is_inexact(operand.dtype) else "integer"]
         values = np.resize(case.options.get("scalar", usual), shape)

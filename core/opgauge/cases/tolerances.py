@@ -91,7 +91,35 @@ class TvmGradient:
         return "TVM's gradient rule"
 
 
-Rule = Ulp | Allclose | Ascend | PaddleGradient | TvmGradient
+@dataclass(frozen=True)
+class Sqnr:
+    """For a lossy op: the ratio of the whole output's power to that of its error, in decibels."""
+
+    decibels: float
+    as_ratio: bool = False  # the user stated it as a relative L2 error
+
+    def allowance(self, compared: Compared) -> Array:
+        """The RMS error that it allows."""
+        rms = _length(compared.expected[np.isfinite(compared.expected)]) / max(compared.expected.size, 1) ** 0.5
+        return np.full(compared.expected.shape, rms * 10 ** (-self.decibels / 20))
+
+    def __str__(self) -> str:
+        return f"relative L2 error {10 ** (-self.decibels / 20):.3g}" if self.as_ratio else f"{self.decibels:g} dB"
+
+
+Rule = Ulp | Allclose | Ascend | PaddleGradient | TvmGradient | Sqnr
+
+
+def sqnr(actual: Array, expected: Array) -> float:
+    """In decibels, within what float64 can tell."""
+    finite = np.isfinite(expected)
+    noise, signal = _length(actual[finite] - expected[finite]), _length(expected[finite])
+    with np.errstate(all="ignore"):
+        return (
+            float(np.clip(np.nan_to_num(20 * np.log10(np.divide(signal, noise)), nan=-320), -320, 320))
+            if noise
+            else 320
+        )
 
 
 def _length(values: Array) -> float:
@@ -102,6 +130,8 @@ def passes(rule: Rule, compared: Compared) -> bool:
     actual, expected = compared.actual, compared.expected
     if isinstance(rule, Ascend):
         return _passes_ascend(rule, compared)
+    if isinstance(rule, Sqnr):
+        return sqnr(actual, expected) >= rule.decibels
     if isinstance(rule, TvmGradient):
         return not actual.size or _length(actual - expected) <= rule.allowance(compared)[0]
     if isinstance(rule, Allclose) and rule.rounds_reference and dtypes.is_inexact(compared.dtype):
@@ -189,7 +219,7 @@ _PUBLISHED_ULP: Mapping[str, tuple[float, float, float]] = {
 }
 PROFILE_NAMES = ("default", *_PROFILES, "opencl", "cuda")
 
-Tolerance = str | Ulp | Allclose
+Tolerance = str | Ulp | Allclose | Sqnr
 
 
 def rule_for(tolerance: Tolerance, case: Case, output_dtype: str) -> Rule:

@@ -28,6 +28,8 @@ class Input:
     repair: Callable[[Array], Array] | None = None  # removes, from every class, what the op must never get
     draw: Callable[[np.random.Generator, Shape, Shapes], Array] | None = None  # replaces the classes
     dtype_from_draw: bool = False  # integers and bools that `draw` returns keep their dtype
+    shape: Shape = ()  # of a module's parameter or buffer
+    constant: bool = False  # a kernel need give no gradient for it, as for a mask
 
     @property
     def follows_case(self) -> bool:
@@ -99,6 +101,42 @@ class Evaluation(NamedTuple):
     terms: int
 
 
+class Signature(NamedTuple):
+    """How a kernel's real call is made from an op's inputs, the last of which are a module's state."""
+
+    arguments: str  # as source, such as "x, [y, z], eps=1e-05"
+    label: str = ""  # an example's Python values, for its cases' ids
+    is_module: bool = False
+    init: Keywords | None = None  # for the constructor, unless the module comes built
+    parameters: tuple[str, ...] | None = None  # by name; None where each module keeps its own
+    buffers: tuple[str, ...] = ()
+    resets: bool = False  # the module remembers earlier calls, so each starts from its state as built
+    random: bool = False
+    labels: tuple[tuple[str, ...], ...] = ()  # the keys, texts and Nones that a result may hold
+    outlined: bool = False  # the result's form is a last output, for a validator
+
+    @property
+    def state(self) -> int:
+        """How many inputs are no arguments."""
+        return len(self.parameters or ()) + len(self.buffers)
+
+
+class Example(NamedTuple):
+    """A call's arguments as its user made them."""
+
+    arrays: tuple[Array, ...]
+    layouts: tuple[str, ...]
+
+
+class OracleOutput(NamedTuple):
+    """One output of a baseline. The arrays have a leading axis for the draws."""
+
+    dtype: str
+    values: Array
+    movement: Array  # how far the values move when each input is jittered by one rounding
+    flat: bool = False  # it barely depends on the inputs
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -123,6 +161,12 @@ class Op:
     operator: str | None = None
     wrong: Mapping[str, Reference] = field(default_factory=dict)  # plausible faults of this op, for audits
     reference_key: str = ""  # identifies a user's reference, for the cache; empty in the catalogue
+    # For a kernel with a baseline or a validator. Both functions take a case and its inputs; a validator then takes
+    # the outputs, and returns what is wrong with them.
+    signature: Signature | None = None
+    example: Example | None = None
+    oracle: Callable[..., list[OracleOutput]] | None = None
+    validator: Callable[..., str | None] | None = None
     alias_of: str = ""  # the catalogue op that a kernel of another name computes
 
     @property

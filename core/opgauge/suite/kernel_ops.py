@@ -34,7 +34,7 @@ class RepositoryCode(Protocol):
 
 def op_for(name: str, kernel: Kernel, code: RepositoryCode) -> Op:
     if kernel.reference:
-        op = _own_op(name, kernel, code)
+        op = own_op(name, kernel, code, *code.reference(name, kernel.reference))
     else:
         op = CATALOGUE[kernel.op or name]
         op = replace(op, name=name, alias_of=kernel.op or "", variants=kernel.keywords or op.variants)
@@ -49,9 +49,8 @@ def op_for(name: str, kernel: Kernel, code: RepositoryCode) -> Op:
     return replace(op, family=replace(op.family, settings=settings, gradients=gradients, timed=timed, refused=()))
 
 
-def _own_op(name: str, kernel: Kernel, code: RepositoryCode) -> Op:
-    assert kernel.reference is not None
-    reference, key = code.reference(name, kernel.reference)
+def own_op(name: str, kernel: Kernel, code: RepositoryCode, reference: Reference, key: str) -> Op:
+    """With no settings yet."""
     first = tuple(kernel.shapes[0])
     entries = kernel.inputs or [InputEntry()] * len(first)
 

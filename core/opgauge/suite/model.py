@@ -1,5 +1,6 @@
 """The keys of a suite file."""
 
+import warnings
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -44,11 +45,23 @@ class InputEntry(Section):
         return {"generator": given} if isinstance(given, str) and ":" in given else {} if given is None else given
 
 
+# The key `validate` hides a method that pydantic has deprecated.
+warnings.filterwarnings("ignore", 'Field name "validate" in "Kernel"')
+
+
 class Kernel(Section):
     shorthand = "call"
     call: ImportPath
     op: OpName | None = None  # the catalogue op that it computes, where its own name is another
     reference: ImportPath | None = None
+    baseline: ImportPath | None = None  # the same op in the plain framework: oracle, bar and time to beat
+    validate: ImportPath | None = None  # type: ignore[assignment]
+    examples: ImportPath | None = None
+    init: KeywordValues | None = None  # for the constructors of both modules
+    share_parameters: bool = True  # otherwise both modules are built under one seed, and keep their own
+    random: bool = False
+    input_classes: Many[InputClass] | None = None
+    layouts: bool = True
     shapes: Annotated[list[list[ShapeField]], nested(3)] = []
     inputs: Many[InputEntry] = []
     keywords: Many[KeywordValues] = []
@@ -56,6 +69,11 @@ class Kernel(Section):
     forms: Many[FormName] = []
     gradients: bool | None = None
     tolerance: ToleranceEntry | None = None
+
+    @property
+    def has_signature(self) -> bool:
+        """Whether it is judged by a baseline or a validator, which take its real arguments."""
+        return bool(self.baseline or self.validate)
 
 
 class ModelEntry(Section):
@@ -167,15 +185,25 @@ def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
         raise Mistake("a kernel's name is made of letters, digits, '_', '-' and '.'", *path)
     if name in own_ops:
         raise Mistake(f"{name!r} is under ops too; name this one otherwise and add 'op: {name}'", *path)
-    if kernel.reference:
+    _check_yardstick(kernel, *path)
+    if kernel.examples:
+        return
+    if kernel.reference or kernel.has_signature:
         if not kernel.shapes:
-            raise Mistake("an op of your own needs 'shapes': one list of input shapes for each case", *path)
+            or_examples = ", or 'examples'" * kernel.has_signature
+            raise Mistake(
+                f"an op of your own needs 'shapes': one list of input shapes for each case{or_examples}", *path
+            )
         arity = len(kernel.inputs) or len(kernel.shapes[0])
     else:
         if (kernel.op or name) not in CATALOGUE:
-            raise Mistake(f"{unknown_name('op', name, CATALOGUE)} An op of your own needs a 'reference'", *path)
+            raise Mistake(
+                f"{unknown_name('op', name, CATALOGUE)} An op of your own needs a 'reference' or a 'baseline'", *path
+            )
         if kernel.inputs:
-            raise Mistake("'inputs' goes with a 'reference'; the catalogue knows this op's", *path, "inputs")
+            raise Mistake(
+                "'inputs' goes with a 'baseline' or a 'reference'; the catalogue knows this op's", *path, "inputs"
+            )
         op = CATALOGUE[kernel.op or name]
         arity = len(op.inputs)
         for index, keywords in enumerate(kernel.keywords):
@@ -183,6 +211,24 @@ def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
     for index, shapes in enumerate(kernel.shapes):
         if len(shapes) != arity or not arity:
             raise Mistake(f"{len(shapes)} shapes for {arity} inputs", *path, "shapes", index)
+
+
+def _check_yardstick(kernel: Kernel, *path: str) -> None:
+    if kernel.reference and kernel.has_signature:
+        other = "baseline" if kernel.baseline else "validate"
+        raise Mistake(f"give 'reference' or {other!r}, not both", *path, other)
+    for key in ("examples", "init"):
+        if getattr(kernel, key) is not None and not kernel.has_signature:
+            raise Mistake(f"{key!r} goes with a 'baseline' or with 'validate'", *path, key)
+    if kernel.random and not kernel.baseline:
+        raise Mistake("'random' goes with a 'baseline', whose distribution the kernel is held to", *path, "random")
+    if kernel.random and kernel.validate:
+        raise Mistake("give 'random' or 'validate', not both", *path, "random")
+    if kernel.forms and (kernel.random or kernel.validate or kernel.init is not None):
+        raise Mistake("'forms' does not go with 'random', 'validate' or 'init'", *path, "forms")
+    for key in ("shapes", "inputs", "keywords") if kernel.examples else ():
+        if getattr(kernel, key):
+            raise Mistake(f"{key!r} does not go with 'examples', which give the whole call", *path, key)
 
 
 def _check_keywords(keywords: dict[str, Any], op: str, *path: str | int) -> None:
@@ -199,7 +245,9 @@ def _checked_arity(
     kernel = kernels.get(name)
     if kernel is None and name not in CATALOGUE:
         raise Mistake(unknown_name("op", name, [*CATALOGUE, *kernels]), *path, "op")
-    if kernel and kernel.reference:
+    if kernel and (kernel.examples or kernel.init is not None):
+        raise Mistake(f"{name} has 'examples' or 'init'; give further calls as examples", *path, "op")
+    if kernel and (kernel.reference or kernel.has_signature):
         return len(kernel.shapes[0])
     op = CATALOGUE[(kernel and kernel.op) or name]
     _check_keywords(keywords, op.name, *path, "keywords")

@@ -1,16 +1,16 @@
 """From a suite to its cases."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
 from functools import cache, cached_property, partial
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
-from opgauge.cases.case import LITERAL, Case
-from opgauge.cases.tolerances import Tolerance
+from opgauge.cases.case import GIVEN, LITERAL, Case
+from opgauge.cases.tolerances import Sqnr, Tolerance
 from opgauge.catalogue.definition import Op, Setting
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
@@ -22,6 +22,7 @@ from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
 from opgauge.suite.sections import ToleranceEntry
+from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases, timed_signature_cases
 
 _WORTH_COMPILING = ("float32", "bfloat16", "float16")
 
@@ -74,9 +75,14 @@ def plan_suite(
     code: RepositoryCode,
     checks: Collection[Check],
     wanted: Callable[[str], bool] = lambda case_id: True,
+    signed: Mapping[str, Sequence[Op]] | None = None,
 ) -> Plan:
+    """`signed` has the ops of the kernels with a baseline or a validator: one for each example."""
     plan = Plan(suite)
-    kernels = {name: op_for(name, kernel, code) for name, kernel in suite.kernels.items()}
+    kernels = {
+        name: (signed or {}).get(name, ()) if kernel.has_signature else [op_for(name, kernel, code)]
+        for name, kernel in suite.kernels.items()
+    }
     everything = suite.ops is None and not (
         suite.kernels or suite.models or suite.include or suite.grids or suite.pytest
     )
@@ -105,16 +111,22 @@ def _included(selection: Selection) -> Iterator[Selection]:
 class _Planner:
     suite: Suite
     abilities: Abilities
-    kernels: Mapping[str, Op]
+    kernels: Mapping[str, Sequence[Op]]
     checks: Collection[Check]
 
     def cases(self, selection: Selection, names: list[str]) -> Iterator[tuple[Case, ToleranceEntry | None]]:
         for name, mode in product(names, self.suite.modes):
             kernel, tolerance = self.suite.kernels.get(name), self._tolerance(name, selection)
             lacks = self.abilities.lacks.get(mode, ())
-            for case in self._generated(self._op(name), kernel, selection, sparing=mode in self.abilities.slow_modes):
+            sparing = mode in self.abilities.slow_modes
+            generated = (self._generated(op, kernel, selection, sparing=sparing) for op in self._ops(name))
+            lacks = [*lacks, "strides"] if kernel and not kernel.layouts else lacks
+            for case in chain.from_iterable(generated):
                 # A kernel has the forms that its entry lists, whatever its framework has.
-                if not (("strides" in lacks and is_strided(case)) or (case.form in lacks and not kernel)):
+                if not (
+                    ("strides" in lacks and is_strided(case) and case.values != GIVEN)
+                    or (case.form in lacks and not kernel)
+                ):
                     yield _in_mode(case, mode), tolerance
         for case, entry in self._listed(selection):
             yield from ((_in_mode(case, mode), entry) for mode in self.suite.modes)
@@ -122,12 +134,13 @@ class _Planner:
     def _listed(self, selection: Selection) -> Iterator[tuple[Case, ToleranceEntry | None]]:
         for literal in selection.cases if "accuracy" in self.checks else ():
             setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
-            case = make_case(self._op(literal.op), literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
-            yield case, literal.tolerance or self._tolerance(literal.op, selection)
+            for op in self._ops(literal.op):
+                case = make_case(op, literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
+                yield case, literal.tolerance or self._tolerance(literal.op, selection)
         for grid in selection.grids if "accuracy" in self.checks else ():
             for name in grid.ops:
                 tolerance = grid.tolerance or self._tolerance(name, selection)
-                yield from ((self._if_it_can_run(case), tolerance) for case in grid.cases(self._op(name)))
+                yield from ((self._if_it_can_run(case), tolerance) for op in self._ops(name) for case in grid.cases(op))
 
     def _if_it_can_run(self, case: Case) -> Case:
         """A grid's case is never dropped, so that its table can be read against the report."""
@@ -140,8 +153,8 @@ class _Planner:
             return replace(case, unsupported="the kernel does not list scalar under forms")
         return case
 
-    def _op(self, name: str) -> Op:
-        return self.kernels.get(name) or CATALOGUE[name]
+    def _ops(self, name: str) -> Sequence[Op]:
+        return self.kernels[name] if name in self.kernels else [CATALOGUE[name]]
 
     def _tolerance(self, name: str, selection: Selection) -> ToleranceEntry | None:
         kernel = self.suite.kernels.get(name)
@@ -151,7 +164,9 @@ class _Planner:
         suite = self.suite
         named = (kernel and kernel.dtypes) or selection.dtypes or suite.dtypes
         chosen = [dtype for dtype in op.dtypes if dtype in (named or self.abilities.dtypes)]
-        if sparing and not named:
+        if op.example:
+            chosen = list(op.dtypes)
+        elif sparing and not named:
             chosen = [dtype for dtype in chosen if dtype in _WORTH_COMPILING] or chosen[:1]
         gradients = self.abilities.gradients and (
             suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
@@ -159,19 +174,25 @@ class _Planner:
         if op.name in self.abilities.without_axis and op.keywords.get("axis", 0) is None:
             op = _rows_as_draws(op)
         forms = kernel.forms if kernel else () if sparing else (*FORMS, "operator")
-        own_shapes = bool(kernel and kernel.shapes)
+        own_shapes = bool(kernel and (kernel.shapes or kernel.examples))
+        classes = selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes
+        tolerance = self._tolerance(op.name, selection)
+        if classes is None and tolerance and isinstance(tolerance.value, Sqnr):
+            classes = list(ORDINARY_CLASSES)
         for dtype in chosen if "accuracy" in self.checks else ():
             generate = (
                 partial(few_signatures, leading=dtype == chosen[0], own_shapes=own_shapes)
                 if sparing
                 else accuracy_cases
             )
+            if op.signature:
+                generate = partial(signature_cases, generate)
             for case in generate(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
-                if selection.input_classes is None or case.values in selection.input_classes:
+                if classes is None or case.values in (*classes, GIVEN):
                     yield case
         if "latency" in self.checks:
             for dtype in chosen if named else chosen[:1]:
-                yield from timed_cases(
+                yield from (timed_signature_cases if op.signature else timed_cases)(
                     op,
                     dtype,
                     suite.latency.shapes,

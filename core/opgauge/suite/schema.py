@@ -29,7 +29,7 @@ _DESCRIPTIONS = {
     "models": "Whole torch models, each as package.module:function, which returns (model, args, keywords).",
     "pytest": "Existing tests, whose numerical assertions become cases.",
     "cases": "Literal cases, on top of the generated ones.",
-    "tolerance": "A profile's name, or ulp, or both rtol and atol.",
+    "tolerance": "A profile's name, or ulp, or both rtol and atol; for a lossy op, sqnr or relative_l2.",
     "known_failures": "Cases whose failure fails no run.",
     "fail_on": "The lowest rank of finding that fails a run.",
     "timeout": "Seconds that one case may take.",

@@ -12,8 +12,13 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
+from opgauge_runner.probe import signatures
 from opgauge_runner.probe.backends.base import Backend, Unsupported, input_names
 from opgauge_runner.probe.wire import Message
+
+_ARRAY_MODULES = {"TorchBackend": "torch", "JaxBackend": "jax.numpy", "NumpyBackend": "numpy"}
+# A random op is judged from this many calls, each cut down to about this many elements of each output.
+SEEDS, _MOST_SAMPLED = 65, 2**15
 
 
 class Function(NamedTuple):
@@ -47,6 +52,13 @@ def describe_error(error: BaseException) -> str:
         lines = [line.strip() for line in lines if "Error: " in line][-1:] or [" ".join(lines[:2])]
     text = f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
     return text.encode(errors="replace").decode()
+
+
+def array_module(backend: Backend) -> str:
+    for each in type(backend).__mro__:
+        if each.__name__ in _ARRAY_MODULES:
+            return _ARRAY_MODULES[each.__name__]
+    raise TypeError("'baseline' and 'validate' work with torch, jax and numpy")
 
 
 def tuples(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -100,26 +112,62 @@ class Functions:
         names = input_names(len(call["operands"]))
         is_kernel = call["op"] in self._kernels or call["op"] in self._errors
         unscored: dict[str, str] = {}
-        if is_kernel:
+        extra: list[str] = []
+        if is_kernel and call.get("signature"):
+            imports, body, form, extra = self._real_call(call, names)
+            keywords = {}
+        elif is_kernel:
             imports, body, form = self._kernel_call(call, names)
             keywords = {}
         else:
             imports, body, form, unscored = self._backend.framework_call(call, names)
             keywords = tuples(call["defaults"] | call["keywords"])
         parameters = [*names, *(["out"] if form == "out" else []), *(_assigned(*item) for item in keywords.items())]
-        source = f"lambda {', '.join(parameters)}: {body}"
+        source = f"lambda {', '.join(parameters + extra)}: {body}"
         key = (source, *imports)
         if key not in self._compiled:
-            namespace = dict(self._backend.helpers)
+            namespace = {**(vars(signatures) if call.get("signature") else {}), **self._backend.helpers}
             exec("\n".join(imports), namespace)
             self._compiled[key] = eval(source, namespace)
+        if call.get("signature") and call["signature"]["random"]:
+            signatures.seed(0)
         function = self._backend.in_mode(self._compiled[key], call["mode"])
         return Function(function, imports, source, form, is_kernel, function is not self._compiled[key], unscored)
 
+    def _kernel(self, name: str) -> _Kernel:
+        if name in self._errors:
+            raise self._errors[name]
+        return self._kernels[name]
+
+    def _real_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, list[str]]:
+        """Of a kernel with a signature of its own. Last come the parameters that hold its module, if it has one."""
+        signature, extra = call["signature"], []
+        state = [*(signature["parameters"] or ()), *signature["buffers"]]
+        arguments = [signature["arguments"]] if signature["arguments"] else []
+        if signature["is_module"]:
+            kernel, form = self._kernel(call["op"]), "plain"
+            first, dot, rest = kernel.name.partition(".")
+            imports, build = [f"from {kernel.module} import {first} as kernel"], f"kernel{dot}{rest}"
+            if signature["init"] is None:
+                build = f"__import__('copy').deepcopy({build})"
+            else:
+                build += f"({', '.join(_assigned(*item) for item in tuples(signature['init']).items())})"
+            settings = [self._backend.device, call["dtype"], *(signature[key] for key in ("parameters", "buffers"))]
+            settings += [signature["resets"], call.get("wide", False)]
+            extra = [f"module=Module(lambda: {build}, {', '.join(map(repr, settings))})"]
+            arguments += [_assigned(*item) for item in tuples(call["defaults"] | call["keywords"]).items()]
+            body = f"module([{', '.join(names[len(names) - len(state) :])}], {', '.join(arguments)})"
+        else:
+            imports, body, form = self._kernel_call(call, arguments)
+        if form == "plain":
+            settings = [signature["labels"], True] if signature["outlined"] else [signature["labels"]]
+            body = f"flatten(xp, {body}, {', '.join(map(repr, settings))})"
+        if signature["random"] and not call["timed"]:
+            body = f"repeated(xp, lambda: {body}, {SEEDS}, {_MOST_SAMPLED})"
+        return [*imports, f"import {array_module(self._backend)} as xp"], body, form, extra
+
     def _kernel_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str]:
-        if call["op"] in self._errors:
-            raise self._errors[call["op"]]
-        kernel, form = self._kernels[call["op"]], call["form"]
+        kernel, form = self._kernel(call["op"]), call["form"]
         for keyword in call["keywords"]:
             if not kernel.takes(keyword):
                 raise Unsupported(f"{kernel.name} takes no keyword {keyword!r}")
@@ -143,6 +191,10 @@ class Functions:
         return [f"from {kernel.module} import {first} as kernel"], f"kernel{dot}{rest}({', '.join(arguments)})", form
 
 
-def _assigned(name: str, value: Any) -> str:
+def literal(value: Any) -> str:
     unbounded = isinstance(value, float) and repr(value) in ("inf", "-inf", "nan")
-    return f"{name}=float('{value}')" if unbounded else f"{name}={value!r}"
+    return f"float('{value}')" if unbounded else repr(value)
+
+
+def _assigned(name: str, value: Any) -> str:
+    return f"{name}={literal(value)}"

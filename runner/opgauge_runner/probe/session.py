@@ -18,6 +18,7 @@ from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
+from opgauge_runner.probe.oracle import Yardsticks
 from opgauge_runner.probe.peak import measure_peak
 from opgauge_runner.probe.timed import CaseSubject, Subject, TimedCall
 from opgauge_runner.probe.wire import Message, Tensor
@@ -43,6 +44,7 @@ class _Session:
 
     def __init__(self, backend_class: type[Backend]) -> None:
         self._backend_class = backend_class
+        self._yardsticks = Yardsticks(backend_class)
 
     def answer(self, request: Message, tensors: list[Tensor]) -> Iterator[Reply]:
         if request["do"] != "run":
@@ -146,6 +148,9 @@ class _Session:
     def _reference(self, request: Message, tensors: list[Tensor]) -> Reply:
         result = load(request["path"])[0](*(tensor.data.copy() for tensor in tensors), **tuples(request["keywords"]))
         return {}, [_numeric(each) for each in (result if isinstance(result, (tuple, list)) else [result])]
+
+    def _yardstick(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return self._yardsticks.answer(request, tensors)
 
     def _generate(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {}, [_numeric(load(request["path"])[0](np.random.default_rng(request["seed"]), tuple(request["shape"])))]

@@ -67,6 +67,8 @@ class Trial:
             "draws": case.draws,
             "options": case.options,
             "result": case.op.result,
+            "timed": case.timed,
+            "signature": case.op.signature and case.op.signature._asdict(),
         }
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.case import Case
 from opgauge.cases.reference_values import bound_reference, evaluate, output_dtypes, over_draws, widened
-from opgauge.catalogue.definition import Evaluation
+from opgauge.catalogue.definition import Evaluation, OracleOutput
 from opgauge.dtypes import Array
+from opgauge_runner.scoring.baselines import unit_and_scored
 from opgauge_runner.scoring.gradients import numerical_gradients
 
 JITTER_DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
@@ -35,6 +36,8 @@ class Expected(NamedTuple):
 
 def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> list[Expected]:
     with np.errstate(all="ignore"):
+        if case.op.signature:
+            return [_of_oracle(case, each, inputs) for each in case.op.oracle(case, inputs)] if case.op.oracle else []
         wide = widened(case, inputs)
         undefined = _undefined(case, wide)
         if case.gradient:
@@ -53,6 +56,13 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
                 names, floating, outputs, movements, unflushed, strict=True
             )
         ]
+
+
+def _of_oracle(case: Case, output: OracleOutput, inputs: Sequence[Array]) -> Expected:
+    unit, scored = unit_and_scored(case, output, inputs)
+    if not dtypes.is_inexact(output.dtype):
+        return _exact(output.dtype, output.values, scored)
+    return Expected(output.dtype, output.values, unit, scored)
 
 
 def canonical(case: Case, outputs: list[Array]) -> list[Array]:

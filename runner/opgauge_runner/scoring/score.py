@@ -13,6 +13,7 @@ from opgauge.records import Fault, Score
 from opgauge.units import counted, format_ulp
 from opgauge.verdicts.accuracy import GROSS_ULP, STATISTICAL_OUTPUTS, WRONG_VALUES
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.scoring.baselines import sampled, validated
 from opgauge_runner.scoring.expectation import Expected, canonical
 
 LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite
@@ -88,9 +89,13 @@ def _beyond_the_range(actual: Array, expected: Expected, ulp: Array, ordinary: A
 
 
 def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], tolerance: Tolerance) -> Score:
+    if trial.case.op.validator and not outcome.fault:
+        return validated(trial, outcome)
     errors = errors_of(trial, outcome, expected)
     if isinstance(errors, str):
         return Score(within_tolerance=False, fault="shape", symptom="a wrong shape", detail=errors)
+    if trial.case.op.signature and trial.case.op.signature.random and not outcome.fault:
+        return sampled(trial, outcome, [(each.dtype, each.values) for each in expected])
     case = trial.case
     rules = [rule_for(tolerance, case, each.expected.dtype) for each in errors]
     with np.errstate(all="ignore"):

@@ -1,0 +1,82 @@
+"""The cases of a kernel with a signature of its own: its examples as given, and a module's state."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+
+from opgauge import dtypes
+from opgauge.cases.case import GIVEN, Case, Operand
+from opgauge.catalogue.definition import Op
+from opgauge.dtypes import Shape
+from opgauge.suite.generation import make_case, timed_cases
+
+# For lossy and random ops and for validators, which say nothing of extreme inputs.
+ORDINARY_CLASSES = ("normal", "positive", "negative")
+
+
+def signature_cases(
+    generate: Callable[..., Iterator[Case]],
+    op: Op,
+    dtype: str,
+    forms: Collection[str],
+    *,
+    gradients: bool,
+    exhaustive: bool,
+) -> Iterator[Case]:
+    """What `generate` makes of the arguments alone, each with the state added."""
+    bare = _without_state(op)
+    cases = [_given(bare, dtype)] if op.example else []
+    if gradients and op.has_gradient and dtype in dtypes.FLOATS:
+        # These have a gradient even where no argument has, as an embedding's do.
+        starts = cases or [make_case(bare, dtype, setting, "normal") for setting in op.family.gradients]
+        wanted = [_with_state(op, replace(case, gradient=_floats(case)), True) for case in starts]
+    else:
+        wanted = []
+    if op.classes != ():
+        cases += generate(bare, dtype, forms, gradients=gradients, exhaustive=exhaustive)
+    for case in cases:
+        whole = _with_state(op, case, bool(case.gradient) and case.gradient == _floats(case))
+        if whole.gradient or not case.gradient:
+            yield whole
+    yield from (case for case in wanted if case.gradient)
+
+
+def timed_signature_cases(
+    op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool, own_shapes: bool
+) -> list[Case]:
+    bare = _without_state(op)
+    if not op.example:
+        cases = timed_cases(bare, dtype, shapes, gradients=gradients, own_shapes=own_shapes)
+        return [_with_state(op, case, bool(case.gradient)) for case in cases]
+    case = replace(_given(bare, dtype), timed=True)
+    backward = _with_state(op, replace(case, gradient=_floats(case)), True)
+    return [_with_state(op, case, False), *([backward] if gradients and op.has_gradient and backward.gradient else [])]
+
+
+def _given(bare: Op, dtype: str) -> Case:
+    assert bare.example is not None
+    case = make_case(bare, dtype, bare.family.settings[0]._replace(draws=1), GIVEN)
+    pairs = zip(case.operands, bare.example.layouts, strict=True)
+    return replace(case, operands=tuple(operand._replace(layout=layout) for operand, layout in pairs))
+
+
+def _floats(case: Case) -> tuple[int, ...]:
+    return tuple(index for index, each in enumerate(case.operands) if each.dtype in dtypes.INEXACT)
+
+
+def _without_state(op: Op) -> Op:
+    assert op.signature is not None
+    return replace(op, inputs=op.inputs[: len(op.inputs) - op.signature.state])
+
+
+def with_state(op: Op, case: Case) -> Case:
+    return _with_state(op, case, False)
+
+
+def _with_state(op: Op, case: Case, differentiated: bool) -> Case:
+    assert op.signature is not None
+    first = len(case.operands)
+    state = [Operand(role.dtype or case.dtype, role.shape) for role in op.inputs[first:]]
+    trained = [index for index, role in enumerate(op.inputs) if differentiated and index >= first and not role.constant]
+    # An input such as a mask has no gradient, and a kernel need give it none.
+    gradient = [index for index in case.gradient if not op.inputs[index].constant]
+    return replace(case, op=op, operands=(*case.operands, *state), gradient=(*gradient, *trained))

@@ -1,0 +1,166 @@
+"""From a user's examples and modules to flat lists of arrays, and the source text that puts them together again."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from opgauge_runner.probe import layouts
+from opgauge_runner.probe.backends.base import Backend, input_names
+from opgauge_runner.probe.functions import array_module, literal, load, tuples
+from opgauge_runner.probe.signatures import seed
+from opgauge_runner.probe.wire import Message, Tensor
+
+MOST_EXAMPLES = 200
+_FRESH_SEED = "int(np.random.randint(2**31))"
+
+
+def read_examples(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
+    if array_module(backend) == "jax.numpy":
+        # As in the user's own programs, arrays are float32 unless their module turns x64 on.
+        sys.modules["jax"].config.update("jax_enable_x64", False)
+    make = load(request["path"])[0]
+    seed(0)
+    described: list[Message] = []
+    tensors: list[Tensor] = []
+    for example in make():
+        if len(described) == MOST_EXAMPLES:
+            raise ValueError(f"it yields more than {MOST_EXAMPLES} examples")
+        call = _Call(backend)
+        described.append({"arguments": call.source(*_parts(example)), "label": ",".join(call.values)})
+        described[-1]["layouts"] = [_layout(each) for each in call.arrays]
+        described[-1]["differentiated"] = [bool(getattr(each, "requires_grad", False)) for each in call.arrays]
+        # A generator may go on to change what it has yielded.
+        tensors += [Tensor(dtype, data.copy()) for dtype, data in map(backend.to_numpy, call.arrays)]
+    return {"examples": described}, tensors
+
+
+def _parts(example: Any) -> tuple[Iterable[Any], Mapping[str, Any]]:
+    is_pair = isinstance(example, (tuple, list)) and len(example) == 2
+    if not (is_pair and isinstance(example[0], (tuple, list)) and isinstance(example[1], Mapping)):
+        raise TypeError("each example is (args, keywords): a tuple and a dict, as in ((x, y), {})")
+    return example[0], example[1]
+
+
+class _Call:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.arrays: list[Any] = []
+        self.values: list[str] = []  # the Python values, for the case's id
+
+    def source(self, arguments: Iterable[Any], keywords: Mapping[str, Any]) -> str:
+        listed = [self._source(each, f"arg{index}") for index, each in enumerate(arguments)]
+        return ", ".join([*listed, *(f"{name}={self._source(each, name)}" for name, each in keywords.items())])
+
+    def _source(self, value: Any, place: str) -> str:
+        if generator := self._generator(value):
+            return generator
+        if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, (type, np.generic)):
+            self.arrays.append(value)
+            return input_names(len(self.arrays))[-1]
+        if isinstance(value, Mapping):
+            items = [f"{literal(key)}: {self._source(each, f'{place}.{key}')}" for key, each in value.items()]
+            return f"{{{', '.join(items)}}}"
+        if isinstance(value, (tuple, list)):
+            arrays, values = len(self.arrays), len(self.values)
+            parts = [self._source(each, f"{place}.{index}") for index, each in enumerate(value)]
+            if len(self.arrays) == arrays:
+                self.values[values:] = [f"{place}=({','.join(parts)})".replace(" ", "").replace("'", "")]
+            if hasattr(value, "_fields"):
+                return f"__import__('collections').namedtuple('Arguments', {value._fields})({', '.join(parts)})"
+            return f"[{', '.join(parts)}]" if isinstance(value, list) else f"({''.join(each + ', ' for each in parts)})"
+        text = _value_source(value, place)
+        self.values.append(f"{place}={value if isinstance(value, (str, float)) else text.removeprefix('xp.')}")
+        return text
+
+    def _generator(self, value: Any) -> str | None:
+        """A source of random numbers is made anew for each call, so that the call's seed decides what it gives."""
+        if isinstance(value, np.random.Generator):
+            return f"np.random.default_rng({_FRESH_SEED})"
+        torch, kind = sys.modules.get("torch"), str(getattr(value, "dtype", ""))
+        if torch and isinstance(value, torch.Generator):
+            return f"xp.Generator('{value.device}').manual_seed({_FRESH_SEED})"
+        if kind.startswith("key<"):
+            return f"__import__('jax').random.key({_FRESH_SEED})"
+        is_old_key = kind == "uint32" and value.shape == (2,) and array_module(self._backend) == "jax.numpy"
+        return f"__import__('jax').random.PRNGKey({_FRESH_SEED})" if is_old_key else None
+
+
+def _value_source(value: Any, place: str) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or type(value) in (bool, int, float, complex, str, slice):
+        return literal(value)
+    kind = f"{type(value).__module__}.{type(value).__name__}"
+    if kind in ("torch.dtype", "torch.memory_format"):
+        return "xp" + str(value).removeprefix("torch")
+    if kind == "torch.device":
+        return f"xp.device('{value}')"
+    if isinstance(value, np.dtype) or kind.endswith("_ScalarMeta") or value in np.sctypeDict.values():
+        return f"xp.{np.dtype(value).name}"
+    raise TypeError(f"{place} is a {type(value).__name__}; an argument is an array, a plain value, or a list or dict")
+
+
+def _layout(array: Any) -> str:
+    """The named layout that is most like the array's own."""
+    if isinstance(array, np.ndarray):
+        strides = [each // array.itemsize for each in array.strides]
+    elif hasattr(array, "stride"):
+        strides = list(array.stride())
+    else:
+        return "contiguous"
+    shape, rank = tuple(array.shape), len(array.shape)
+    swaps = [f"swap{one}-{other}" for one, other in combinations(range(rank), 2)]
+    names = [
+        "contiguous",
+        "transposed",
+        "channels_last",
+        *swaps,
+        "fortran",
+        "fused",
+        "step2",
+        "broadcast",
+        "broadcast_all",
+    ]
+    blank = Tensor("uint8", np.zeros(shape, np.uint8))
+
+    def character(steps: Iterable[int]) -> tuple[Any, ...]:
+        moving = [(abs(step), axis) for axis, step in enumerate(steps) if shape[axis] > 1]
+        dense = sum(step * (shape[axis] - 1) for step, axis in moving) + 1 == blank.data.size
+        repeats = [axis for step, axis in moving if not step]
+        return repeats, [axis for _, axis in sorted(moving)], min(moving, default=(1, 0))[0] == 1, dense
+
+    best, own = ("contiguous", -1), character(strides)
+    for name in names if blank.data.size else ():
+        if layouts.fits(name, rank):
+            other = character(layouts.view(layouts.buffer_for(blank, name), name, shape).strides)
+            likeness = sum(weight for weight, a, b in zip((8, 4, 2, 1), own, other) if a == b)
+            best = max(best, (name, likeness), key=lambda each: each[1])
+            if own == other:
+                break
+    return best[0]
+
+
+def read_state(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
+    """Whether the path names a module, and the parameters and saved buffers that it is built with."""
+    found, torch = load(request["path"])[0], sys.modules.get("torch")
+    is_built = request["init"] is not None or inspect.isclass(found)
+    seed(0)
+    module = found(**tuples(request["init"] or {})) if is_built else found
+    if not (torch and isinstance(module, torch.nn.Module)):
+        return {"is_module": is_built, "is_built": is_built, "parameters": [], "buffers": [], "frozen": []}, []
+    parameters, saved = dict(module.named_parameters()), module.state_dict()
+    buffers = {name: each for name, each in module.named_buffers() if name in saved}
+    frozen = [name for name, each in parameters.items() if not each.requires_grad]
+    reply = {
+        "is_module": True,
+        "is_built": is_built,
+        "parameters": list(parameters),
+        "buffers": list(buffers),
+        "frozen": frozen,
+    }
+    return reply, [backend.to_numpy(each) for each in [*parameters.values(), *buffers.values()]]

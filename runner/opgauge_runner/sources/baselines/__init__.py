@@ -1,0 +1,1 @@
+"""Kernels that are judged by a plain version of themselves, or by a validator."""
