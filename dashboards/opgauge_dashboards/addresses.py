@@ -1,7 +1,15 @@
-"""Where the pages are."""
+"""Where the pages are. Every address that a page gives comes from here, since a proxy may serve them under a path."""
 
 import re
+from contextvars import ContextVar
 from urllib.parse import quote, urlencode, urlsplit
+
+# The path of the service's public address, such as /opgauge, while a request is being answered.
+prefix: ContextVar[str] = ContextVar("prefix", default="")
+
+
+def page(path: str, /, **parameters: object) -> str:
+    return with_query(prefix.get() + path, **parameters)
 
 
 def with_query(path: str, /, **parameters: object) -> str:
@@ -9,16 +17,20 @@ def with_query(path: str, /, **parameters: object) -> str:
     return f"{path}?{urlencode(given, safe='/,:')}" if given else path
 
 
-def project(name: str, page: str = "", **parameters: object) -> str:
-    return with_query(f"/projects/{quote(name, safe='')}{page and '/'}{page}", **parameters)
+def project(name: str, part: str = "", **parameters: object) -> str:
+    return page(f"/projects/{quote(name, safe='')}{part and '/'}{part}", **parameters)
 
 
 def run(run_id: int, **parameters: object) -> str:
-    return with_query(f"/runs/{run_id}", **parameters)
+    return page(f"/runs/{run_id}", **parameters)
 
 
 def case(run_id: int, case_id: str, hardware: str | None = None) -> str:
-    return with_query(f"/runs/{run_id}/case", id=case_id, hardware=hardware)
+    return page(f"/runs/{run_id}/case", id=case_id, hardware=hardware)
+
+
+def finding(finding_id: int) -> str:
+    return page(f"/findings/{finding_id}")
 
 
 def commit(project_name: str, sha: str) -> str:

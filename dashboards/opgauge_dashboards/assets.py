@@ -4,6 +4,8 @@ import hashlib
 from functools import cache
 from importlib import resources
 
+from opgauge_dashboards import addresses
+
 PLOTLY = "plotly.js"
 
 
@@ -14,7 +16,11 @@ def content(name: str) -> bytes:
     return (resources.files("opgauge_dashboards") / "static" / name).read_bytes()
 
 
-@cache
 def address(name: str) -> str:
+    return addresses.page(f"/{'vendor' if name == PLOTLY else 'static'}/{name}", v=_version(name))
+
+
+@cache
+def _version(name: str) -> str:
     """It changes with the content, so that no browser keeps a file past an upgrade."""
-    return f"/{'vendor' if name == PLOTLY else 'static'}/{name}?v={hashlib.sha256(content(name)).hexdigest()[:10]}"
+    return hashlib.sha256(content(name)).hexdigest()[:10]

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import sqlalchemy as sa
 from fastapi import Cookie, Depends, Request, Response
 from sqlalchemy.orm import Session
 
@@ -15,6 +14,7 @@ from opgauge_service.errors import Forbidden, Invalid, Unauthenticated
 from opgauge_service.service import Service
 from opgauge_service.store import sessions, tokens
 from opgauge_service.store.models import ProjectRow, TokenRow, now
+from opgauge_service.store.views.projects import by_name
 
 COOKIE = "opgauge_pass"
 SessionCookie = Annotated[str, Cookie(alias=COOKIE)]
@@ -42,16 +42,23 @@ class Viewer(Reader):
             raise Forbidden(f"this needs a token with the scope {scope!r}; sign in with one")
 
     def projects(self, session: Session) -> list[ProjectRow]:
-        query = sa.select(ProjectRow).order_by(ProjectRow.name)
-        return list(session.scalars(query if self.token else query.where(ProjectRow.public)))
+        return by_name(session, only_public=self.token is None)
 
     @property
     def here(self) -> str:
         return own_address(self.request)
 
+    @property
+    def origin(self) -> str:
+        return self.address.removesuffix(addresses.prefix.get())
+
+    @property
+    def sign_in(self) -> str:
+        return addresses.page("/sign-in", next=self.here if self.request.method == "GET" else None)
+
     def link(self, **changes: object) -> str:
         """This page with some of its parameters changed; None drops one."""
-        return addresses.with_query(self.request.url.path, **{**self.request.query_params, **changes})
+        return addresses.page(self.request.url.path, **{**self.request.query_params, **changes})
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> Response:
         return render(template, status=status, viewer=self, **values)

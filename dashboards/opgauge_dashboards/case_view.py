@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from opgauge.evidence import CaseEvidence
 from opgauge.records import CaseResult, Check
+from opgauge_dashboards.case_lines import CaseLine, lines_of
 from opgauge_dashboards.charts.case import accuracy_charts, timing_charts
 from opgauge_dashboards.charts.figures import Chart
-from opgauge_dashboards.entries import Entry, entries_of
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class CaseView:
     reproducer: str | None = None
 
     @property
-    def entries(self) -> dict[Check, Entry]:
-        return {entry.check: entry for entry in entries_of(self.result)}
+    def lines(self) -> dict[Check, CaseLine]:
+        return {line.check: line for line in lines_of(self.result)}
 
     def charts(self, check: Check) -> list[Chart]:
         return accuracy_charts(self.evidence) if check == "accuracy" else timing_charts(self.evidence)

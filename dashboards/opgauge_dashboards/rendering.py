@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
 from opgauge.errors import OpgaugeError
+from opgauge_dashboards import addresses
 from opgauge_dashboards.templating import templates
 from opgauge_service.errors import Invalid, RequestError, Unauthenticated
 
@@ -26,7 +27,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 # What a person can set right by filling a form in again.
-MISTAKES = (OpgaugeError, ValidationError)
+INPUT_ERRORS = (OpgaugeError, ValidationError)
 
 
 def render(template: str, *, status: int = 200, **values: object) -> Response:
@@ -52,7 +53,7 @@ def explain(error: Exception) -> str:
 
 
 def own_address(request: Request) -> str:
-    return request.url.path + (f"?{request.url.query}" if request.url.query else "")
+    return addresses.page(request.url.path) + (f"?{request.url.query}" if request.url.query else "")
 
 
 class PageRoute(APIRoute):
@@ -72,10 +73,10 @@ class PageRoute(APIRoute):
                 return await handle(request)
             except Unauthenticated as refusal:
                 # A form's own address is no page, so signing in leads back to the page that held it.
-                form_page = urlsplit(request.headers.get("referer", "")).path or "/"
+                form_page = urlsplit(request.headers.get("referer", "")).path
                 then = own_address(request) if request.method == "GET" else form_page
                 return sign_in_form(then=then, mistake=str(refusal))
-            except (*MISTAKES, RequestValidationError) as error:
+            except (*INPUT_ERRORS, RequestValidationError) as error:
                 status = error.status if isinstance(error, RequestError) else Invalid.status
                 return render("error.html", status=status, title=HTTPStatus(status).phrase, detail=explain(error))
 

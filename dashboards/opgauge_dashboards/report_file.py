@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from opgauge.evidence import CaseEvidence
 from opgauge.records import Evidence, Report
 from opgauge_dashboards import assets
+from opgauge_dashboards.case_lines import ROWS_PER_PAGE, Table, lines_of
 from opgauge_dashboards.case_view import CaseView
-from opgauge_dashboards.entries import ROWS_PER_PAGE, Table, entries_of
-from opgauge_dashboards.run_view import Part, RunView
+from opgauge_dashboards.run_view import ReportView, RunView
 from opgauge_dashboards.templating import templates
 
 __all__ = ["report_html"]
@@ -27,8 +27,8 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
             case = next((case for case in known if case in evidence), known[0])
             details = CaseEvidence.model_validate(evidence.get(case, {}))
             explained[finding.op, finding.kind] = CaseView(results[case], details, reproducers.get(known[0]))
-    entries = [entry for result in report.cases for entry in entries_of(result)]
-    view = RunView([Part(report, entries)], link=lambda entry: None)
+    lines = [line for result in report.cases for line in lines_of(result)]
+    view = RunView([ReportView(report, lines)], link=lambda line: None)
     names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained else [])]
     scripts = [_inlined(assets.content(name).decode()) for name in names]
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)

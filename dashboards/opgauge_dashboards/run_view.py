@@ -8,43 +8,43 @@ from typing import NamedTuple
 from opgauge.api import findings as bodies
 from opgauge.records import Finding, Report
 from opgauge.reporting.text import failing_findings
+from opgauge_dashboards.case_lines import CaseLine, Selection, choices, tally
 from opgauge_dashboards.charts.figures import Chart
 from opgauge_dashboards.charts.run import run_charts
-from opgauge_dashboards.entries import Entry, Selection, choices, tally
 
 
 @dataclass(frozen=True)
-class Part:
+class ReportView:
     """The run on one kind of hardware."""
 
     report: Report  # its cases are not read
-    entries: list[Entry]
+    lines: list[CaseLine]
     hardware: str = ""  # empty where the run has no other part
     worker: str | None = None
     tracked: Sequence[bodies.Finding] = ()
 
 
-class Shown(NamedTuple):
+class FindingView(NamedTuple):
     finding: Finding
     hardware: str
-    lead: Entry | None
+    lead: CaseLine | None
     fails: bool
     tracked: list[bodies.Finding]
 
 
 @dataclass(frozen=True)
 class RunView:
-    parts: Sequence[Part]
-    link: Callable[[Entry], str | None]
+    parts: Sequence[ReportView]
+    link: Callable[[CaseLine], str | None]
     selection: Selection = field(default_factory=Selection)
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return [entry for part in self.parts for entry in part.entries]
+    def lines(self) -> list[CaseLine]:
+        return [line for part in self.parts for line in part.lines]
 
     @cached_property
-    def chosen(self) -> list[Entry]:
-        return self.selection.ordered(self.selection.chosen(self.entries))
+    def chosen(self) -> list[CaseLine]:
+        return self.selection.ordered(self.selection.chosen(self.lines))
 
     @cached_property
     def compared(self) -> bool:
@@ -52,26 +52,26 @@ class RunView:
 
     @cached_property
     def tally(self) -> dict[str, dict[str, int]]:
-        return tally(self.entries)
+        return tally(self.lines)
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
-        return choices(self.entries)
+        return choices(self.lines)
 
     @cached_property
     def charts(self) -> list[Chart]:
         return run_charts(self.chosen, self.link)
 
     @cached_property
-    def findings(self) -> list[Shown]:
+    def findings(self) -> list[FindingView]:
         return [shown for part in self.parts for shown in _findings(part)]
 
 
-def _findings(part: Part) -> Iterator[Shown]:
+def _findings(part: ReportView) -> Iterator[FindingView]:
     names = {case for finding in part.report.findings for case in finding.cases[:1]}
-    leads = {(entry.case, entry.check): entry for entry in part.entries if entry.case in names}
+    leads = {(line.case, line.check): line for line in part.lines if line.case in names}
     failing = set(map(id, failing_findings(part.report)))
     for finding in part.report.findings:
         lead = leads.get((finding.cases[0], finding.kind)) if finding.cases else None
         tracked = [each for each in part.tracked if (each.op, each.kind) == (finding.op, finding.kind)]
-        yield Shown(finding, part.hardware, lead, id(finding) in failing, tracked)
+        yield FindingView(finding, part.hardware, lead, id(finding) in failing, tracked)

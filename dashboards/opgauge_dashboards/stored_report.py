@@ -6,37 +6,37 @@ from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
 from opgauge.evidence import CaseEvidence
+from opgauge_dashboards.case_lines import CaseLine, accuracy_line, latency_line
 from opgauge_dashboards.case_view import CaseView
-from opgauge_dashboards.entries import Entry, accuracy_entry, latency_entry
-from opgauge_dashboards.run_view import Part
+from opgauge_dashboards.run_view import ReportView
 from opgauge_service.errors import NotFound
 from opgauge_service.store import reports
 from opgauge_service.store.models import CaseRow, ReportRow, RunRow
 from opgauge_service.store.views.results import figures, hardware_name, reproducers, tracked_in
 
 
-def part_of(session: Session, run: RunRow, report: ReportRow) -> Part:
+def report_view(session: Session, run: RunRow, report: ReportRow) -> ReportView:
     hardware = hardware_name(run, report)
-    return Part(
+    return ReportView(
         reports.header(session, report),
-        stored_entries(session, report, hardware),
+        stored_lines(session, report, hardware),
         hardware,
         report.worker.name if report.worker else None,
         tracked_in(session, run, report),
     )
 
 
-def stored_entries(session: Session, report: ReportRow, hardware: str = "", *, op: str | None = None) -> list[Entry]:
+def stored_lines(session: Session, report: ReportRow, hardware: str = "", *, op: str | None = None) -> list[CaseLine]:
     """Straight from the columns: making records of them would take ten times as long."""
-    entries = []
+    lines = []
     for row in figures(session, report, op=op):
         case, case_op, dtype, rest, accuracy, base, head, latency, *times = row
         names, rest = (hardware, case, case_op, dtype), from_json(rest) if rest else {}
         if accuracy:
-            entries.append(accuracy_entry(names, accuracy, base, head, rest.get("accuracy", {})))
+            lines.append(accuracy_line(names, accuracy, base, head, rest.get("accuracy", {})))
         if latency:
-            entries.append(latency_entry(names, latency, times, rest.get("latency", {})))
-    return entries
+            lines.append(latency_line(names, latency, times, rest.get("latency", {})))
+    return lines
 
 
 def case_view(session: Session, report: ReportRow, case: str, reproducer: str | None = None) -> CaseView:

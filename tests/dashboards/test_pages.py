@@ -8,8 +8,8 @@ import pytest
 
 from dashboards.browsing import MARKUP, case_ids, figures, text_of
 from opgauge.records import Accuracy, CaseResult, Finding, Latency, Metric, Report, Revision, Score, Timing
-from opgauge_dashboards.entries import entries_of
-from opgauge_dashboards.stored_report import stored_entries
+from opgauge_dashboards.case_lines import lines_of
+from opgauge_dashboards.stored_report import stored_lines
 from opgauge_service.store import reports
 from service.lab import EXP, SOFTMAX, SUM
 from service.samples import HARDWARE, ON_BOTH_DATABASES, claimed, finished_run, regressed_report
@@ -101,9 +101,9 @@ def test_a_stored_run_has_the_same_lines_as_its_file(client, served, project):
     report.cases.append(CaseResult(id="erf/float32/9", op="erf", dtype="float32", accuracy=known, latency=hungry))
     run = finished_run(client, project, report)
     with served._service.database.reading() as session:
-        stored = stored_entries(session, reports.of_run(session, run.id)[0])
-    assert stored == [entry for case in report.cases for entry in entries_of(case)]
-    assert [(entry.verdict, entry.change) for entry in stored[-3:]] == [
+        stored = stored_lines(session, reports.of_run(session, run.id)[0])
+    assert stored == [line for case in report.cases for line in lines_of(case)]
+    assert [(line.verdict, line.change) for line in stored[-3:]] == [
         ("regressed", math.inf),
         ("known", 1),
         ("costlier", None),

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from opgauge.units import counted, format_seconds
+from opgauge_dashboards.case_lines import MOST_URGENT_FIRST, CaseLine, tally, urgency
 from opgauge_dashboards.charts.figures import Chart, Trace, points, ratio_axis, rule, text, verdict_marker
-from opgauge_dashboards.entries import MOST_URGENT_FIRST, Entry, tally, urgency
 from opgauge_dashboards.wording import label, times
 
 _MOST_LABELLED = 9
@@ -15,42 +15,42 @@ _MOST_DRAWN = 600
 _MOST_NAMED = 12
 _TIME = "time, head over base"
 
-Link = Callable[[Entry], str | None]
+Link = Callable[[CaseLine], str | None]
 
 
-def run_charts(entries: Sequence[Entry], link: Link) -> list[Chart]:
-    timed = [entry for entry in entries if entry.check == "latency" and entry.change and entry.change > 0]
-    scored = [entry for entry in entries if entry.check == "accuracy" and entry.change is not None]
+def run_charts(lines: Sequence[CaseLine], link: Link) -> list[Chart]:
+    timed = [line for line in lines if line.check == "latency" and line.change and line.change > 0]
+    scored = [line for line in lines if line.check == "accuracy" and line.change is not None]
     charts = [_speed_change(timed, link)] if timed else []
     return charts + ([_speed_against_error(timed, scored, link)] if timed or scored else [])
 
 
-def _ratio(entry: Entry) -> float:
-    return 1.0 if entry.change is None else entry.change
+def _ratio(line: CaseLine) -> float:
+    return 1.0 if line.change is None else line.change
 
 
-def _timing_text(entry: Entry) -> str:
-    interval = f" ({entry.low:.2f} to {entry.high:.2f})" if entry.low and entry.high else ""
-    both = entry.base and entry.head and f"{format_seconds(entry.base)} → {format_seconds(entry.head)}"
-    return text(entry.case, entry.hardware, f"{entry.verdict}: {times(_ratio(entry))}{interval}", both)
+def _timing_text(line: CaseLine) -> str:
+    interval = f" ({line.low:.2f} to {line.high:.2f})" if line.low and line.high else ""
+    both = line.base and line.head and f"{format_seconds(line.base)} → {format_seconds(line.head)}"
+    return text(line.case, line.hardware, f"{line.verdict}: {times(_ratio(line))}{interval}", both)
 
 
-def _speed_change(timed: Sequence[Entry], link: Link) -> Chart:
+def _speed_change(timed: Sequence[CaseLine], link: Link) -> Chart:
     """The most urgent cases get a row each. The others share a band below them, in the order of their ratios."""
     shown = sorted(timed, key=urgency)[:_MOST_DRAWN]
-    changed = sum(entry.verdict != "same" for entry in shown)
+    changed = sum(line.verdict != "same" for line in shown)
     count = len(shown) if len(shown) <= _MOST_LABELLED else min(changed, _MOST_LABELLED - _BAND_ROWS)
     own, others = sorted(shown[:count], key=_ratio, reverse=True), sorted(shown[count:], key=_ratio, reverse=True)
-    rows = {-float(row): entry for row, entry in enumerate(own)}
-    names = {row: " on ".join(filter(None, (entry.case, entry.hardware))) for row, entry in rows.items()}
-    band = {-count - (_BAND_ROWS - 1) * place / len(others): entry for place, entry in enumerate(others)}
+    rows = {-float(row): line for row, line in enumerate(own)}
+    names = {row: " on ".join(filter(None, (line.case, line.hardware))) for row, line in rows.items()}
+    band = {-count - (_BAND_ROWS - 1) * place / len(others): line for place, line in enumerate(others)}
     names |= {-count: counted(len(others), "other case" if own else "case")} if others else {}
     data = []
     for verdict in reversed(MOST_URGENT_FIRST):  # the urgent ones on top
-        if members := {row: entry for row, entry in (rows | band).items() if entry.verdict == verdict}:
+        if members := {row: line for row, line in (rows | band).items() if line.verdict == verdict}:
             data.append(_intervals(verdict, members, link, crowded=members.keys().isdisjoint(rows)))
     style = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 5, "showarrow": False}
-    ends = [end for entry in shown for end in (entry.low, entry.change, entry.high) if end]
+    ends = [end for line in shown for end in (line.low, line.change, line.high) if end]
     height = count + (_BAND_ROWS if others else 0)
     layout = {
         "xaxis": ratio_axis(_TIME, ends, span=1.3),
@@ -65,28 +65,28 @@ def _speed_change(timed: Sequence[Entry], link: Link) -> Chart:
     return Chart("Speed change", summary, data, layout, max(280, 80 + 34 * height))
 
 
-def _intervals(verdict: str, rows: Mapping[float, Entry], link: Link, *, crowded: bool) -> Trace:
-    marker, entries = verdict_marker(verdict), rows.values()
+def _intervals(verdict: str, rows: Mapping[float, CaseLine], link: Link, *, crowded: bool) -> Trace:
+    marker, lines = verdict_marker(verdict), rows.values()
     bars = {
-        "array": [(each.high or _ratio(each)) - _ratio(each) for each in entries],
-        "arrayminus": [_ratio(each) - (each.low or _ratio(each)) for each in entries],
+        "array": [(each.high or _ratio(each)) - _ratio(each) for each in lines],
+        "arrayminus": [_ratio(each) - (each.low or _ratio(each)) for each in lines],
         "color": "--line-strong" if crowded else marker["color"],
         "thickness": 1.5,
         "width": 0,
     }
     marker |= {"size": marker["size"] - 4} if crowded else {}
-    style = {"marker": marker, "error_x": bars, "customdata": list(map(link, entries))}
-    return points(label(verdict), map(_ratio, entries), rows, map(_timing_text, entries), **style)
+    style = {"marker": marker, "error_x": bars, "customdata": list(map(link, lines))}
+    return points(label(verdict), map(_ratio, lines), rows, map(_timing_text, lines), **style)
 
 
-def _most_changed(entries: Sequence[Entry]) -> dict[tuple[str, str, str], Entry]:
+def _most_changed(lines: Sequence[CaseLine]) -> dict[tuple[str, str, str], CaseLine]:
     groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.op, entry.dtype, entry.hardware].append(entry)
+    for line in lines:
+        groups[line.op, line.dtype, line.hardware].append(line)
     return {key: min(members, key=urgency) for key, members in groups.items()}
 
 
-def _speed_against_error(timed: Sequence[Entry], scored: Sequence[Entry], link: Link) -> Chart:
+def _speed_against_error(timed: Sequence[CaseLine], scored: Sequence[CaseLine], link: Link) -> Chart:
     speeds, errors = _most_changed(timed), _most_changed(scored)
     leads = {key: min(filter(None, (speeds.get(key), errors.get(key))), key=urgency) for key in speeds | errors}
     shown = sorted(leads, key=lambda key: urgency(leads[key]))[:_MOST_DRAWN]

@@ -4,18 +4,19 @@ import hashlib
 import secrets
 from collections.abc import Mapping
 
-import sqlalchemy as sa
 from fastapi import Response
 
 from opgauge.api.protocol import NewRun
 from opgauge_dashboards import addresses
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
+from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
 from opgauge_service.errors import Invalid
 from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs, workers
-from opgauge_service.store.models import CommitRow, RunRow, WorkerRow
+from opgauge_service.store.models import RunRow
 from opgauge_service.store.paging import Window
+from opgauge_service.store.views.commits import newest_commits
+from opgauge_service.store.views.hardware import all_workers
 from opgauge_service.store.views.runs import names_commit, run_lines
 
 _COMMITS_OFFERED = 100
@@ -34,9 +35,7 @@ def _form(viewer: Viewer, name: str, sent: Mapping[str, str], mistake: str | Non
     with viewer.database.reading() as session:
         project = viewer.project(session, name)
         asked = [names_commit(side, given[side]) for side in ("base", "head") if given[side]]
-        newest = sa.select(CommitRow).filter_by(project_id=project.id)
-        newest = newest.order_by(CommitRow.committed_at.desc(), CommitRow.position.desc()).limit(_COMMITS_OFFERED)
-        fleet = session.scalars(sa.select(WorkerRow).filter_by(revoked_at=None)) if viewer.token else ()
+        fleet = [each for each in all_workers(session) if not each.revoked_at] if viewer.token else []
         return viewer.page(
             "compare.html",
             status=Invalid.status if mistake else 200,
@@ -45,7 +44,7 @@ def _form(viewer: Viewer, name: str, sent: Mapping[str, str], mistake: str | Non
             mistake=mistake,
             lines=run_lines(session, Window(limit=20), RunRow.project_id == project.id, *asked)[0] if asked else None,
             names=sorted({each for worker in fleet for each in workers.answers_to(worker)}),
-            commits=session.scalars(newest).all(),
+            commits=newest_commits(session, project.id, _COMMITS_OFFERED),
             key=secrets.token_hex(8),
         )
 
@@ -69,7 +68,7 @@ def submit_run(name: str, viewer: TheViewer, form: TheForm) -> Response:
         key = form.get("key") and hashlib.sha256(f"{form['key']} {new!r}".encode()).hexdigest()
         with viewer.database.writing() as session:
             run = runs.create(session, new, idempotency_key=key or None)
-    except MISTAKES as error:
+    except INPUT_ERRORS as error:
         return _form(viewer, name, form, explain(error))
     if not run.flow_began:
         run_flows.start(run)

@@ -8,21 +8,21 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.findings import Acceptance, FindingDetail, Muting
 from opgauge.records import Hardware
-from opgauge_dashboards import stored_report
+from opgauge_dashboards import addresses, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
+from opgauge_dashboards.case_lines import CaseLine, Table
 from opgauge_dashboards.charts.history import Measure, history_chart
-from opgauge_dashboards.entries import Entry, Table
-from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
+from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
 from opgauge_service.api.access import TheWindow
 from opgauge_service.errors import Invalid
 from opgauge_service.findings import triage
 from opgauge_service.history import series as history
 from opgauge_service.store import commits, findings, reports
 from opgauge_service.store.models import FindingRow, ReportRow, RunRow, now
-from opgauge_service.store.paging import by_id, page_of
+from opgauge_service.store.paging import by_id
 from opgauge_service.store.views import history as history_queries
 from opgauge_service.store.views import results
-from opgauge_service.store.views.findings import listed
+from opgauge_service.store.views.findings import ShownState, page_in
 
 _CASES_SHOWN = 10
 _COMMITS_DRAWN = 100
@@ -35,14 +35,11 @@ def show_findings(
     name: str,
     viewer: TheViewer,
     window: TheWindow,
-    state: Literal["open", "accepted", "fixed", "pull_requests"] = "open",
+    state: ShownState = "open",
 ) -> Response:
     with viewer.database.reading() as session:
         project = viewer.project(session, name)
-        on_branch = FindingRow.pull_request.is_(None)
-        chosen = ~on_branch if state == "pull_requests" else on_branch & (FindingRow.state == state)
-        rows, cursor = page_of(session, FindingRow, window, FindingRow.project_id == project.id, chosen)
-        described = listed(session, rows)
+        described, cursor = page_in(session, project.id, state, window)
         return viewer.page("findings.html", project=project, findings=described, state=state, cursor=cursor)
 
 
@@ -57,8 +54,8 @@ def _finding_page(viewer: Viewer, finding_id: int, mistake: str | None = None, n
         viewer.check(found.project if found else None)
         row = findings.get(session, finding_id)
         finding = findings.detail(session, row)
-        run, report, entries = _showing(session, row, finding)
-        lead = results.first_with_evidence(session, report, row.cases) or (entries[0].case if entries else "")
+        run, report, lines = _showing(session, row, finding)
+        lead = results.first_with_evidence(session, report, row.cases) or (lines[0].case if lines else "")
         measure: Measure = "seconds" if row.kind == "latency" else "max_error"
         series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
         marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
@@ -73,7 +70,7 @@ def _finding_page(viewer: Viewer, finding_id: int, mistake: str | None = None, n
             hardware=results.hardware_name(run, report),
             case=stored_report.case_view(session, report, lead, row.reproducer) if lead else None,
             thinned=report.thinned,
-            table=Table(entries[:_CASES_SHOWN], len(row.cases)),
+            table=Table(lines[:_CASES_SHOWN], len(row.cases)),
             history=history_chart("History", series, measure, marked, op=row.op),
             commits={sha: commit for sha in shas if (commit := commits.get(session, row.project_id, sha))},
             tomorrow=(now() + timedelta(days=1)).date(),
@@ -84,14 +81,14 @@ def _finding_page(viewer: Viewer, finding_id: int, mistake: str | None = None, n
         )
 
 
-def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple[RunRow, ReportRow, list[Entry]]:
+def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple[RunRow, ReportRow, list[CaseLine]]:
     """The bisection's step that isolates the culprit, whose figures the summary gives; else the run that found it."""
     isolating = [step.run for step in finding.steps if step.head == row.bad and step.verdict == "regressed"]
     for run_id in (*reversed(isolating), row.run_id):
         stored = reports.of_run(session, run_id)
         report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
-        of_op = stored_report.stored_entries(session, report, op=row.op)
-        by_case = {entry.case: entry for entry in of_op if entry.check == row.kind}
+        of_op = stored_report.stored_lines(session, report, op=row.op)
+        by_case = {line.case: line for line in of_op if line.check == row.kind}
         if by_case.keys() & row.cases[:1]:
             break
     return session.get_one(RunRow, run_id), report, [by_case[case] for case in row.cases if case in by_case]
@@ -113,6 +110,6 @@ def deal_with_finding(
             else:
                 muting = Muting.model_validate({"until": form.get("until", "") if action == "mute" else None})
                 triage.mute(session, finding_id, muting.until)
-    except MISTAKES as error:
+    except INPUT_ERRORS as error:
         return _finding_page(viewer, finding_id, explain(error), form.get("note", ""))
-    return redirect(f"/findings/{finding_id}")
+    return redirect(addresses.finding(finding_id))

@@ -13,11 +13,10 @@ from opgauge_dashboards.charts.history import Measure, commits_in_order, hardwar
 from opgauge_dashboards.rendering import page_router
 from opgauge_dashboards.wording import times
 from opgauge_service.history import series as history
-from opgauge_service.store import findings
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
-from opgauge_service.store.views.findings import Listed
-from opgauge_service.store.views.history import Known, findings_of, known_cases, op_of, touching
+from opgauge_service.store.views.findings import ListedFinding, page_in
+from opgauge_service.store.views.history import KnownCase, findings_of, known_cases, op_of, touching
 
 _LEADS_DRAWN = 2
 _TIMED_CASES_DRAWN = 6
@@ -30,7 +29,7 @@ class Plot(NamedTuple):
     title: str
     series: list[Series]
     measure: Measure
-    findings: list[Listed]
+    findings: list[ListedFinding]
 
 
 @router.get("/projects/{name}/history")
@@ -79,7 +78,7 @@ def show_history(
 
 
 def _op_plots(
-    session: Session, project: ProjectRow, known: Sequence[Known], found: list[Listed], commits: int
+    session: Session, project: ProjectRow, known: Sequence[KnownCase], found: list[ListedFinding], commits: int
 ) -> Iterator[Plot]:
     """The worst case may have an old fault that hides a new one, so a finding's leading case is drawn too."""
     if sample := next((each for each in known if not each.timed), None):
@@ -102,7 +101,7 @@ def _index(session: Session, project: ProjectRow) -> dict[str, Any]:
     ops: dict[str, Counter[str]] = defaultdict(Counter)
     for each in known_cases(session, project):
         ops[each.op][each.dtype] += 1
-    open_findings, _ = findings.newest(session, Window(limit=500), project=project.name, state="open")
+    open_findings, _ = page_in(session, project.id, "open", Window(limit=500))
     return {"ops": dict(sorted(ops.items())), "open": Counter(each.op for each in open_findings)}
 
 

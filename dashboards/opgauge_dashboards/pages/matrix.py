@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from opgauge_dashboards.auth import TheViewer, Viewer
 from opgauge_dashboards.rendering import page_router
 from opgauge_service.store.models import ProjectRow
-from opgauge_service.store.views.matrix import sheet_of
+from opgauge_service.store.views.matrix import grid_of
 
 _KINDS = ("float64", "float32", "float16", "bfloat16", "float", "complex", "int", "uint", "")
 
@@ -33,7 +33,7 @@ def show_project(name: str, viewer: TheViewer) -> Response:
 
 def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
     given = {name: viewer.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
-    sources, cells = sheet_of(session, projects, yardstick=given["against"])
+    sources, cells = grid_of(session, projects, yardstick=given["against"])
     shown = [source for source in sources if given["target"] in ("", source.name)]
     states = {
         place: {by_source[each.name].state for each in shown if each.name in by_source}

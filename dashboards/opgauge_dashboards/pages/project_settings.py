@@ -9,7 +9,7 @@ from fastapi import Response
 from opgauge.api.protocol import API_PREFIX, ProjectChange, without_credentials
 from opgauge_dashboards import addresses
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.rendering import MISTAKES, explain, page_router, redirect
+from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
 from opgauge_service.errors import Invalid
 from opgauge_service.store import changes, projects
 from opgauge_service.store.models import ProjectRow
@@ -64,7 +64,7 @@ def change_project(name: str, part: Literal["source", "forge", "secret"], viewer
             project = projects.named(session, name)
             wanted = {"webhook_secret": secret} if secret else (_source if part == "source" else _forge)(project, form)
             projects.change(session, name, ProjectChange.model_validate(wanted))
-    except MISTAKES as error:
+    except INPUT_ERRORS as error:
         return _page(viewer, name, form, explain(error))
     return (
         _page(viewer, name, {}, secret=secret) if secret else redirect(addresses.project(name, "settings", saved=part))

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import sqlalchemy as sa
 from fastapi import Response
 from sqlalchemy.orm import Session
 
@@ -13,11 +12,12 @@ from opgauge_service.api.access import TheWindow
 from opgauge_service.errors import NotFound
 from opgauge_service.findings import health
 from opgauge_service.store import commits
-from opgauge_service.store.models import AutomationRow, FindingRow, ProjectRow, RunRow, WorkerRow, now
+from opgauge_service.store.models import AutomationRow, ProjectRow, RunRow
 from opgauge_service.store.paging import Window
 from opgauge_service.store.views.commits import recent_commits
-from opgauge_service.store.views.findings import listed
-from opgauge_service.store.views.runs import HELPING, has_open, names_commit, queue, run_lines
+from opgauge_service.store.views.findings import of_commit, page_in
+from opgauge_service.store.views.hardware import count_online
+from opgauge_service.store.views.runs import AUXILIARY, has_open, names_commit, purposes_of, queue, run_lines
 
 _RECENT = Window(limit=10)
 _FINDINGS_SHOWN = 10
@@ -37,7 +37,7 @@ def show_start(viewer: TheViewer, project: str = "") -> Response:
         if not visible:
             viewer.check(None)
         among = RunRow.project_id.in_([each.id for each in visible])
-        lines, _ = run_lines(session, _RECENT, among, RunRow.purpose.not_in(HELPING))
+        lines, _ = run_lines(session, _RECENT, among, RunRow.purpose.not_in(AUXILIARY))
         states = [health.health_of(session, each) for each in visible]
         return viewer.page("projects.html", states=states, lines=lines, live=has_open(lines))
 
@@ -49,26 +49,21 @@ def show_project(name: str, viewer: TheViewer) -> Response:
 
 
 def _project_page(viewer: Viewer, session: Session, project: ProjectRow) -> Response:
-    lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(HELPING))
-    query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None, state="open")
-    query = query.order_by(sa.func.coalesce(FindingRow.muted_until > now(), sa.false()), FindingRow.id.desc())
-    open_findings = listed(session, session.scalars(query.limit(_FINDINGS_SHOWN)))
+    lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(AUXILIARY))
+    open_findings, _ = page_in(session, project.id, "open", Window(limit=_FINDINGS_SHOWN))
     jobs, more_jobs = queue(session, project.id, _JOBS_SHOWN)
     automation = session.get(AutomationRow, project.id)
-    online = sa.select(sa.func.count(WorkerRow.id)).where(
-        WorkerRow.online_until > now(), WorkerRow.revoked_at.is_(None)
-    )
     return viewer.page(
         "project.html",
         project=project,
         health=health.health_of(session, project),
         branch=automation and automation.default_branch,
         findings=open_findings,
-        stops=recent_commits(session, project.id, _COMMITS_SHOWN),
+        recent=recent_commits(session, project.id, _COMMITS_SHOWN),
         lines=lines,
         jobs=jobs,
         more_jobs=more_jobs,
-        online=session.scalars(online).one(),
+        online=count_online(session),
         live=bool(jobs) or has_open(lines) or any(each.bisecting for each in open_findings),
     )
 
@@ -88,7 +83,6 @@ def show_runs(
         unjudged = {"open": RunRow.status.in_(OPEN_STATUSES), "cancelled": RunRow.status == "cancelled"}
         where += [unjudged.get(result, RunRow.verdict == result)] if result else []
         lines, cursor = run_lines(session, window, *where)
-        purposes = sorted(session.scalars(sa.select(RunRow.purpose).where(own).distinct()))
         return viewer.page(
             "runs.html",
             project=project,
@@ -97,7 +91,7 @@ def show_runs(
             live=has_open(lines),
             purpose=purpose,
             result=result,
-            purposes=purposes,
+            purposes=purposes_of(session, project.id),
         )
 
 
@@ -110,11 +104,7 @@ def show_commit(name: str, sha: str, viewer: TheViewer) -> Response:
         commit = commits.get(session, project.id, sha)
         if not (commit or lines):
             raise NotFound(f"the project {name!r} has measured no commit {sha[:100]!r}")
-        query = sa.select(FindingRow).filter_by(project_id=project.id).order_by(FindingRow.id)
-        brought, fixed = (
-            listed(session, session.scalars(query.where(column == sha)))
-            for column in (FindingRow.culprit, FindingRow.fixed_by)
-        )
+        brought, fixed = of_commit(session, project.id, sha)
         return viewer.page(
             "commit.html", project=project, sha=sha, commit=commit, lines=lines, brought=brought, fixed=fixed
         )

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards import addresses, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.entries import Selection, Table
+from opgauge_dashboards.case_lines import Selection, Table
 from opgauge_dashboards.rendering import HEADERS, page_router, redirect
 from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
@@ -35,8 +35,8 @@ def show_run(
             return _run_page(viewer, session, row, "open_run.html", jobs=attempts, live=row.status in OPEN_STATUSES)
         stored = [reports.choose(session, row, hardware)] if hardware else reports.of_run(session, run_id)
         view = RunView(
-            [stored_report.part_of(session, row, report) for report in stored],
-            lambda entry: addresses.case(run_id, entry.case, entry.hardware),
+            [stored_report.report_view(session, row, report) for report in stored],
+            lambda line: addresses.case(run_id, line.case, line.hardware),
             selection,
         )
         table = Table.page_of(view.chosen, selection.page)

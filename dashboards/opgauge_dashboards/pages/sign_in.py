@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
+from opgauge_dashboards import addresses
 from opgauge_dashboards.auth import COOKIE, SessionCookie, TheForm
 from opgauge_dashboards.rendering import page_router, redirect, sign_in_form
 from opgauge_service.api.access import TheService
@@ -47,7 +48,7 @@ def sign_in_with_link(code: str, request: Request, service: TheService, then: Ne
 def sign_out(service: TheService, form: TheForm, cookie: SessionCookie = "") -> Response:
     with service.database.writing() as session:
         sessions.withdraw(session, cookie)
-    response = redirect("/sign-in")
+    response = redirect(addresses.page("/sign-in"))
     response.delete_cookie(COOKIE)
     return response
 

@@ -8,7 +8,7 @@
   const [form, pager] = [".filters", ".pager nav"].map((selector) => document.querySelector(selector));
   const [previous, place, next] = pager.children;
   const lines = [...document.getElementById("lines").content.children].map((row, urgency) => {
-    const values = JSON.parse(row.dataset.entry);
+    const values = JSON.parse(row.dataset.line);
     return { row, urgency, ...Object.fromEntries(FIELDS.map((field, index) => [field, values[index]])) };
   });
   let [page, sort, descending] = [0, "verdict", false];

@@ -22,7 +22,7 @@ from opgauge_service.store.models import (
     results,
 )
 from opgauge_service.store.views.hardware import name_of
-from opgauge_service.store.views.history import Known, worst_errors
+from opgauge_service.store.views.history import KnownCase, worst_errors
 
 DEFAULT_COMMITS = 300
 _PACKAGES_NAMED = 6
@@ -156,7 +156,7 @@ def _change_points(samples: Sequence[_Sample]) -> Iterator[ChangePoint]:
             yield ChangePoint(commit=points[index].commit, before=before, after=after, ratio=after / before)
 
 
-def op_errors(session: Session, project: ProjectRow, sample: Known, *, limit: int) -> list[Series]:
+def op_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:
     """The largest error among all cases of the sample's op and dtype. The marks are the sample's."""
     marks = {each.fingerprint: each.marks for each in series(session, project, sample.case, limit=limit)}
     worst = worst_errors(session, project, sample, limit=limit)

@@ -7,15 +7,15 @@ from sqlalchemy.orm import Session
 
 from opgauge_service.store.models import CommitRow, FindingRow
 
-Deed = Literal["regressed", "known", "fixed", "same"]
+Effect = Literal["regressed", "known", "fixed", "same"]
 
 
-class Stop(NamedTuple):
+class RecentCommit(NamedTuple):
     commit: CommitRow
-    deed: Deed  # `known` where the regression that it brought has been accepted or fixed since
+    effect: Effect  # `known` where the regression that it brought has been accepted or fixed since
 
 
-def recent_commits(session: Session, project_id: int, limit: int) -> list[Stop]:
+def recent_commits(session: Session, project_id: int, limit: int) -> list[RecentCommit]:
     """Oldest first."""
     query = sa.select(CommitRow).where(CommitRow.project_id == project_id, CommitRow.position.is_not(None))
     commits = session.scalars(query.order_by(CommitRow.position.desc()).limit(limit)).all()
@@ -24,7 +24,13 @@ def recent_commits(session: Session, project_id: int, limit: int) -> list[Stop]:
         FindingRow.project_id == project_id, FindingRow.pull_request.is_(None)
     )
     findings = session.execute(own.where(came_with.in_(shas) | FindingRow.fixed_by.in_(shas))).all()
-    deeds: dict[str | None, Deed] = {sha: "known" for sha, _, _ in findings}
-    deeds |= {fix: "fixed" for _, fix, _ in findings}
-    deeds |= {sha: "regressed" for sha, _, state in findings if state == "open"}
-    return [Stop(commit, deeds.get(commit.sha, "same")) for commit in reversed(commits)]
+    effects: dict[str | None, Effect] = {sha: "known" for sha, _, _ in findings}
+    effects |= {fix: "fixed" for _, fix, _ in findings}
+    effects |= {sha: "regressed" for sha, _, state in findings if state == "open"}
+    return [RecentCommit(commit, effects.get(commit.sha, "same")) for commit in reversed(commits)]
+
+
+def newest_commits(session: Session, project_id: int, limit: int) -> list[CommitRow]:
+    """Of any branch."""
+    query = sa.select(CommitRow).filter_by(project_id=project_id)
+    return list(session.scalars(query.order_by(CommitRow.committed_at.desc(), CommitRow.position.desc()).limit(limit)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store.models import HardwareRow, ReportRow, SoftwareRow, WorkerRow, results
+from opgauge_service.store.models import HardwareRow, ReportRow, SoftwareRow, WorkerRow, now, results
 
 _REPORTS_READ = 10
 
@@ -20,7 +20,7 @@ class Noise(NamedTuple):
     unsure: int
 
 
-class Record(NamedTuple):
+class WorkerRecord(NamedTuple):
     noise: Noise | None
     last_run: int | None
     framework: str | None
@@ -32,7 +32,17 @@ def name_of(hardware: HardwareRow) -> str:
     return name
 
 
-def record_of(session: Session, worker: WorkerRow) -> Record:
+def all_workers(session: Session) -> list[WorkerRow]:
+    """Those that are online first."""
+    return list(session.scalars(sa.select(WorkerRow).order_by(WorkerRow.online_until <= now(), WorkerRow.name)))
+
+
+def count_online(session: Session) -> int:
+    online = WorkerRow.online_until > now(), WorkerRow.revoked_at.is_(None)
+    return session.scalars(sa.select(sa.func.count(WorkerRow.id)).where(*online)).one()
+
+
+def record_of(session: Session, worker: WorkerRow) -> WorkerRecord:
     own = sa.select(ReportRow).filter_by(worker_id=worker.id).where(ReportRow.verdict != "error")
     own = own.order_by(ReportRow.id.desc())
     last = session.scalar(own.limit(1))
@@ -45,6 +55,6 @@ def record_of(session: Session, worker: WorkerRow) -> Record:
     unsure = sum(verdict == "unsure" for verdict, _ in pairs)
     noise = Noise(len(differences), statistics.median(differences), max(differences), unsure) if differences else None
     if last is None:
-        return Record(noise, None, None, {})
+        return WorkerRecord(noise, None, None, {})
     software = session.get_one(SoftwareRow, last.head_software_id).versions if last.head_software_id else {}
-    return Record(noise, last.run_id, last.header.get("framework"), software)
+    return WorkerRecord(noise, last.run_id, last.header.get("framework"), software)

@@ -19,21 +19,21 @@ from opgauge_service.store.models import (
     RunRow,
     results,
 )
-from opgauge_service.store.views.findings import Listed, listed
+from opgauge_service.store.views.findings import ListedFinding, listed
 from opgauge_service.store.views.hardware import name_of
 
 _REPORTS_FOR_NAMES = 6
 _MOST_FINDINGS = 200
 
 
-class Known(NamedTuple):
+class KnownCase(NamedTuple):
     case: str
     op: str
     dtype: str
     timed: bool
 
 
-def known_cases(session: Session, project: ProjectRow, *, op: str | None = None) -> list[Known]:
+def known_cases(session: Session, project: ProjectRow, *, op: str | None = None) -> list[KnownCase]:
     """Those of the newest whole runs in the history, and of the newest imports."""
     on_commit = (CommitRow.project_id == project.id) & (CommitRow.sha == ReportRow.head_commit)
     whole = sa.select(ReportRow.id).join(RunRow).join(CommitRow, on_commit).order_by(ReportRow.id.desc())
@@ -45,7 +45,7 @@ def known_cases(session: Session, project: ProjectRow, *, op: str | None = None)
     cases = measured.group_by(results.c.case_id).subquery()
     query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, cases.c.timed).join(cases, cases.c.case_id == CaseRow.id)
     query = query if op is None else query.where(CaseRow.op == op)
-    return [Known(*row) for row in session.connection().execute(query.order_by(CaseRow.id)).all()]
+    return [KnownCase(*row) for row in session.connection().execute(query.order_by(CaseRow.id)).all()]
 
 
 def op_of(session: Session, case: str) -> str | None:
@@ -53,7 +53,7 @@ def op_of(session: Session, case: str) -> str | None:
     return session.scalar(sa.select(CaseRow.op).filter_by(name=case).order_by(CaseRow.id.desc()).limit(1))
 
 
-def worst_errors(session: Session, project: ProjectRow, sample: Known, *, limit: int) -> list[Series]:
+def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:
     """The largest error among all cases of the sample's op and dtype."""
     ops = automation.names_of(session, project.id, sample.op)
     cases = sa.select(CaseRow.id).where(CaseRow.op.in_(ops), CaseRow.dtype == sample.dtype)
@@ -107,14 +107,14 @@ def worst_errors(session: Session, project: ProjectRow, sample: Known, *, limit:
     ]
 
 
-def findings_of(session: Session, project: ProjectRow, op: str) -> list[Listed]:
+def findings_of(session: Session, project: ProjectRow, op: str) -> list[ListedFinding]:
     ops = automation.names_of(session, project.id, op)
     query = sa.select(FindingRow).filter_by(project_id=project.id, pull_request=None).where(FindingRow.op.in_(ops))
     rows = session.scalars(query.order_by(FindingRow.id.desc()).limit(_MOST_FINDINGS))
     return listed(session, rows)
 
 
-def touching(found: Sequence[Listed], cases: Collection[str]) -> list[Listed]:
+def touching(found: Sequence[ListedFinding], cases: Collection[str]) -> list[ListedFinding]:
     """An op may have been renamed since, so its name is left out of the ids."""
     wanted = {case.partition("/")[2] for case in cases}
     return [finding for finding in found if any(case.partition("/")[2] in wanted for case in finding.cases)]

@@ -34,19 +34,19 @@ class Source(NamedTuple):
     project: str
 
 
-class Sheet(NamedTuple):
+class Grid(NamedTuple):
     sources: list[Source]
     cells: dict[Place, dict[str, Cell]]  # by the source's name
 
 
-def sheet_of(session: Session, projects: Sequence[ProjectRow], *, yardstick: str = "") -> Sheet:
+def grid_of(session: Session, projects: Sequence[ProjectRow], *, yardstick: str = "") -> Grid:
     """Times are set against those of the source named `yardstick`, which is put first."""
     newest = [(project, *found) for project in projects for found in _newest(session, project)]
     # Reports never change, and reading ten thousand cases takes most of a second.
-    remembered: dict[object, Sheet] = memory(session).setdefault("matrices", {})
+    remembered: dict[object, Grid] = memory(session).setdefault("matrices", {})
     key = (yardstick, len(projects), *(report.id for *_, report in newest))
-    if sheet := remembered.get(key):
-        return sheet
+    if grid := remembered.get(key):
+        return grid
     sources: dict[str, Source] = {}
     groups: dict[Place, dict[str, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
     for project, name, report in newest:
@@ -67,8 +67,8 @@ def sheet_of(session: Session, projects: Sequence[ProjectRow], *, yardstick: str
     }
     if len(remembered) >= _MOST_REMEMBERED:
         remembered.clear()
-    remembered[key] = sheet = Sheet(ordered, cells)
-    return sheet
+    remembered[key] = grid = Grid(ordered, cells)
+    return grid
 
 
 def _newest(session: Session, project: ProjectRow) -> Iterator[tuple[str, ReportRow]]:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from opgauge_service.store import commits
 from opgauge_service.store.models import ArtifactsRow, CaseRow, FindingRow, ReportRow, RunRow, evidence, results
-from opgauge_service.store.views.findings import Listed, listed
+from opgauge_service.store.views.findings import ListedFinding, listed
 
 _COLUMNS = (
     *("accuracy_verdict", "base_max_error", "head_max_error"),
@@ -22,7 +22,7 @@ def hardware_name(run: RunRow, report: ReportRow) -> str:
     return run.hardware[report.target] if len(run.hardware) > 1 else ""
 
 
-def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[Listed]:
+def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[ListedFinding]:
     """The findings that the run opened, and those opened before that came in among its commits."""
     if not report.summary["findings"]:
         return []

@@ -12,7 +12,7 @@ from opgauge_service.store.models import ChangeRow, JobRow, LogRow, ReportRow, R
 from opgauge_service.store.paging import Window, page_of
 
 # They come by the dozen, and would push all others off a short list.
-HELPING = ("bisection", "recheck", "backfill")
+AUXILIARY = ("bisection", "recheck", "backfill")
 TAIL_CHARACTERS = 30_000
 _TAIL_PIECES = 300
 
@@ -42,6 +42,10 @@ def run_lines(session: Session, window: Window, *where: Any) -> tuple[list[RunLi
         found = dict.fromkeys(finding for each in summaries[run.id] for finding in each["findings"])
         lines.append(RunLine(run, next(filter(None, subjects), ""), list(found), change))
     return lines, cursor
+
+
+def purposes_of(session: Session, project_id: int) -> list[str]:
+    return sorted(session.scalars(sa.select(RunRow.purpose).filter_by(project_id=project_id).distinct()))
 
 
 def names_commit(side: str, revision: str) -> sa.ColumnElement[bool]:

@@ -22,7 +22,7 @@ _NOTHING: dict[str, Any] = {}
 SortKey = Literal["verdict", "case", "op", "dtype", "hardware", "base", "head", "change"]
 
 
-class Entry(NamedTuple):
+class CaseLine(NamedTuple):
     hardware: str
     case: str
     op: str
@@ -42,13 +42,13 @@ class Entry(NamedTuple):
 Names = tuple[str, str, str, str]  # hardware, case, op and dtype
 
 
-def accuracy_entry(
+def accuracy_line(
     names: Names, verdict: str, base: float | None, head: float | None, rest: Mapping[str, Any]
-) -> Entry:
+) -> CaseLine:
     """`rest` holds those other fields of the record that are not at their defaults."""
     change = None if base is None or head is None else max(head, PERFECT_ROUNDING) / max(base, PERFECT_ROUNDING)
     if not rest:
-        return Entry(*names, "accuracy", verdict, "", base, head, change)
+        return CaseLine(*names, "accuracy", verdict, "", base, head, change)
     before, after = _sizeless_fault(rest.get("base", _NOTHING)), _sizeless_fault(rest.get("head", _NOTHING))
     if verdict == "regressed" and after:
         change = math.inf
@@ -57,43 +57,43 @@ def accuracy_entry(
     reason = rest.get("reason", "")
     if (known := rest.get("known")) and verdict in ("same", "failed"):
         verdict, reason = "known", f"{reason} ({known})".lstrip()
-    return Entry(*names, "accuracy", verdict, reason, base, head, change, None, None, before, after)
+    return CaseLine(*names, "accuracy", verdict, reason, base, head, change, None, None, before, after)
 
 
 def _sizeless_fault(score: Mapping[str, Any]) -> str | None:
     return None if score.get("fault") in (None, "tolerance") else score.get("symptom") or score["fault"]
 
 
-def latency_entry(names: Names, verdict: str, figures: Sequence[float | None], rest: Mapping[str, Any]) -> Entry:
+def latency_line(names: Names, verdict: str, figures: Sequence[float | None], rest: Mapping[str, Any]) -> CaseLine:
     """`figures` are the two times, their ratio and its interval."""
     costs = {"first_call": "the first call takes longer", "peak_memory": "it takes more memory"}
     grown = [text for cost, text in costs.items() if rest.get(cost, _NOTHING).get("verdict") == "regressed"]
     reason = "; ".join(grown) or (rest.get("reason", "") if verdict == "unsure" else "")
     base, head, ratio, low, high = figures
     verdict = "costlier" if grown and verdict != "slower" else verdict
-    return Entry(*names, "latency", verdict, reason, base, head, ratio, low, high)
+    return CaseLine(*names, "latency", verdict, reason, base, head, ratio, low, high)
 
 
-def entries_of(result: CaseResult, hardware: str = "") -> Iterator[Entry]:
+def lines_of(result: CaseResult, hardware: str = "") -> Iterator[CaseLine]:
     names = hardware, result.id, result.op, result.dtype
     if accuracy := result.accuracy:
         base, head = (side.max_error if side else None for side in (accuracy.base, accuracy.head))
-        yield accuracy_entry(names, accuracy.verdict, base, head, accuracy.model_dump(exclude_defaults=True))
+        yield accuracy_line(names, accuracy.verdict, base, head, accuracy.model_dump(exclude_defaults=True))
     if latency := result.latency:
         times = (side.seconds if side else None for side in (latency.base, latency.head))
         figures = (*times, latency.ratio, latency.low, latency.high)
-        yield latency_entry(names, latency.verdict, figures, latency.model_dump(exclude_defaults=True))
+        yield latency_line(names, latency.verdict, figures, latency.model_dump(exclude_defaults=True))
 
 
-def urgency(entry: Entry) -> tuple[int, bool, float]:
+def urgency(line: CaseLine) -> tuple[int, bool, float]:
     """Timed cases are few, and would otherwise be on the last of hundreds of pages."""
-    change = 1.0 if entry.change is None else entry.change
-    return _URGENCY[entry.verdict], entry.check != "latency", min(change, 1 / change) if change else 0.0
+    change = 1.0 if line.change is None else line.change
+    return _URGENCY[line.verdict], line.check != "latency", min(change, 1 / change) if change else 0.0
 
 
-def tally(entries: Sequence[Entry]) -> dict[str, dict[str, int]]:
+def tally(lines: Sequence[CaseLine]) -> dict[str, dict[str, int]]:
     """How many have each verdict, by check, the most urgent first."""
-    counts = Counter(map(attrgetter("check", "verdict"), entries))
+    counts = Counter(map(attrgetter("check", "verdict"), lines))
     by_check = {
         check: {verdict: counts[check, verdict] for verdict in MOST_URGENT_FIRST if counts[check, verdict]}
         for check in ("accuracy", "latency")
@@ -118,41 +118,41 @@ class Selection:
     def narrows(self) -> bool:
         return any((self.op, self.dtype, self.verdict, self.check, self.q))
 
-    def chosen(self, entries: Sequence[Entry]) -> list[Entry]:
-        chosen = list(entries)
+    def chosen(self, lines: Sequence[CaseLine]) -> list[CaseLine]:
+        chosen = list(lines)
         for field in ("op", "dtype", "verdict", "check"):
             if wanted := getattr(self, field):
-                chosen = [entry for entry in chosen if getattr(entry, field) == wanted]
+                chosen = [line for line in chosen if getattr(line, field) == wanted]
         for word in self.q.lower().split()[:10]:
-            chosen = [entry for entry in chosen if word in entry.case.lower()]
+            chosen = [line for line in chosen if word in line.case.lower()]
         return chosen
 
-    def ordered(self, entries: Sequence[Entry]) -> list[Entry]:
+    def ordered(self, lines: Sequence[CaseLine]) -> list[CaseLine]:
         descending = self.order == "descending"
         if self.sort == "verdict":
-            return sorted(entries, key=urgency, reverse=descending)
-        value: Callable[[Entry], Any] = attrgetter(self.sort)
-        ordered = sorted((entry for entry in entries if value(entry) is not None), key=value, reverse=descending)
+            return sorted(lines, key=urgency, reverse=descending)
+        value: Callable[[CaseLine], Any] = attrgetter(self.sort)
+        ordered = sorted((line for line in lines if value(line) is not None), key=value, reverse=descending)
         if self.sort in ("base", "head"):  # seconds and ULP have no common order
-            ordered.sort(key=lambda entry: entry.check != "latency")
-        return ordered + [entry for entry in entries if value(entry) is None]
+            ordered.sort(key=lambda line: line.check != "latency")
+        return ordered + [line for line in lines if value(line) is None]
 
 
 @dataclass(frozen=True)
 class Table:
-    entries: list[Entry]
+    lines: list[CaseLine]
     total: int
     page: int = 1
     pages: int = 1
 
     @classmethod
-    def page_of(cls, entries: list[Entry], page: int) -> "Table":
-        pages = max(1, math.ceil(len(entries) / ROWS_PER_PAGE))
+    def page_of(cls, lines: list[CaseLine], page: int) -> "Table":
+        pages = max(1, math.ceil(len(lines) / ROWS_PER_PAGE))
         page = min(max(page, 1), pages)
-        return cls(entries[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE], len(entries), page, pages)
+        return cls(lines[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE], len(lines), page, pages)
 
 
-def choices(entries: Sequence[Entry]) -> dict[str, list[str]]:
+def choices(lines: Sequence[CaseLine]) -> dict[str, list[str]]:
     """What each filter can be set to."""
-    found = {field: sorted(set(map(attrgetter(field), entries))) for field in ("op", "dtype", "check", "verdict")}
+    found = {field: sorted(set(map(attrgetter(field), lines))) for field in ("op", "dtype", "check", "verdict")}
     return found | {"verdict": sorted(found["verdict"], key=_URGENCY.__getitem__)}
