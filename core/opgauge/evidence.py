@@ -60,6 +60,22 @@ class ErrorMap(Record):
         return self
 
 
+class Stack(Record):
+    """The own seconds of the last frame, in one call of the kernel. Calls are absent where it was sampled."""
+
+    frames: list[str] = Field(min_length=1)
+    base: Size = 0
+    head: Size = 0
+    base_calls: Size | None = None
+    head_calls: Size | None = None
+
+
+class Profile(Record):
+    kind: Literal["ops", "samples"]  # by the framework's profiler, or by py-spy
+    stacks: list[Stack]
+    samples: tuple[Positive, Positive] | None = None  # how many were taken of the base and of the head
+
+
 class _Lenient(Record):
     @field_validator("*", mode="wrap")
     @classmethod
@@ -86,6 +102,7 @@ class CaseEvidence(_Lenient):
     head: SideEvidence | None = None
     # By side, then by process.
     seconds: dict[Literal["base", "head"], list[Annotated[list[Size], Field(min_length=1)]]] | None = None
+    profiles: list[Profile] | None = None  # of a slowdown
 
     @property
     def sides(self) -> dict[str, SideEvidence]:

@@ -1,12 +1,15 @@
 """All that is shown of one case in one run."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from opgauge.evidence import CaseEvidence
 from opgauge.records import CaseResult, Check
+from opgauge.verdicts.findings import accuracy_counts, latency_counts
 from opgauge_dashboards.case_lines import CaseLine, lines_of
 from opgauge_dashboards.charts.case import accuracy_charts, timing_charts
 from opgauge_dashboards.charts.figures import Chart
+from opgauge_dashboards.flame_graph import FlameGraph, flame_graphs, speedscope_address
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,15 @@ class CaseView:
 
     def charts(self, check: Check) -> list[Chart]:
         return accuracy_charts(self.evidence) if check == "accuracy" else timing_charts(self.evidence)
+
+    @property
+    def reproduced(self) -> Check:
+        """A case that is both wrong and slow gets the script that shows it wrong."""
+        return "latency" if latency_counts(self.result) and not accuracy_counts(self.result) else "accuracy"
+
+    @property
+    def flame_graphs(self) -> list[FlameGraph]:
+        return list(flame_graphs(self.evidence.profiles or ()))
+
+    def profile_address(self, side: Literal["base", "head"]) -> str:
+        return speedscope_address(self.result.id, self.evidence.profiles or (), side)
