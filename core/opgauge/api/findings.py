@@ -119,6 +119,8 @@ class Finding(Reply):
     opened_at: datetime
     closed_at: datetime | None
     cases: list[str]
+    layers: list[str] = Field(default=[], description="For a model, the modules at fault.")
+    triaged_by: str | None = Field(default=None, description="Who last accepted, muted or reopened it.")
 
 
 class FindingDetail(Finding):

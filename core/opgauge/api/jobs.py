@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
 MAX_COMMITS = 5000
+MAX_LINE = 1000
+MAX_BASES = 100
 MAX_REPRODUCERS = 5
 MAX_REPRODUCER_LENGTH = 200_000
 
 Sha = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
-# `merge_base`: where the head left the run's base. `before_push`: the run's base where the repository still has it,
-# else where the head left the default branch, else the head's parent.
+# `merge_base`: where the head left the run's base. `before_push`: the run's base, or else the first of `other_bases`
+# that the repository has, else where the head left the default branch, else the head's parent.
 BaseRule = Literal["given", "merge_base", "before_push"]
 _Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=300)]
 
@@ -21,6 +23,7 @@ class _Frozen(BaseModel):
 
 class JobOptions(_Frozen):
     base: BaseRule = "given"
+    other_bases: list[str] = []
     default_branch: str | None = None  # by default the repository's HEAD
     reproducers: bool = True
 
@@ -34,10 +37,20 @@ class Commit(_Frozen):
     position: int | None = Field(default=None, ge=1, lt=2**31)  # along the default branch's first parents, if on them
 
 
+class BranchLine(_Frozen):
+    """The default branch's first parents, by which the service learns what a force push has dropped."""
+
+    root: Sha
+    length: int = Field(ge=1, lt=2**31)
+    newest: list[Sha] = Field(min_length=1, max_length=MAX_LINE)  # the tip first
+
+
 class Artifacts(_Frozen):
     """Travels with a report."""
 
     base: Commit | None = None
+    base_failed: bool = False  # the report is an error because the base could not be built
+    line: BranchLine | None = None
     commits: list[Commit] = Field(default=[], max_length=MAX_COMMITS)  # the head, and all else that the base lacks
     reproducers: dict[
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2000)],

@@ -10,10 +10,12 @@ from opgauge.records import Check
 from opgauge_service.api.access import SUBMIT, TheReader, TheService, TheWindow
 from opgauge_service.findings import triage
 from opgauge_service.store import findings
-from opgauge_service.store.models import MAX_ID, FindingRow
+from opgauge_service.store.models import MAX_ID, FindingRow, TokenRow
 from opgauge_service.store.paging import by_id
 
 router = APIRouter(prefix="/findings", tags=["findings"])
+
+Submitter = Annotated[TokenRow, SUBMIT]
 
 
 @router.get("")
@@ -42,25 +44,28 @@ def get_finding(finding_id: int, service: TheService, reader: TheReader) -> Find
         return findings.detail(session, findings.get(session, finding_id))
 
 
-@router.post("/{finding_id:int}/accept", dependencies=[SUBMIT])
-def accept_finding(finding_id: int, acceptance: Acceptance, service: TheService) -> Finding:
+@router.post("/{finding_id:int}/accept")
+def accept_finding(finding_id: int, acceptance: Acceptance, service: TheService, token: Submitter) -> Finding:
     with service.database.writing() as session:
-        return findings.describe(session, triage.accept(session, finding_id, acceptance.note))
+        return findings.describe(session, triage.accept(session, finding_id, acceptance.note, by=token.name))
 
 
-@router.post("/{finding_id:int}/reopen", dependencies=[SUBMIT])
-def reopen_finding(finding_id: int, service: TheService) -> Finding:
+@router.post("/{finding_id:int}/reopen")
+def reopen_finding(finding_id: int, service: TheService, token: Submitter) -> Finding:
     with service.database.writing() as session:
-        return findings.describe(session, triage.reopen(session, finding_id))
+        return findings.describe(session, triage.reopen(session, finding_id, by=token.name))
 
 
-@router.post("/{finding_id:int}/mute", dependencies=[SUBMIT])
-def mute_finding(finding_id: int, muting: Muting, service: TheService) -> Finding:
+@router.post("/{finding_id:int}/mute")
+def mute_finding(finding_id: int, muting: Muting, service: TheService, token: Submitter) -> Finding:
     with service.database.writing() as session:
-        return findings.describe(session, triage.mute(session, finding_id, muting.until))
+        return findings.describe(session, triage.mute(session, finding_id, muting.until, by=token.name))
 
 
-@router.post("/mute", dependencies=[SUBMIT])
-def mute_findings(muting: BulkMuting, service: TheService) -> Page[Finding]:
+@router.post("/mute")
+def mute_findings(muting: BulkMuting, service: TheService, token: Submitter) -> Page[Finding]:
     with service.database.writing() as session:
-        return Page(items=[findings.describe(session, row) for row in triage.mute_all(session, muting)], next=None)
+        return Page(
+            items=[findings.describe(session, row) for row in triage.mute_all(session, muting, by=token.name)],
+            next=None,
+        )

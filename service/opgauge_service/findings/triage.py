@@ -3,7 +3,6 @@
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api import findings as bodies
@@ -12,43 +11,53 @@ from opgauge_service.store import automation, findings, projects
 from opgauge_service.store.models import FindingRow, now
 
 
-def accept(session: Session, finding_id: int, note: str) -> FindingRow:
+def accept(session: Session, finding_id: int, note: str, *, by: str | None = None) -> FindingRow:
     finding = _unfixed(session, finding_id)
-    finding.state, finding.note, finding.closed_at = "accepted", note, now()
-    findings.changed(session, finding)
+    if finding.state != "accepted":
+        finding.state, finding.note, finding.closed_at, finding.muted_until = "accepted", note, now(), None
+        _triaged(session, finding, by)
+    elif finding.note != note:
+        raise Conflict(f"finding {finding_id} is accepted already, as {finding.note!r}; reopen it to give another note")
     return finding
 
 
-def reopen(session: Session, finding_id: int) -> FindingRow:
-    """Takes an acceptance back."""
+def reopen(session: Session, finding_id: int, *, by: str | None = None) -> FindingRow:
+    """Takes an acceptance or a mute back, so that it alarms again."""
     finding = _unfixed(session, finding_id)
-    finding.state, finding.note, finding.closed_at = "open", None, None
-    findings.changed(session, finding)
+    finding.state, finding.note, finding.closed_at, finding.muted_until = "open", None, None, None
+    _triaged(session, finding, by)
     return finding
 
 
-def mute(session: Session, finding_id: int, until: datetime | None) -> FindingRow:
+def mute(session: Session, finding_id: int, until: datetime | None, *, by: str | None = None) -> FindingRow:
     _check_future(until)
     finding = _unfixed(session, finding_id)
+    if until and finding.state == "accepted":
+        raise Conflict(f"finding {finding_id} is accepted, so it does not alarm; reopen it first")
     finding.muted_until = until
-    findings.changed(session, finding)
+    _triaged(session, finding, by)
     return finding
 
 
-def mute_all(session: Session, muting: bodies.BulkMuting) -> list[FindingRow]:
+def mute_all(session: Session, muting: bodies.BulkMuting, *, by: str | None = None) -> list[FindingRow]:
     _check_future(muting.until)
-    query = sa.select(FindingRow).filter_by(project_id=projects.named(session, muting.project).id)
+    project_id = projects.named(session, muting.project).id
     if muting.ids is None:
-        rows = list(session.scalars(query.filter_by(pull_request=None)))
+        rows = findings.of_project(session, project_id)
     else:
-        rows = list(session.scalars(query.where(FindingRow.id.in_(muting.ids))))
+        rows = findings.with_ids(session, project_id, muting.ids)
         if unknown := set(muting.ids) - {row.id for row in rows}:
             raise NotFound(f"the project {muting.project!r} has no finding {min(unknown)}")
     return [
-        mute(session, row.id, muting.until)
+        mute(session, row.id, muting.until, by=by)
         for row in rows
         if row.state == "open" and muting.kind in (None, row.kind) and fnmatchcase(row.op, muting.op or "*")
     ]
+
+
+def _triaged(session: Session, finding: FindingRow, by: str | None) -> None:
+    finding.triaged_by = by
+    findings.changed(session, finding)
 
 
 def _unfixed(session: Session, finding_id: int) -> FindingRow:

@@ -1,5 +1,6 @@
 """Findings, as rows and as the API shows them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -43,6 +44,18 @@ def of_run(session: Session, run_id: int) -> list[FindingRow]:
     return list(session.scalars(sa.select(FindingRow).filter_by(run_id=run_id).order_by(FindingRow.id)))
 
 
+def of_project(
+    session: Session, project_id: int, *, pull_request: int | None = None, **fields: object
+) -> list[FindingRow]:
+    """Those of its default branch, or of one pull request."""
+    query = sa.select(FindingRow).filter_by(project_id=project_id, pull_request=pull_request, **fields)
+    return list(session.scalars(query.order_by(FindingRow.id)))
+
+
+def with_ids(session: Session, project_id: int, ids: Sequence[int]) -> list[FindingRow]:
+    return list(session.scalars(sa.select(FindingRow).filter_by(project_id=project_id).where(FindingRow.id.in_(ids))))
+
+
 def is_muted(finding: FindingRow) -> bool:
     return finding.muted_until is not None and finding.muted_until > now()
 
@@ -82,6 +95,7 @@ def _fields(session: Session, finding: FindingRow) -> dict[str, Any]:
         "culprit_commit": culprit and bodies.CommitFacts.model_validate(culprit),
         "hardware": finding.hardware.fingerprint,
         "run": finding.run_id,
+        "layers": finding.layers or [],
         "bisecting": is_bisecting(finding),
         "muted_until": finding.muted_until if is_muted(finding) else None,
     }

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
 
 from opgauge.api.findings import ChangeKind, DeliveryOutcome, FindingState, ForgeKind
 from opgauge.api.protocol import JobState, RunStatus, Scope
@@ -56,6 +57,45 @@ class Numbered(Base):
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 
 
+used_ids = sa.Table(
+    "used_ids",
+    Base.metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("highest", sa.Integer, nullable=False),  # when a project was last removed
+)
+
+
+class _UnusedId(sa.ColumnElement[int]):
+    """SQLite would hand out the ids of a removed project again, to which links, caches and flows still refer."""
+
+    inherit_cache = False
+    type = sa.Integer()
+
+    def __init__(self, table: str) -> None:
+        self.of = table
+
+
+@compiles(_UnusedId)
+def _from_sequence(element: _UnusedId, compiler: object, **options: object) -> str:
+    return f"nextval('{element.of}_id_seq')"
+
+
+@compiles(_UnusedId, "sqlite")
+def _above_all_used(element: _UnusedId, compiler: object, **options: object) -> str:
+    removed = f"SELECT highest FROM used_ids WHERE table_name = '{element.of}'"
+    return f"1 + max(ifnull((SELECT max(id) FROM {element.of}), 0), ifnull(({removed}), 0))"
+
+
+class NumberedOnce(Numbered):
+    """Its id is known outside the database, so no other row ever gets it."""
+
+    __abstract__ = True
+
+    @declared_attr
+    def id(cls) -> Mapped[int]:  # type: ignore[override]
+        return mapped_column(primary_key=True, sort_order=-1, default=_UnusedId(cls.__tablename__), autoincrement=True)
+
+
 class TokenRow(Numbered):
     __tablename__ = "tokens"
 
@@ -85,7 +125,7 @@ class ReplicaRow(Base):
     last_seen_at: Mapped[datetime]
 
 
-class ProjectRow(Numbered):
+class ProjectRow(NumberedOnce):
     __tablename__ = "projects"
 
     name: Mapped[str] = mapped_column(unique=True)
@@ -97,6 +137,8 @@ class ProjectRow(Numbered):
     webhook_secret: Mapped[str | None]
     forge: Mapped[dict[str, Any] | None]
     public: Mapped[bool] = mapped_column(default=False)
+    former_names: Mapped[list[str] | None]  # under which its webhooks still arrive
+    repository_changed_at: Mapped[datetime | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -136,9 +178,13 @@ class WorkerRow(Numbered):
     hardware: Mapped[HardwareRow] = relationship(lazy="joined", innerjoin=True)
 
 
-class RunRow(Numbered):
+class RunRow(NumberedOnce):
     __tablename__ = "runs"
-    __table_args__ = (sa.UniqueConstraint("project_id", "idempotency_key"), sa.Index(None, "project_id", "id"))
+    __table_args__ = (
+        sa.UniqueConstraint("project_id", "idempotency_key"),
+        sa.Index(None, "project_id", "id"),
+        sa.Index(None, "project_id", "purpose"),
+    )
 
     project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
     head: Mapped[str]
@@ -168,7 +214,7 @@ class RunRow(Numbered):
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
 
 
-class JobRow(Numbered):
+class JobRow(NumberedOnce):
     """One attempt at one part of a run: the gateway between its flow and a worker. A retry is a new row."""
 
     __tablename__ = "jobs"
@@ -241,7 +287,7 @@ build_pieces = sa.Table(
 )
 
 
-class ReportRow(Numbered):
+class ReportRow(NumberedOnce):
     """A run on one kind of hardware."""
 
     __tablename__ = "reports"
@@ -349,6 +395,17 @@ class EndedRunRow(Numbered):
     __tablename__ = "ended_runs"
 
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), index=True)
+    failed: Mapped[bool] = mapped_column(default=False)  # drawing them raised an error
+
+
+class BranchRow(Base):
+    """The default branch as a worker last saw it."""
+
+    __tablename__ = "branches"
+
+    project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"), primary_key=True)
+    line: Mapped[dict[str, Any] | None]  # a `BranchLine`; null where that worker could not tell
+    seen_at: Mapped[datetime | None]
 
 
 class CommitRow(Base):
@@ -363,7 +420,7 @@ class CommitRow(Base):
     committed_at: Mapped[datetime]
     position: Mapped[int | None]  # along the default branch's first parents
     imported: Mapped[bool] = mapped_column(default=False)  # which puts it in the history even with no position
-    claimed_position: Mapped[int | None]  # by an importer, whose checkout may be on any branch
+    claimed_position: Mapped[int | None]  # by an importer
 
 
 class ArtifactsRow(Base):
@@ -372,9 +429,10 @@ class ArtifactsRow(Base):
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), primary_key=True)
     commits: Mapped[list[str]]  # that the head has and the base lacks, children first
     reproducers: Mapped[dict[str, Any]]
+    base_failed: Mapped[bool] = mapped_column(default=False)
 
 
-class ChangeRow(Numbered):
+class ChangeRow(NumberedOnce):
     """A commit that a forge asked to have judged, and what the forge has been told of it."""
 
     __tablename__ = "changes"
@@ -399,6 +457,7 @@ class ChangeRow(Numbered):
     author: Mapped[str]
     title: Mapped[str]
     updated_at: Mapped[datetime | None]
+    compared_with: Mapped[str | None]  # for a push, the first choice of base when its run began
     merged_as: Mapped[str | None]
     state: Mapped[ChangeState] = mapped_column(sa.Text)
     run_id: Mapped[int | None] = mapped_column(sa.ForeignKey("runs.id"), index=True)
@@ -467,7 +526,7 @@ class BisectionStepRow(Base):
     run: Mapped[RunRow] = relationship(lazy="joined", innerjoin=True)
 
 
-class FindingRow(Numbered):
+class FindingRow(NumberedOnce):
     __tablename__ = "findings"
     __table_args__ = (sa.Index(None, "project_id", "state"),)
 
@@ -481,7 +540,9 @@ class FindingRow(Numbered):
     rank: Mapped[Rank] = mapped_column(sa.Text)
     summary: Mapped[str]
     cases: Mapped[list[str]]
-    size: Mapped[float] = mapped_column(sa.Double)  # the ratio of times or the error that an acceptance covers
+    layers: Mapped[list[str] | None]
+    sizes: Mapped[dict[str, Any] | None]  # by metric, what an acceptance covers
+    size: Mapped[float] = mapped_column(sa.Double)  # that of the leading metric, which is all that older rows have
     reproducer: Mapped[str | None]
     good: Mapped[str]
     bad: Mapped[str]
@@ -491,6 +552,8 @@ class FindingRow(Numbered):
     state: Mapped[FindingState] = mapped_column(sa.Text)
     note: Mapped[str | None]
     muted_until: Mapped[datetime | None]
+    triaged_by: Mapped[str | None]
+    may_be_fixed: Mapped[bool] = mapped_column(default=False)  # its cases got better, and no search has said how much
     fixed_by: Mapped[str | None]
     opened_at: Mapped[datetime] = mapped_column(default=now)
     closed_at: Mapped[datetime | None]

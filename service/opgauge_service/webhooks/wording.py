@@ -112,7 +112,9 @@ def _entries(session: Session, run: RunRow, report: Report, rows: Sequence[Findi
             entries.append(Entry(seen, script or (own[0].reproducer if own else None), _remarks(session, own, url)))
             continue
         for row in own:
-            part = Finding.model_validate(row, from_attributes=True)
+            part = Finding(
+                op=row.op, kind=row.kind, summary=row.summary, rank=row.rank, cases=row.cases, layers=row.layers or []
+            )
             entries.append(Entry(part, row.reproducer, _remarks(session, [row], url)))
     return entries
 
