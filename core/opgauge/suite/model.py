@@ -151,6 +151,7 @@ class Suite(Selection):
     known_failures: Many[KnownFailure] = []
     fail_on: Annotated[Rank, one_of("rank", lambda: RANKS)] = "negligible"
     timeout: float = Field(30, gt=0)
+    compile_timeout: float = Field(600, ge=0)  # more, while a first call keeps the CPU busy
     memory_limit_gb: float | None = Field(None, gt=0)
     latency: LatencySettings = LatencySettings()
 

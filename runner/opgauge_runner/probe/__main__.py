@@ -19,7 +19,8 @@ from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.session import serve
 
 
-def main(descriptor: int, framework: str) -> None:
+def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
+    """A `spawned` process is itself the probe, and has its channel under the descriptor."""
     control = socket.socket(fileno=descriptor)
     # Collections during the import only cost time; frozen objects are not copied into each child.
     gc.disable()
@@ -30,6 +31,10 @@ def main(descriptor: int, framework: str) -> None:
         raise
     gc.freeze()
     gc.enable()
+    if spawned:
+        control.set_inheritable(False)
+        serve(control, backend)
+        os._exit(0)
     control.sendall(wire.encode({}))
     while True:
         marker, descriptors, _, _ = socket.recv_fds(control, 1, 2)
@@ -38,7 +43,7 @@ def main(descriptor: int, framework: str) -> None:
         request, _ = wire.receive(control)
         reply = {}
         if request["do"] == "fork":
-            reply["pid"] = _fork(control, descriptors, backend)
+            reply["pid"] = _fork(control, descriptors, backend, request)
         elif request["do"] == "reap":
             reply["status"] = os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])
         else:
@@ -53,19 +58,25 @@ def _preload(modules: list[str]) -> None:
     gc.freeze()
 
 
-def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend]) -> int:
+def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend], request: wire.Message) -> int:
     channel, log = descriptors
     if pid := os.fork():
-        os.setpgid(pid, pid)
+        with contextlib.suppress(PermissionError):  # it has done so itself, and started over already
+            os.setpgid(pid, pid)
         os.close(channel)
         os.close(log)
         return pid
     try:
+        os.setpgid(0, 0)
         system.die_with_parent()
         system.volunteer_for_the_oom_killer()
-        control.close()
         os.dup2(log, 1)
         os.dup2(log, 2)
+        if request["device"] and not backend.survives_fork(request["device"]):
+            os.dup2(channel, control.fileno())
+            os.close(channel)
+            os.execv(request["command"][0], [*request["command"], "spawned"])
+        control.close()
         os.set_inheritable(channel, False)
         serve(socket.socket(fileno=channel), backend)
     except BaseException:
@@ -75,4 +86,4 @@ def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend]
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), sys.argv[2], spawned=sys.argv[-1] == "spawned")

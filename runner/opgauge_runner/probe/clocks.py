@@ -26,6 +26,13 @@ class Clock(Protocol):
     def details(self) -> dict[str, str]: ...
 
 
+class DualClock:
+    """A device's clock that can also read the wall. The runner sets `on_wall` for both sides, from their `costs`."""
+
+    on_wall = False
+    costs: dict[str, float]  # seconds for one call: to "launch" it, on the "device", and by the "wall" clock
+
+
 class KeptCall:
     """A call that holds on to its latest result, so that what was timed can be checked afterwards."""
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge_runner.probe import system, wire
+from opgauge_runner.probe import devices, system, wire
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
@@ -64,8 +64,17 @@ class _Session:
         except BaseException as error:  # a kernel may even call sys.exit
             missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
             text = describe_error(error)
-            return {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}, []
+            said = {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}
+            return said | self._device_state(text), []
         return reply
+
+    def _device_state(self, errors: str) -> Message:
+        """After some errors every later call in the process fails too, and would be blamed for it."""
+        try:
+            self.backend.check_device()
+        except Exception:
+            return {"device_lost": True}
+        return {"device_lost": True} if devices.is_driver_error(errors) else {}
 
     def _start(self, request: Message, tensors: list[Tensor]) -> Reply:
         sys.dont_write_bytecode = True  # the folder beside a suite file is the user's own
@@ -75,6 +84,9 @@ class _Session:
         sys.path += request["last_folders"]
         os.chdir(request["folder"])
         os.environ.update(request["variables"])
+        # Not where accuracy is checked: a kernel that is wrong only on the call that tunes it must show that.
+        if not request["poison"]:
+            os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         system.steady_allocator()
@@ -95,6 +107,7 @@ class _Session:
         return {
             "software": software,
             "accelerator": backend.accelerator(),
+            "device_id": backend.device_id(),
             "dtypes": backend.dtypes,
             "gradients": backend.has_gradients,
             "lacks": {mode: backend.lacks(mode) for mode in request["modes"]},
@@ -123,6 +136,8 @@ class _Session:
 
     def _time(self, request: Message, tensors: list[Tensor]) -> Reply:
         assert self.timed is not None
+        if request.get("on_wall") is not None:
+            self.timed.choose_clock(on_wall=request["on_wall"])
         return {"seconds": self.timed.settled_block(request["calls"], warm=request["warm"], check=request["check"])}, []
 
     def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
@@ -140,7 +155,8 @@ class _Session:
     def _opinfo(self, request: Message, tensors: list[Tensor]) -> Reply:
         from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import
 
-        return opinfo.answer(self.backend, request)
+        reply, outputs = opinfo.answer(self.backend, request)
+        return reply | self._device_state(" ".join(each.get("error", "") for each in reply.get("samples", ()))), outputs
 
     def _find(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {"origin": load(request["path"])[1]}, []

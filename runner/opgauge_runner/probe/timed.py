@@ -15,7 +15,7 @@ import numpy as np
 from opgauge_runner.probe import system
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for, with_wide_indices
-from opgauge_runner.probe.clocks import Call, KeptCall
+from opgauge_runner.probe.clocks import Call, DualClock, KeptCall
 from opgauge_runner.probe.functions import Function
 from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe.wire import Message, Tensor
@@ -113,7 +113,12 @@ class TimedCall:
             cost = (ended - started) / 1e9
         elif cost < _WARM_UP_SECONDS:
             cost = self._block(math.ceil(_WARM_UP_SECONDS / cost))
-        return {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": check_cost}
+        reply = {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": check_cost}
+        return {**reply, "clock_costs": self._clock.costs} if isinstance(self._clock, DualClock) else reply
+
+    def choose_clock(self, *, on_wall: bool) -> None:
+        assert isinstance(self._clock, DualClock)
+        self._clock.on_wall = on_wall
 
     def _block(self, calls: int) -> float:
         """Seconds for each call."""

@@ -47,6 +47,11 @@ class Trial:
         return _digest(self.case.id_in_any_mode + repr(self.case.all_keywords), self.tensors)
 
     @property
+    def signature(self) -> str:
+        """All that a compiler may specialise on, which is everything but the values."""
+        return repr(self.call | {"draws": None})
+
+    @property
     def call(self) -> Message:
         case = self.case
         return {
@@ -131,6 +136,7 @@ class Executor:
         # By op: a kernel that always hangs must not cost the full limit for each of its hundreds of cases.
         self._hangs: dict[str, int] = {}
         self._slowest: dict[str, float] = {}
+        self._spinning: set[str] = set()  # ops that were busy for the whole allowance, and so were not compiling
 
     def restart(self) -> None:
         if self._probe:
@@ -161,10 +167,16 @@ class Executor:
         while len(outcomes) < len(trials):
             assert self._probe is not None
             self._use_the_wait(self._probe)
-            case, started = trials[len(outcomes)].case, time.monotonic()
+            trial, started = trials[len(outcomes)], time.monotonic()
+            case, signature = trial.case, trial.signature
+            is_first = signature not in self._probe.compiled or case.mode != "eager"
+            may_compile = is_first and case.op.name not in self._spinning
+            self._probe.compiled.add(signature)
             try:
-                outcome = Outcome.of(*self._probe.receive(self._limit(case)))
+                reply = self._probe.receive(self._limit(case), self.side.suite.compile_timeout * may_compile)
             except ProbeLost as lost:
+                if lost.was_busy:
+                    self._spinning.add(case.op.name)
                 # An earlier case may have corrupted the heap, so only a fresh process's crash counts.
                 if lost.fault == "timeout" or not self._used:
                     outcomes.append(Outcome(fault=lost.fault, detail=lost.detail))
@@ -175,8 +187,8 @@ class Executor:
                 continue
             self._used = True
             self._slowest[case.op.name] = max(self._slowest.get(case.op.name, 0), time.monotonic() - started)
-            outcomes.append(outcome)
-            if "CUDA error" in outcome.detail:  # such errors stick to the process
+            outcomes.append(Outcome.of(*reply))
+            if not self._probe.alive:
                 self._resume(trials[len(outcomes) :])
         return outcomes
 
@@ -190,7 +202,7 @@ class Executor:
             self.submit(Batch(remaining).encoded)
 
     def _limit(self, case: Case) -> float:
-        limit = self.side.suite.timeout + (0 if case.mode == "eager" else COMPILE_SECONDS)
+        limit = self.side.suite.timeout
         if case.op.name not in self._hangs:
             return limit
         return min(limit, max(_SHORTEST_LIMIT, limit / 30, 10 * self._slowest.get(case.op.name, 0)))

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ from opgauge.records import Fault
 from opgauge_runner.probe import wire
 from opgauge_runner.probe.system import die_with_parent
 from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe_client.activity import BusyClock, descendants
 from opgauge_runner.revisions.commands import end_of, kill_group
 from opgauge_runner.revisions.environments import Environment
 
@@ -38,9 +40,10 @@ _PACKAGES = {
 class ProbeLost(Exception):
     """The process crashed, hung or outgrew its memory, and is gone."""
 
-    def __init__(self, fault: Fault, detail: str) -> None:
+    def __init__(self, fault: Fault, detail: str, *, was_busy: bool = False) -> None:
         super().__init__(detail)
         self.fault, self.detail = fault, detail
+        self.was_busy = was_busy  # it used up the allowance for compiling
 
 
 class Parent:
@@ -56,9 +59,10 @@ class Parent:
         self.import_seconds = 0.0
         self._replies_owed = 1
         variables = environment.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        self._command = [str(environment.python), "-P", "-m", "opgauge_runner.probe", str(theirs.fileno()), framework]
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [environment.python, "-P", "-m", "opgauge_runner.probe", str(theirs.fileno()), framework],
+                self._command,
                 cwd=self.scratch.name,
                 env=variables,
                 stdin=subprocess.DEVNULL,
@@ -69,12 +73,17 @@ class Parent:
                 preexec_fn=die_with_parent,
             )
 
-    def fork(self, channel: socket.socket, log: int) -> int:
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def fork(self, channel: socket.socket, log: int, device: str | None) -> int:
         while self._replies_owed:
             self._reply()
             self._replies_owed -= 1
             self.import_seconds = sum(psutil.Process(self._process.pid).cpu_times()[:2])
-        self._request({"do": "fork"}, [channel.fileno(), log])
+        # Where the device cannot be used after a fork, the child starts over with the parent's command.
+        self._request({"do": "fork", "device": device, "command": self._command}, [channel.fileno(), log])
         return int(self._reply()["pid"])
 
     def preload(self, modules: Sequence[str]) -> None:
@@ -122,7 +131,9 @@ def _missing_module(framework: str, module: str) -> str:
 
 
 class Probe:
-    def __init__(self, parent: Parent, memory_limit: int) -> None:
+    """One process. It is no longer `alive` after a crash, a hang, or a reply whose error has spoilt its device."""
+
+    def __init__(self, parent: Parent, memory_limit: int, device: str | None = None) -> None:
         self._parent, self._memory_limit = parent, memory_limit
         self._channel, theirs = socket.socketpair()
         for end in (self._channel, theirs):
@@ -130,19 +141,20 @@ class Probe:
         log, name = tempfile.mkstemp(dir=parent.scratch.name)
         self._log = Path(name)
         try:
-            self._pid = parent.fork(theirs, log)
+            self._pid = parent.fork(theirs, log, device)
         finally:
             theirs.close()
             os.close(log)
         self._channel.settimeout(_POLL_SECONDS)
         self.alive = True
+        self.compiled: set[str] = set()  # the signatures that it has been called with
 
     def send(self, message: Message, tensors: Sequence[Tensor] = ()) -> None:
         self.send_encoded(wire.encode(message, tensors))
 
     def send_encoded(self, data: bytes) -> None:
         view, deadline = memoryview(data), time.monotonic() + _IMPORT_SECONDS
-        while view and time.monotonic() < deadline:
+        while view and self.alive and time.monotonic() < deadline:
             try:
                 view = view[self._channel.send(view) :]
             except TimeoutError:
@@ -151,10 +163,15 @@ class Probe:
                 return  # `receive` says what became of it
 
     def has_replied(self) -> bool:
-        return bool(select.select([self._channel], [], [], 0)[0])
+        return not self.alive or bool(select.select([self._channel], [], [], 0)[0])
 
-    def receive(self, timeout: float) -> tuple[Message, list[Tensor]]:
-        deadline = time.monotonic() + timeout
+    def receive(self, timeout: float, compiling: float = 0) -> tuple[Message, list[Tensor]]:
+        """Up to `compiling` seconds in which the CPU was busy do not count towards the `timeout`."""
+        if not self.alive:
+            raise ProbeLost("crash", "an earlier call left the process unusable")
+        started = time.monotonic()
+        # The parent's whole family, since this probe may be waiting for the other side to build what both need.
+        busy = BusyClock(self._parent.pid)
 
         def waiting() -> None:
             self._parent.tick()
@@ -164,21 +181,32 @@ class Probe:
             if process.memory_info().rss > self._memory_limit:
                 self.close()
                 raise ProbeLost("crash", f"used more than {self._memory_limit / 1e9:.3g} GB of memory")
-            if time.monotonic() > deadline:
+            excused = min(busy.seconds(), compiling) if compiling else 0
+            if time.monotonic() - started > timeout + excused:
+                for child in descendants(self._pid):  # ninja gives each compiler a process group of its own
+                    with suppress(psutil.Error):
+                        child.kill()
                 self.close()
-                raise ProbeLost("timeout", f"no answer within {timeout:.3g} s")
+                was_busy = 0 < compiling <= excused
+                more = f", and {compiling:.3g} s more in which it might have been compiling" if was_busy else ""
+                raise ProbeLost("timeout", f"no answer within {timeout:.3g} s{more}", was_busy=was_busy)
 
         try:
-            return wire.receive(self._channel, waiting)
+            reply, tensors = wire.receive(self._channel, waiting)
         except (EOFError, ValueError, MemoryError):  # the last two: it wrote over its own message
             last_words = end_of(self._log, 1)[-200:]
             status = self.close()
             cause = f"exited with status {status}" if status >= 0 else f"killed by {signal.Signals(-status).name}"
             raise ProbeLost("crash", f"{cause}: {last_words}" if last_words else cause) from None
+        if reply.pop("device_lost", False):
+            self.close()
+        return reply, tensors
 
-    def ask(self, message: Message, tensors: Sequence[Tensor] = (), *, timeout: float) -> tuple[Message, list[Tensor]]:
+    def ask(
+        self, message: Message, tensors: Sequence[Tensor] = (), *, timeout: float, compiling: float = 0
+    ) -> tuple[Message, list[Tensor]]:
         self.send(message, tensors)
-        return self.receive(timeout)
+        return self.receive(timeout, compiling)
 
     def close(self) -> int:
         if not self.alive:

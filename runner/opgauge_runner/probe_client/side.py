@@ -15,6 +15,7 @@ from opgauge.suite.planning import Abilities
 from opgauge_runner.cache import cache_folder, key_of, seal
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe_client.activity import clear_abandoned_builds
 from opgauge_runner.probe_client.processes import Parent, Probe, ProbeLost
 from opgauge_runner.revisions.environments import Environment
 from opgauge_runner.revisions.preparation import Prepared
@@ -71,6 +72,8 @@ class Parents:
 class Side:
     def __init__(self, prepared: Prepared, suite: Suite, parents: Parents) -> None:
         """`suite` is the head's, whose cases both sides run."""
+        if suite.device.partition(":")[0] == "ipu":  # a second process cannot attach it
+            suite = suite.model_copy(update={"latency": suite.latency.model_copy(update={"exclusive": True})})
         self.prepared, self.suite, self.parents = prepared, suite, parents
         # A function that the head renamed is found under its old name in the base.
         self._kernels = {name: prepared.suite.kernels.get(name, kernel) for name, kernel in suite.kernels.items()}
@@ -91,7 +94,8 @@ class Side:
     def starting(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
         prepared = self.prepared
         parent = self.parents.of(prepared.environment)
-        probe = Probe(parent, self._memory_limit)
+        probe = Probe(parent, self._memory_limit, self.suite.device)
+        clear_abandoned_builds(self._jit / "torch_extensions_dir")
         probe.send(
             {
                 "do": "start",

@@ -12,9 +12,9 @@ from opgauge.records import Fault
 from opgauge_runner.probe import wire
 from opgauge_runner.probe.system import pinned_to
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import Side
+from opgauge_runner.timing.clock_choice import needs_wall_clock
 from opgauge_runner.timing.series import Failure, Series
 
 # Noise here changes within a millisecond, so the shorter the blocks, the more of it a pair of them shares.
@@ -147,12 +147,20 @@ class Sampler:
         for index, probe in probes.items():
             request = settings | series.requests[index]
             probe.send(request, series.tensors)
-            allowance = 0 if request.get("mode", "eager") == "eager" else COMPILE_SECONDS
-            replies[index] = self._reply(index, probe, allowance)[0]
+            replies[index] = self._reply(index, probe, self._suite.compile_timeout)[0]
         return replies
+
+    def _settle_clock(self, series: Series, prepared: dict[int, Message]) -> None:
+        costs = [reply["clock_costs"] for reply in prepared.values() if "clock_costs" in reply]
+        if costs and series.on_wall is None:
+            # Sides that take turns cannot be asked together, and the wall clock hides nothing.
+            series.on_wall = len(costs) < len(self._sides) or needs_wall_clock(costs)
+        for reply in prepared.values() if series.on_wall else ():
+            reply["cost"] = max(reply["cost"], reply["clock_costs"]["wall"])
 
     def _blocks(self, series: Series, probes: Probes) -> Blocks:
         prepared = self._prepare(series, probes, clocked=True)
+        self._settle_clock(series, prepared)
         for index, reply in prepared.items():
             series.sides[index].first_calls.append(reply["first_call"])
             series.sides[index].bytes_moved = reply["bytes"]
@@ -160,7 +168,8 @@ class Sampler:
         turn = slowest * (1 + (slowest < _WARMED_BELOW_SECONDS))
         count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / turn)))
         requests = {
-            index: wire.encode(_block_request(reply["cost"], slowest, check_cost)) for index, reply in prepared.items()
+            index: wire.encode(_block_request(reply["cost"], slowest, check_cost) | {"on_wall": series.on_wall})
+            for index, reply in prepared.items()
         }
         blocks: Blocks = {index: [] for index in probes}
         for _ in range(count):
@@ -180,9 +189,9 @@ class Sampler:
             probe.send({"do": "replay", "calls": calls, "seconds": _REPLAY_SECONDS})
             series.sides[index].conclude(*self._reply(index, probe))
 
-    def _reply(self, index: int, probe: Probe, extra_seconds: float = 0) -> tuple[Message, list[Tensor]]:
+    def _reply(self, index: int, probe: Probe, compiling: float = 0) -> tuple[Message, list[Tensor]]:
         try:
-            reply, tensors = probe.receive(4 * self._suite.timeout + extra_seconds)
+            reply, tensors = probe.receive(4 * self._suite.timeout, compiling=compiling)
         except ProbeLost as lost:
             raise _SideFailed(index, lost.fault, lost.detail) from None
         if "exception" in reply or "unsupported" in reply:

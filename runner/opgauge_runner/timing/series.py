@@ -75,6 +75,7 @@ class Series:
     observations: list[float] = field(default_factory=list)
     verdict: LatencyVerdict = "unsure"
     confirming_from: int | None = None
+    on_wall: bool | None = None  # on a device with two clocks, the one that the first round chose
 
     def __post_init__(self) -> None:
         self.sides = [Samples() for _ in self.requests]

@@ -8,7 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from opgauge_runner.probe import system
+import numpy as np
+
+from opgauge_runner.probe import devices, system
 from opgauge_runner.probe.clocks import Call, Clock, HostClock
 from opgauge_runner.probe.wire import Message, Tensor
 
@@ -97,6 +99,22 @@ class Backend(ABC):
 
     def accelerator(self) -> str | None:
         return None
+
+    def device_id(self) -> str:
+        """The same for all processes that use this device, however each one numbers the devices."""
+        return devices.identity_of(self.device)
+
+    @classmethod
+    def survives_fork(cls, device: str) -> bool:
+        """Whether a process that was forked after importing the framework can use the device."""
+        return True
+
+    def check_device(self) -> None:
+        """Raises if an error has left the device unusable for this process, as an illegal access does on a GPU."""
+        if self.device != "cpu":
+            with contextlib.suppress(Unsupported):
+                self.to_numpy(self.to_native(Tensor("float32", np.ones(1, np.float32))))
+            self.synchronize()
 
     def lacks(self, mode: str) -> list[str]:
         """Of "strides" and the call forms, those that no op has in this mode. No case is generated for them."""

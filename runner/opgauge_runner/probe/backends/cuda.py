@@ -7,70 +7,84 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import torch
 
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Call, DualClock
 
-# Below this a block of launches measures the host, which cannot keep the device busy.
-GRAPH_BELOW_SECONDS = 20e-6
-CALLS_IN_GRAPH = 32
-# Cycles of idle work that hold the device back while the host queues one call between its events.
-_HEAD_START_CYCLES = 400_000
+_CYCLES_PER_SECOND = 2e9  # a slower device waits longer than it was asked to, which does no harm
+_SPARE_SECONDS = 100e-6
+_LONGEST_HOLD_SECONDS = 0.01
+_SHORT_CALL_SECONDS = 1e-3
 _THROTTLE_REASONS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "thermal", 0x40: "thermal", 0x80: "power brake"}
 
 cuda: Any = torch.cuda
 
 
-class CudaClock:
-    """Device events around a block of launches, a graph's replays, or each call where it needs preparing."""
+class CudaClock(DualClock):
+    """Device events around calls that were queued while the device was held back, so launching them is not timed.
+
+    A CUDA graph would leave launches out too, but it misses those on other streams, and a capture that fails spoils
+    the process.
+    """
 
     def __init__(self, call: Call, restore: Call | None, cache: str) -> None:
         self._call, self._cache = call, cache
         self._before_each = [step for step in (restore, _l2_buffer().zero_ if cache == "cold" else None) if step]
-        self._graph: Any = None
-        self._method = "device events"
-        if not self._before_each and self._between_events(call, 8) / 8 < GRAPH_BELOW_SECONDS:
-            self._capture()
+        self._launch = self._launching()
+        tries = 3 if self._launch + self._seconds(self._wall, 1) < _SHORT_CALL_SECONDS else 1
+        self._launch = min([self._launch, *(self._launching() for _ in range(tries - 1))])
+        calls = 8 if tries > 1 else 1
+        self.costs = {
+            "launch": self._launch,
+            "device": min(self._seconds(self._events, calls) for _ in range(tries)) / calls,
+            "wall": min(self._seconds(self._wall, calls) for _ in range(tries)) / calls,
+        }
 
     def seconds(self, calls: int) -> float:
-        if self._before_each:
-            return sum(self._prepared_call() for _ in range(calls))
-        if self._graph is None:
-            return self._between_events(self._call, calls)
-        replays = -(-calls // CALLS_IN_GRAPH)
-        return self._between_events(self._graph.replay, replays) * calls / (replays * CALLS_IN_GRAPH)
+        return self._seconds(self._wall if self.on_wall else self._events, calls)
 
     def details(self) -> dict[str, str]:
-        return {"clock": self._method, "cache": f"{self._cache} L2", **_clocks(), **autotuner_choices(self._call)}
+        clock = "synchronised wall clock, launches included" if self.on_wall else "device events, launches left out"
+        own = {"clock": clock, "launch": f"{self._launch * 1e6:.3g} µs", "cache": f"{self._cache} L2"}
+        return {**own, **_clocks(), **autotuner_choices(self._call)}
 
-    def _between_events(self, call: Call, calls: int) -> float:
+    def _seconds(self, measure: Callable[[int], float], calls: int) -> float:
+        if not self._before_each:
+            return measure(calls)
+        total = 0.0
+        for _ in range(calls):
+            for step in self._before_each:
+                step()
+            total += measure(1)
+        return total
+
+    def _launching(self) -> float:
+        seconds = self._seconds(lambda calls: self._wall(calls, until_done=False), 1)
+        cuda.synchronize()
+        return seconds
+
+    def _wall(self, calls: int, until_done: bool = True) -> float:
+        cuda.synchronize()
+        started = perf_counter()
+        for _ in range(calls):
+            self._call()
+        if until_done:
+            cuda.synchronize()
+        return perf_counter() - started
+
+    def _events(self, calls: int) -> float:
         start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        hold = min(_SPARE_SECONDS + 2 * calls * self._launch, _LONGEST_HOLD_SECONDS)
+        cuda._sleep(int(hold * _CYCLES_PER_SECOND))
         start.record()
         for _ in range(calls):
-            call()
+            self._call()
         end.record()
         cuda.synchronize()  # of every stream, so that work on a side stream cannot spill into the next block
         return float(start.elapsed_time(end)) / 1e3
-
-    def _prepared_call(self) -> float:
-        for step in self._before_each:
-            step()
-        cuda._sleep(_HEAD_START_CYCLES)
-        return self._between_events(self._call, 1)
-
-    def _capture(self) -> None:
-        graph = cuda.CUDAGraph()
-        try:
-            with cuda.graph(graph):
-                for _ in range(CALLS_IN_GRAPH):
-                    self._call()
-        except RuntimeError:  # the kernel waits for the host, or copies to it
-            cuda.synchronize()
-            self._method = "device events; cannot be captured in a graph, so launches are included"
-        else:
-            self._graph, self._method = graph, "device events around a CUDA graph"
 
 
 @cache
@@ -93,8 +107,8 @@ def cuda_settings() -> dict[str, str]:
     settings = {
         "cuda": torch.version.cuda,
         "driver": (_query("driver_version") or ["unknown"])[0],
-        "tf32 in matmul": matmul.allow_tf32,
-        "tf32 in cudnn": torch.backends.cudnn.allow_tf32,
+        "tf32 in matmul": _uses_tf32(matmul, matmul),
+        "tf32 in cudnn": _uses_tf32(getattr(torch.backends.cudnn, "conv", None), torch.backends.cudnn),
         "float16 reduced-precision reduction": matmul.allow_fp16_reduced_precision_reduction,
         "bfloat16 reduced-precision reduction": matmul.allow_bf16_reduced_precision_reduction,
     }
@@ -103,10 +117,18 @@ def cuda_settings() -> dict[str, str]:
     return {name: str(value) for name, value in settings.items()}
 
 
+def _uses_tf32(new: Any, old: Any) -> bool:
+    """From torch 2.9 on the old flag raises once the new setting disagrees with it, and the new one always answers."""
+    return bool(new.fp32_precision == "tf32" if hasattr(new, "fp32_precision") else old.allow_tf32)
+
+
+def cuda_uuid() -> str:
+    return f"GPU-{cuda.get_device_properties(cuda.current_device()).uuid}"
+
+
 def _query(fields: str) -> list[str] | None:
     # By UUID, since CUDA_VISIBLE_DEVICES renumbers the devices and nvidia-smi does not.
-    uuid = cuda.get_device_properties(cuda.current_device()).uuid
-    command = ["nvidia-smi", f"--id=GPU-{uuid}", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    command = ["nvidia-smi", f"--id={cuda_uuid()}", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:
         return (
             subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.strip().split(", ")

@@ -79,6 +79,8 @@ class JaxBackend(Backend):
         self._platform, _, index = device.partition(":")
         if self._platform == "cpu":  # or JAX would open every accelerator, and reserve most of its memory
             jax.config.update("jax_platforms", "cpu")
+        # Both sides of a comparison are on the device at once, and each would take three quarters of its memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._index = int(index or 0)
         self._device = jax.devices(self._platform)[self._index]
         jax.config.update("jax_default_device", self._device)

@@ -72,11 +72,16 @@ class PaddleBackend(StagingBackend):
         self._on_ipu = device == "ipu"
         if self._on_ipu and not paddle.is_compiled_with_ipu():
             raise RuntimeError(f"paddle {paddle.__version__} was built without IPU support (WITH_IPU=ON)")
+        self.holds_one_build = self._on_ipu  # Paddle runs the graph compiled last, whichever is asked for
         self._static_graph = "legacy" if self._on_ipu else self.chosen("graph", "pir", "legacy")
         self._graph: str | None = None  # of the present case
         self._fell_back = False
         paddle.set_device(self._place)
         paddle.base.core.set_num_threads(threads)
+
+    @classmethod
+    def survives_fork(cls, device: str) -> bool:
+        return device.partition(":")[0] not in ("gpu", "cuda")  # importing Paddle has initialised CUDA
 
     def lacks(self, mode: str) -> list[str]:
         return ["strides", *_WRITING_FORMS] if mode == "static" else []

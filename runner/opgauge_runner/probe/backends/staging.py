@@ -19,29 +19,33 @@ _MOST_KEPT = 64
 class Staged:
     """Builds on the first call with each set of shapes and dtypes, and then only runs."""
 
-    def __init__(self, function: Call, build: Callable[[Call, Sequence[Any]], Built]) -> None:
-        self.function, self._build = function, build
+    def __init__(self, function: Call, build: Callable[[Call, Sequence[Any]], Built], *, only_last: bool) -> None:
+        self.function, self._build, self._only_last = function, build, only_last
         self._built: dict[tuple[Any, ...], Built] = {}
         self.fallback: str | None = None  # of the latest call
 
     def __call__(self, *inputs: Any) -> Any:
         key = tuple([(each.shape, each.dtype) if hasattr(each, "dtype") else each for each in inputs])
         if (built := self._built.get(key)) is None:
+            if self._only_last:
+                self._built.clear()
             built = self._built[key] = self._build(self.function, inputs)
         run, self.fallback = built
         return run(*inputs)
 
 
 class StagingBackend(Backend):
+    holds_one_build = False  # building replaces what the device had
     _staged: dict[Call, Staged] | None = None
 
     @abstractmethod
     def build(self, function: Call, inputs: Sequence[Any]) -> Built: ...
 
     def in_mode(self, function: Call, mode: str) -> Call:
-        if self._staged is None or len(self._staged) > _MOST_KEPT:
+        replaced = self.holds_one_build and function not in (self._staged or ())
+        if self._staged is None or len(self._staged) > _MOST_KEPT or replaced:
             self._staged = {}
-        return self._staged.setdefault(function, Staged(function, self.build))
+        return self._staged.setdefault(function, Staged(function, self.build, only_last=self.holds_one_build))
 
     @contextlib.contextmanager
     def fallbacks(self, function: Call) -> Iterator[list[str]]:

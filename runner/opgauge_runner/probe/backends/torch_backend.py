@@ -13,7 +13,7 @@ import torch
 
 from opgauge_runner.probe.backends import ascend
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
-from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings
+from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
 from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
@@ -158,6 +158,13 @@ class TorchBackend(Backend):
         name = getattr(self._module, "get_device_name", None)
         return str(name(self._device.index or 0)) if name else self._device.type
 
+    def device_id(self) -> str:
+        return cuda_uuid() if self._device.type == "cuda" else super().device_id()
+
+    @classmethod
+    def survives_fork(cls, device: str) -> bool:
+        return device.partition(":")[0] != "mps"  # Metal is not safe to use after a fork
+
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         if mode == "eager":
             return function
@@ -209,4 +216,5 @@ class TorchBackend(Backend):
 
     def means_unsupported(self, error: BaseException) -> bool:
         said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in _UNSUPPORTED)
-        return said or super().means_unsupported(error)
+        no_float64 = isinstance(error, TypeError) and "MPS framework doesn't support" in str(error)
+        return said or no_float64 or super().means_unsupported(error)

@@ -11,7 +11,7 @@ import pytest
 from opgauge.errors import OpgaugeError
 from repositories import opgauge, strict_json, with_verdict
 
-TOYCHIP = Path(__file__).parents[2] / "examples" / "toychip"
+TOYCHIP = Path(__file__).parents[3] / "examples" / "toychip"
 CHIP = """
     import numpy as np
 

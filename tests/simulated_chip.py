@@ -1,0 +1,56 @@
+"""A backend for a made-up accelerator with a real one's habits. Its arrays are NumPy's, so it starts quickly.
+
+An illegal access sticks to the process. The device "forkless" cannot be used after a fork, and "ipu" can be
+attached by one process at a time.
+"""
+
+import fcntl
+import os
+from pathlib import Path
+
+from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
+
+IMPORTED_BY = os.getpid()
+_sticky = []
+
+
+def install(folder, monkeypatch):
+    """Makes 'framework: chip' known to the probes and to the command line."""
+    (folder / "chip-1.dist-info").mkdir(parents=True)
+    (folder / "chip-1.dist-info/METADATA").write_text("Name: chip\nVersion: 1")
+    (folder / "chip-1.dist-info/entry_points.txt").write_text("[opgauge.backends]\nchip = simulated_chip:ChipBackend")
+    (folder / "simulated_chip.py").write_text(Path(__file__).read_text())
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+
+
+def illegal_access():
+    _sticky.append("chip runtime: status 700")
+
+
+class ChipBackend(NumpyBackend):
+    _attached = None
+
+    def __init__(self, device, threads, options=None):
+        super().__init__("cpu", threads, options)
+        self.device = device
+        if device == "forkless" and os.getpid() != IMPORTED_BY:
+            raise RuntimeError("initialization error")
+
+    @classmethod
+    def survives_fork(cls, device):
+        return device != "forkless"
+
+    def to_native(self, tensor):
+        if self.device == "ipu" and not self._attached:
+            handle = Path(__file__).open()  # noqa: SIM115
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._attached = handle
+        self.synchronize()
+        return super().to_native(tensor)
+
+    def synchronize(self):
+        if _sticky:
+            raise RuntimeError(_sticky[0])
+
+    def finish(self, result):
+        self.synchronize()
