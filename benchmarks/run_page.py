@@ -17,6 +17,7 @@ from opgauge.client import Client
 from opgauge.records import Accuracy, CaseResult, Latency, Report, Revision, Score, Timing
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import parse_suite
+from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.findings import group_findings
 from services import DATABASES, HARDWARE, TOKEN, Replica, place_for
 
@@ -58,7 +59,7 @@ def made_up_result(case, draw, *, regressed):
 def made_up_report(cases, regresses, seed=0):
     draw = random.Random(seed)
     results = [made_up_result(case, draw, regressed=regresses(case)) for case in cases.values()]
-    findings = group_findings(results, cases)
+    findings = group_findings(results, {name: case_info(case) for name, case in cases.items()})
     return Report(
         verdict="regressed" if findings else "passed",
         findings=findings,

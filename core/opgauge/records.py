@@ -11,7 +11,9 @@ __all__ = [
     "Accuracy",
     "CaseResult",
     "Cause",
+    "Coverage",
     "Finding",
+    "Gap",
     "Hardware",
     "Latency",
     "Metric",
@@ -24,11 +26,15 @@ __all__ = [
 
 REPORT_FORMAT = 1
 # Raised whenever inputs, references or scoring change, which breaks every history at that point.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 Check = Literal["accuracy", "latency"]
 Verdict = Literal["passed", "regressed", "failed", "error"]
-AccuracyVerdict = Literal["same", "improved", "regressed", "new", "removed", "unsupported", "passed", "failed"]
+AccuracyVerdict = Literal[
+    "same", "improved", "regressed", "new", "removed", "unsupported", "unjudged", "passed", "failed"
+]
+# What a report can lack, the worst first: cases with that verdict, or a whole check of an op.
+Part = Literal["unjudged", "accuracy", "gradients", "unsure", "unsupported", "timing"]
 LatencyVerdict = Literal["same", "faster", "slower", "unsure", "measured"]
 Fault = Literal["tolerance", "nonfinite", "shape", "dtype", "mutation", "exception", "crash", "timeout"]
 Rank = Literal["ordinary", "extreme", "negligible"]
@@ -38,6 +44,7 @@ RANKS: tuple[Rank, ...] = ("ordinary", "extreme", "negligible")
 Evidence = dict[str, dict[str, Any]]
 
 _OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
+_OMITTED_IF_FALSE = Field(exclude_if=lambda value: not value)
 
 
 class Record(BaseModel):
@@ -45,7 +52,7 @@ class Record(BaseModel):
 
 
 class Score(Record):
-    """How one revision did on one case. Errors are in ULP, and null where no values came back."""
+    """How one revision did on one case. Errors are in ULP, and null where no output was a number to measure."""
 
     within_tolerance: bool
     max_error: float | None = None
@@ -55,7 +62,13 @@ class Score(Record):
     outputs: int = 0  # how many values were scored
     wrong_kind: int = 0  # of those, how many were NaN, infinite or finite where the reference was not
     wrong_zero_sign: int = 0
+    gross: Annotated[int, _OMITTED_IF_FALSE] = 0  # how many were of a wrong kind, or wrong in their leading digits
+    unscored: Annotated[int, _OMITTED_IF_FALSE] = 0  # further outputs, which have no right value
+    scaled_error: Annotated[float | None, _OMITTED_IF_NONE] = None  # the absolute one, over the size of the values
+    bias: Annotated[float | None, _OMITTED_IF_NONE] = None  # the mean signed error, less what chance explains
     deterministic: bool = True
+    intermittent: Annotated[bool, _OMITTED_IF_FALSE] = False  # other calls on the same inputs did far better
+    wrapped: Annotated[bool, _OMITTED_IF_FALSE] = False  # its one output came in a list or tuple
     fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
     symptom: Annotated[str | None, _OMITTED_IF_NONE] = None  # the fault in a few words
     detail: Annotated[str | None, _OMITTED_IF_NONE] = None
@@ -138,7 +151,33 @@ class Finding(Record):
     rank: Rank
     cases: list[str]
     # For a model, the modules at fault, as `named_modules` names them.
-    layers: Annotated[list[str], Field(exclude_if=lambda value: not value)] = []
+    layers: Annotated[list[str], _OMITTED_IF_FALSE] = []
+
+
+class Gap(Record):
+    """Something that was not checked. Where its cases have several reasons, this is the commonest."""
+
+    part: Part
+    reason: str
+    cases: int = 0  # 0 where the whole part has no case
+
+    def __str__(self) -> str:
+        if not self.cases:
+            return f"{self.part} not checked ({self.reason})"
+        return f"{self.cases:,} {'case' if self.cases == 1 else 'cases'} {self.part} ({self.reason})"
+
+
+class Coverage(Record):
+    """How many cases of one op were judged forward and for gradients, were timed, and could not be judged."""
+
+    op: str
+    forward: int = 0
+    gradients: int = 0
+    timed: int = 0
+    unjudged: int = 0
+    reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # the gaps, in words
+    gaps: list[Gap] = []
+    missing: bool = False  # the suite names it and nothing of it was judged, so the run cannot pass
 
 
 class Revision(Record):
@@ -167,6 +206,7 @@ class Report(Record):
     reason: str = ""  # why nothing could be judged, where the verdict is "error"
     notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
     findings: list[Finding] = []
+    coverage: list[Coverage] = []
     method: int = METHOD_VERSION
     repository: str | None = None
     base: Revision | None = None

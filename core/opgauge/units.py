@@ -1,5 +1,7 @@
 """Figures as a person reads them."""
 
+from collections.abc import Iterable
+
 
 def format_seconds(seconds: float) -> str:
     for scale, unit in ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")):
@@ -9,6 +11,8 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_ulp(error: float) -> str:
+    if error >= 1e17:  # more ULP than any dtype has digits, as where the right value is 0
+        return "off the scale"
     if error >= 1e6:
         return f"{error:.1e} ULP"
     return f"{error:,.0f} ULP" if error >= 10 else f"{error:.2g} ULP"
@@ -20,6 +24,15 @@ def format_quantity(value: float, unit: str) -> str:
         if value >= scale:
             return f"{_three_digits(value / scale)} {prefix}{unit}"
     return f"{_three_digits(value)} {unit}"
+
+
+def format_share(share: float) -> str:
+    return f"{share:,.0%}" if 0.1 <= share < 1e4 else f"{100 * share:.2g}%"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -170,11 +170,13 @@ def test_nondeterminism_is_noted_and_not_taken_for_drift(repository):
     assert "different outputs from one call to the next" in report.notes[0]
 
 
-def test_one_kernel_s_side_effect_is_not_blamed_on_the_next(repository):
+def test_one_kernel_s_side_effect_on_the_next_is_traced_to_the_sequence(repository):
     kernels = "import numpy as np\nbias = 0\ndef sin(x): return np.sin(x) + np.float32(bias) if bias else np.sin(x)\n"
     repository.commit(kernels + "def exp(x): return np.exp(x)", suite_of("exp", "sin"))
     repository.commit(kernels + "def exp(x):\n  global bias\n  bias = 1\n  return np.exp(x)")
-    assert repository.compare().findings == []
+    report = repository.compare()
+    assert "on some calls only" in report.findings[0].summary
+    assert all(case.accuracy.reason.endswith("after calls of exp") for case in with_verdict(report, "regressed"))
 
 
 def test_an_own_op_has_generators_keywords_and_several_outputs(repository):

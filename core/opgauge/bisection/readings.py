@@ -4,8 +4,9 @@ import math
 from typing import Literal
 
 from opgauge.records import Accuracy, CaseResult, Check, Latency, Score
-from opgauge.verdicts.accuracy import Facts, worsening
+from opgauge.verdicts.accuracy import worsening
 from opgauge.verdicts.findings import latency_counts
+from opgauge.verdicts.scores import Facts
 
 # `unsure` is worth another try; `untestable` is not.
 Reading = Literal["good", "bad", "unsure", "untestable"]

@@ -27,8 +27,12 @@ def junit(report: Report) -> bytes:
             test = ElementTree.SubElement(suite, "testcase", names)
             if finding := failing.get((check, result.id)):
                 _add(test, "failure", part.reason or finding.summary, f"{finding.summary}\n{part.reason}")
-            elif part.verdict in ("unsupported", "removed", "unsure", "failed", "regressed"):
+            elif part.verdict in ("unjudged", "unsupported", "removed", "unsure", "failed", "regressed"):
                 _add(test, "skipped", f"{part.verdict}: {getattr(part, 'known', None) or part.reason}")
+    for each in report.coverage:
+        for gap in (gap for gap in each.gaps if not gap.cases):  # the others are among the cases
+            names = {"classname": _text(f"coverage.{each.op}"), "name": gap.part}
+            _add(ElementTree.SubElement(suite, "testcase", names), "skipped", str(gap))
     outcomes = Counter(outcome.tag for test in suite for outcome in test)
     counts = {"tests": len(suite), "failures": outcomes["failure"], "errors": outcomes["error"]}
     root.attrib |= {name: str(count) for name, count in counts.items()}

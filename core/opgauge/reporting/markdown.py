@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgauge.records import Finding, Report, Verdict
+from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.text import revision_label, total_lines
 from opgauge.units import counted
 
@@ -118,6 +119,8 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
         if reproducer:
             script = fenced(reproducer, "python")
             yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
+    if covered := coverage_line(report):
+        yield _Block(_FRAME, "\n".join([covered, *(f"- {code(line)}" for line in gap_lines(report))]))
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
     if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
         yield _Block(_FRAME, " · ".join(totals))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opgauge.records import RANKS, CaseResult, Finding, Latency, Report, Revision
+from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.units import counted, format_quantity, format_seconds
 
 _CASES_SHOWN = 3
@@ -43,9 +44,12 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield Line()
         yield from _finding_lines(finding, results)
     yield from _timing_lines(report)
-    if report.cases:
+    if report.cases or report.coverage:
         yield Line()
         yield from total_lines(report)
+    if covered := coverage_line(report):
+        yield Line(covered)
+        yield from (Line(f"  {line}", "yellow") for line in gap_lines(report))
 
 
 def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator[Line]:

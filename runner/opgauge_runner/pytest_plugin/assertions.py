@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge_runner.pytest_plugin.distances import (
+from opgauge_runner.probe.distances import (
     FORMATS,
     TORCH_TOLERANCES,
     Array,

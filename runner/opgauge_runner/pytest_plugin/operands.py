@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge_runner.pytest_plugin.distances import Array, float_format, widened
+from opgauge_runner.probe.distances import Array, float_format, widened
 
 
 class Operand(NamedTuple):

@@ -7,14 +7,15 @@ from typing import Any
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.records import CaseResult, Report
+from opgauge.records import Report
 from opgauge.suite.reading import SUITE_NAME, read_suite
-from opgauge.units import counted, format_ulp
+from opgauge.units import counted, format_share, format_ulp
+from opgauge.verdicts.findings import group_findings
+from opgauge.verdicts.judging import case_result, judge
 from opgauge.verdicts.overall import overall
-from opgauge_runner.adopted.judging import Adopted, format_share, single_verdict
+from opgauge_runner.pytest_plugin.cases import ZEROS_PASS, cases_of, recording_notes
 from opgauge_runner.pytest_plugin.journal import RecordedTest
 from opgauge_runner.pytest_plugin.patching import Patcher
-from opgauge_runner.sources.pytest_assertions.cases import ZEROS_PASS, cases_of, recording_notes
 
 _LISTED = 10
 
@@ -51,20 +52,12 @@ class Summary:
             terminalreporter.line(line)
 
     def _report(self, config: pytest.Config) -> Report:
+        cases = [(case.info, case.scores) for test in self._tests.values() for case in cases_of(None, test)]
         results = [
-            CaseResult(
-                id=case.id,
-                op=test.op,
-                dtype=case.dtype,
-                accuracy=single_verdict(
-                    case.scores, "expected to fail" if test.outcome == "xfailed" else None, case.remark
-                ),
-            )
-            for test in self._tests.values()
-            for case in cases_of(None, test)
+            case_result(case, judge(case, [scores], compared=False, known=case.known), None) for case, scores in cases
         ]
-        findings = Adopted(results).findings
-        verdict, reason = overall(results, findings, "negligible", compared=False)
+        findings = group_findings(results, {case.id: case for case, _ in cases})
+        verdict, reason = overall(results, findings, [], "negligible", compared=False)
         # The controller of pytest-xdist imports no test, so it cannot know what they have.
         missing = [] if config.pluginmanager.has_plugin("dsession") else sorted(self._patcher.missing)
         notes = list(recording_notes(self._tests, missing))

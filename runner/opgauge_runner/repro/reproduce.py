@@ -18,8 +18,9 @@ from opgauge.names import unknown_name
 from opgauge.records import CaseResult, Report, Revision
 from opgauge.reporting.text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
-from opgauge.verdicts.accuracy import masked_drift, rank_of
-from opgauge_runner.adopted.scripts import adopted_script
+from opgauge.verdicts.accuracy import masked_drift
+from opgauge.verdicts.case_info import case_info
+from opgauge.verdicts.judging import rank_of
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
@@ -30,6 +31,7 @@ from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.revisions.sources import locate, obtain_again
 from opgauge_runner.scoring.expectation import expect
 from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
+from opgauge_runner.sources.selection import sources_of
 
 _TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
 _IMPORT_SECONDS = 30
@@ -50,8 +52,9 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
     sides = [report.head, *([report.base] if report.base and result.accuracy.verdict == "regressed" else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
     with running(job, folder, revisions, Repeating(progress)) as setup:
-        if script := adopted_script(setup, result, report.seed):
-            return script
+        with sources_of(job, setup, progress) as sources:
+            if script := next(filter(None, (source.reproducer(result, report.seed) for source in sources)), None):
+                return script
         if result.id not in setup.plan.cases:
             raise OpgaugeError(
                 f"this version of opgauge no longer makes the case {result.id}; run the comparison again"
@@ -141,7 +144,7 @@ class _Reproduction:
         if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
             return None
         # A gross fault must not shrink into some harmless cancellation that is out of tolerance too.
-        if self._is_gross and rank_of(case, scored) == "negligible":
+        if self._is_gross and rank_of(case_info(case, self._tolerance), scored) == "negligible":
             return None
         base = self._base.run([trial])[0] if self._base else None
         if case.must_raise:

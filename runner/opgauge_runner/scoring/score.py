@@ -11,14 +11,17 @@ from opgauge.cases.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, pas
 from opgauge.dtypes import Array
 from opgauge.records import Fault, Score
 from opgauge.units import counted, format_ulp
-from opgauge.verdicts.accuracy import GROSS_ULP, STATISTICAL_OUTPUTS, WRONG_VALUES
+from opgauge.verdicts.accuracy import GROSS_ULP, PERFECT_RMS, STATISTICAL_OUTPUTS, WRONG_VALUES
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.baselines import sampled, validated
+from opgauge_runner.scoring.bias import bias_of
 from opgauge_runner.scoring.expectation import Expected, canonical
 
 LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite
 # An infinity this near to overflow is an error of that size, not a wrong kind of value.
 _OVERFLOW_MARGIN_ULP = 16
+_SAMPLED = 2048
+_NO_DIGIT_ULP = 1e17
 _SYMPTOMS = {
     "exception": "raises",
     "crash": "crashes",
@@ -106,13 +109,20 @@ def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], toleranc
     squares = sum(float(np.square(each.ulp).sum()) for each in errors)
     largest = max((each.ulp.max(initial=0) for each in errors), default=0.0)
     fault, symptom, detail = _fault(trial, outcome, errors, missed)
+    rms = (squares / max(count - wrong_kind, 1)) ** 0.5
+    needs_rank = absolute and (fault or rms > 2 * PERFECT_RMS)  # only then could it make a finding
+    has_errors = wrong_kind < count or not wrong_kind
     return Score(
         within_tolerance=not missed and fault not in ("dtype", "mutation"),
-        max_error=_short(largest),
+        max_error=_short(largest) if has_errors else None,
         usual_error=_usual(errors) if largest > GROSS_ULP and count - wrong_kind >= STATISTICAL_OUTPUTS else None,
-        rms_error=_short((squares / max(count - wrong_kind, 1)) ** 0.5),
+        rms_error=_short(rms) if has_errors else None,
         max_absolute_error=_short(absolute),
+        scaled_error=_short(absolute / max(_scale(trial, errors), 1e-300)) if needs_rank else None,
+        bias=bias_of(case, [(each.expected, each.actual) for each in errors]) if not fault else None,
         outputs=count,
+        unscored=0 if count else sum(each.ulp.size for each in errors),
+        gross=sum(map(_gross, errors)) if fault else 0,
         wrong_kind=wrong_kind,
         wrong_zero_sign=sum(int(each.wrong_zero_sign.sum()) for each in errors),
         fault=fault,
@@ -147,7 +157,30 @@ def _usual(errors: Sequence[Errors]) -> float:
 
 def _largest_absolute(errors: Errors) -> Any:
     """Among outputs that are not just rounded: a large output's last bit says nothing of a fault's size."""
-    return (errors.ulp * errors.expected.unit)[errors.ulp > 1].max(initial=0)
+    beyond = errors.ulp > 1
+    distance = np.abs(errors.actual[beyond] - errors.expected.values[beyond])
+    return np.where(np.isfinite(distance), distance, (errors.ulp * errors.expected.unit)[beyond]).max(initial=0)
+
+
+def _scale(trial: Trial, errors: Sequence[Errors]) -> float:
+    """The size of the values. Large inputs excuse no error in small outputs, as those of a softmax are."""
+    outputs = max((_typical_size(each.expected.values) for each in errors), default=0)
+    return max(outputs, min(_typical_size(trial.inputs[0]), 1))
+
+
+def _typical_size(values: Array) -> float:
+    sample = values.reshape(-1)[:: values.size // _SAMPLED | 1]
+    with np.errstate(all="ignore"):
+        sizes = np.abs(sample.astype(complex if sample.dtype.kind == "c" else float))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0
+
+
+def _gross(errors: Errors) -> int:
+    """How many outputs are of a wrong kind, or off by more than a sixteenth."""
+    dtype = errors.expected.dtype
+    limit = max(1 / (16 * dtypes.precision(dtype).eps), 4) if dtypes.is_inexact(dtype) else 0
+    return int((errors.wrong_kind | (errors.ulp > limit)).sum())
 
 
 def _within(case: Case, errors: Errors, rule: Rule) -> bool:
@@ -188,7 +221,13 @@ def _fault(
         where = describe_element(trial, each, _worst_for(rule, each))
         if not dtypes.is_inexact(each.expected.dtype):
             return "tolerance", WRONG_VALUES, where
-        return "tolerance", format_ulp(each.ulp.max()), f"{where}; allowed {rule}"
+        worst = int(each.ulp.argmax())
+        symptom = format_ulp(each.ulp.max())
+        if each.ulp.max() > _NO_DIGIT_ULP:
+            kind = complex if np.iscomplexobj(each.actual) else float
+            got, right = (f"{kind(values.flat[worst]):.3g}" for values in (each.actual, each.expected.values))
+            symptom = f"{got} where the answer is {right}"
+        return "tolerance", symptom, f"{where}; allowed {rule}"
     return None, None, None
 
 

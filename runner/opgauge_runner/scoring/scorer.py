@@ -2,10 +2,10 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy
@@ -23,6 +23,16 @@ from opgauge_runner.scoring.score import errors_of, score, score_without_values
 # A reference is kept on disk only where computing it takes far longer than reading it.
 _SECONDS_PER_KEPT_BYTE = 5e-8
 _SAVE_EVERY = 300
+_TABLES = """
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS outputs (key BLOB PRIMARY KEY, digest TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS expected (
+    key BLOB, output, dtype, shape, wide, vals, unit, scored, PRIMARY KEY (key, output)
+);
+"""
+
+T = TypeVar("T")
 
 
 def method_files() -> list[Path]:
@@ -42,25 +52,38 @@ def _method_key() -> str:
 class Scorer:
     def __init__(self, *, flushes: bool) -> None:
         self.flushes = flushes
-        self._database = sqlite3.connect(growing("scores", _method_key()) / "scores.sqlite", timeout=60)
-        self._database.executescript(
-            "PRAGMA synchronous = OFF;"
-            "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score TEXT) WITHOUT ROWID;"
-            "CREATE TABLE IF NOT EXISTS outputs (key BLOB PRIMARY KEY, digest TEXT) WITHOUT ROWID;"
-            "CREATE TABLE IF NOT EXISTS expected (key BLOB, output, dtype, shape, wide, vals, unit, scored,"
-            " PRIMARY KEY (key, output));"
-        )
+        self.notes: list[str] = []
+        self._path = growing("scores", _method_key()) / "scores.sqlite"
+        self._database = sqlite3.connect(self._path, timeout=60)
         self._new_scores: dict[bytes, str] = {}
         self._new_rows: list[tuple[Any, ...]] = []
         self._new_outputs: dict[bytes, str] = {}
         self._latest: tuple[Trial, list[Expected]] | None = None
+        self._use(lambda database: database.executescript(_TABLES))
+
+    def _use(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return action(self._database)
+        except sqlite3.DatabaseError as error:
+            # All in it can be computed again. This run goes on in memory, and the next starts a new file.
+            self.notes.append(f"The cache of scores could not be used ({error}), and is being rebuilt.")
+            self._database.close()
+            self._path.unlink(missing_ok=True)
+            self._database = sqlite3.connect(":memory:")
+            self._database.executescript(_TABLES)
+            return action(self._database)
+
+    def _rows(self, query: str, key: bytes) -> list[Any]:
+        return self._use(lambda database: database.execute(query, (key,)).fetchall())
 
     def score(self, trial: Trial, outcome: Outcome, tolerance: Tolerance) -> Score:
         if settled := score_without_values(trial.case, outcome):
             return settled
         key = self._key(trial, outcome.digest, repr(tolerance))
-        if row := self._database.execute("SELECT score FROM scores WHERE key = ?", (key,)).fetchone():
-            return Score.model_validate_json(row[0])
+        if key in self._new_scores:
+            return Score.model_validate_json(self._new_scores[key])
+        for (text,) in self._rows("SELECT score FROM scores WHERE key = ?", key):
+            return Score.model_validate_json(text)
         result = score(trial, outcome, self.expected(trial), tolerance)
         self._new_scores[key] = result.model_dump_json()
         if len(self._new_scores) >= _SAVE_EVERY:
@@ -68,13 +91,12 @@ class Scorer:
         return result
 
     def remember(self, run: str, digest: str) -> None:
-        """What a revision's outputs were, so that as a base it need not be run again."""
+        """What a revision's outputs were, so that as a base it can be spared most cases."""
         self._new_outputs[xxhash.xxh3_128_digest(run.encode())] = digest
 
     def recall(self, run: str) -> str | None:
         key = xxhash.xxh3_128_digest(run.encode())
-        row = self._database.execute("SELECT digest FROM outputs WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        return next((digest for (digest,) in self._rows("SELECT digest FROM outputs WHERE key = ?", key)), None)
 
     def evidence(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
         if outcome.unsupported or score_without_values(trial.case, outcome):
@@ -88,12 +110,15 @@ class Scorer:
         return self._latest[1]
 
     def _save(self) -> None:
-        # One short transaction, so that runs which share the cache hardly wait for each other.
-        with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?)", self._new_scores.items())
-            self._database.executemany("INSERT OR IGNORE INTO expected VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._new_rows)
-            self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", self._new_outputs.items())
+        self._use(self._insert_new)
         self._new_scores, self._new_rows, self._new_outputs = {}, [], {}
+
+    def _insert_new(self, database: sqlite3.Connection) -> None:
+        # One short transaction, so that runs which share the cache hardly wait for each other.
+        with database:
+            database.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?)", self._new_scores.items())
+            database.executemany("INSERT OR IGNORE INTO expected VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._new_rows)
+            database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", self._new_outputs.items())
 
     def close(self) -> None:
         self._save()
@@ -107,7 +132,7 @@ class Scorer:
 
     def _stored(self, trial: Trial) -> Iterator[Expected]:
         query = "SELECT dtype, shape, wide, vals, unit, scored FROM expected WHERE key = ? ORDER BY output"
-        for dtype, lengths, wide, *blobs in self._database.execute(query, (self._key(trial),)):
+        for dtype, lengths, wide, *blobs in self._rows(query, self._key(trial)):
             shape = tuple(map(int, lengths.split()))
             kinds = (wide, wide.lower(), "?")
             yield Expected(

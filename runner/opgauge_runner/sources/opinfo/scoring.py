@@ -8,9 +8,8 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.tolerances import Allclose, Tolerance, Ulp
 from opgauge.records import Fault, Score
-from opgauge_runner.adopted.judging import faulty, score_of
-from opgauge_runner.probe.wire import Message
-from opgauge_runner.pytest_plugin.distances import (
+from opgauge.verdicts.accuracy import faulty
+from opgauge_runner.probe.distances import (
     TORCH_TOLERANCES,
     Array,
     Distance,
@@ -20,12 +19,15 @@ from opgauge_runner.pytest_plugin.distances import (
     spacing,
     widened,
 )
+from opgauge_runner.probe.wire import Message
+from opgauge_runner.scoring.distance_scores import score_of
 
+OPINFO = "torch-opinfo"
 # Beyond PyTorch's own tolerance, which is meant for two results of one precision and knows nothing of conditioning.
 _ALLOWED_UNITS = 16
 
 
-class Entry(NamedTuple):
+class OpEntry(NamedTuple):
     name: str
     dtype: str
     mode: str
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
 
     @property
     def id(self) -> str:
-        return f"torch-opinfo/{self.name}/{self.dtype}" + ("" if self.mode == "eager" else f"/{self.mode}")
+        return f"{OPINFO}/{self.name}/{self.dtype}" + ("" if self.mode == "eager" else f"/{self.mode}")
 
 
 class Sample(NamedTuple):
@@ -66,7 +68,7 @@ class Yardstick(NamedTuple):
     allowed: Array
 
 
-def yardsticks(entry: Entry, reference: Sample, tolerance: Tolerance) -> Iterator[Yardstick]:
+def yardsticks(entry: OpEntry, reference: Sample, tolerance: Tolerance) -> Iterator[Yardstick]:
     names = reference.described["dtypes"]
     for dtype, values, movement in zip(names, reference.arrays, reference.arrays[len(names) :], strict=False):
         values = widened(values)
@@ -94,7 +96,7 @@ def yardsticks(entry: Entry, reference: Sample, tolerance: Tolerance) -> Iterato
         yield Yardstick(values, unit, allowed)
 
 
-def score_sample(entry: Entry, got: Sample, reference: Sample, tolerance: Tolerance) -> Distance | Score:
+def score_sample(entry: OpEntry, got: Sample, reference: Sample, tolerance: Tolerance) -> Distance | Score:
     """A score where the fault is not in the values."""
     where = f"sample {reference.described['index']}"
     inputs = reference.described["summary"]
@@ -112,7 +114,7 @@ def score_sample(entry: Entry, got: Sample, reference: Sample, tolerance: Tolera
     return found._replace(worst=f"{found.worst}, on {where}")
 
 
-def score_entry(entry: Entry, got: Answer, references: Answer, keys: Collection[str], tolerance: Tolerance) -> Score:
+def score_entry(entry: OpEntry, got: Answer, references: Answer, keys: Collection[str], tolerance: Tolerance) -> Score:
     """Over the samples with these keys."""
     if got.fault:
         return faulty(got.fault, got.detail)

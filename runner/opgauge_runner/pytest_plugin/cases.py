@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from opgauge.records import Fault, Score
-from opgauge.units import counted
-from opgauge_runner.adopted.judging import Scores, faulty, score_of
+from opgauge.units import counted, listed
+from opgauge.verdicts.accuracy import faulty
+from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge_runner.probe.distances import FORMATS
 from opgauge_runner.pytest_plugin.assertions import Assertion, Tolerance
-from opgauge_runner.pytest_plugin.distances import FORMATS
 from opgauge_runner.pytest_plugin.journal import MOST_ASSERTIONS, RecordedTest, case_id
+from opgauge_runner.scoring.distance_scores import foreign_case, score_of
 
 ZEROS_PASS = "zeros would pass this assertion too"
 _MOST_NAMED = 3
@@ -21,8 +23,14 @@ class RecordedCase(NamedTuple):
     test: RecordedTest  # the head's, unless that has none
     dtype: str
     scores: Scores
-    remark: str = ""
+    leading: Assertion | None = None  # the base's, unless that has none
     base_tolerance: Tolerance | None = None  # where the head's differs
+
+    @property
+    def info(self) -> CaseInfo:
+        precision, precise = (self.leading.precision, self.leading.precise_reference) if self.leading else (None, True)
+        info = foreign_case(self.id, self.test.op, self.dtype, precision, stated=True, precise_reference=precise)
+        return info._replace(known="the test is marked as expected to fail" if self.test.outcome == "xfailed" else None)
 
 
 def cases_of(
@@ -79,13 +87,13 @@ def _alike(one: Assertion, other: Assertion, rounding: float) -> bool:
 def _paired(name: str, test: RecordedTest, base: Assertion | None, head: Assertion) -> RecordedCase:
     remark = ZEROS_PASS if head.zeros_pass else ""
     if base is None:
-        return RecordedCase(name, test, head.dtype, Scores(None, _score(head), head.precision), remark)
+        return RecordedCase(name, test, head.dtype, Scores(None, _score(head), remark=remark), head)
     scale = 1.0
     if base.precision and head.precision:  # a result that became narrower is measured in the base's ULP
         scale = 2.0 ** (FORMATS[base.precision][0] - FORMATS[head.precision][0])
-    scores = Scores(_score(base), _score(head, scale), base.precision, base.precise_reference)
+    scores = Scores(_score(base), _score(head, scale), remark=remark)
     changed = base.tolerance if head.tolerance and base.tolerance != head.tolerance else None
-    return RecordedCase(name, test, base.dtype, scores, remark, changed)
+    return RecordedCase(name, test, base.dtype, scores, base, changed)
 
 
 def _score(assertion: Assertion, scale: float = 1) -> Score:
@@ -111,5 +119,4 @@ def recording_notes(tests: Mapping[str, RecordedTest], missing: Sequence[str]) -
 
 
 def named(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return listed(names, _MOST_NAMED)

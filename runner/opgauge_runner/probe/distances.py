@@ -1,5 +1,7 @@
 """How far values are from what was expected. It runs inside a revision's environment, so it needs NumPy alone."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

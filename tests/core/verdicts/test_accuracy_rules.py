@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opgauge.records import Score
-from opgauge.verdicts.accuracy import Facts, confirmation, typical, worsening
+from opgauge.verdicts.accuracy import confirmation, typical, worsening
+from opgauge.verdicts.scores import Facts
 
 
 def score(largest, rms, within=True, outputs=1000, **rest):
@@ -65,5 +66,5 @@ def test_a_base_that_is_as_bad_on_another_seed_refutes_drift():
 
 
 def test_a_fault_on_some_repeats_counts_but_a_bad_draw_of_errors_does_not():
-    assert typical([GOOD, CRASHED, GOOD]) == CRASHED
+    assert typical([GOOD, CRASHED, GOOD]) == CRASHED.model_copy(update={"intermittent": True})
     assert typical([GOOD, DRIFTED, GOOD]) == GOOD

@@ -1,0 +1,74 @@
+"""What the rules are told of a generated case, and how a finding words it."""
+
+import math
+
+from opgauge import dtypes
+from opgauge.cases.case import CONTIGUOUS, Case
+from opgauge.cases.input_classes import ORDINARY, uniform_range
+from opgauge.cases.inputs import UPSTREAM_LENGTH
+from opgauge.cases.tolerances import Tolerance, rule_for
+from opgauge.verdicts.scores import CaseInfo, Facts
+
+_INPUTS = {
+    "normal": "ordinary inputs",
+    "ties": "small whole and half numbers",
+    "near_one": "inputs near 1",
+    "offset": "inputs with a large offset",
+    "spread": "inputs of all magnitudes",
+    "special": "special values",
+    "constant": "constant rows",
+    "dominant": "rows with one dominant term",
+    "sparse": "rows with zeros",
+    "hard": "inputs near a root, tail or edge",
+    "one_nan": "a long row with one NaN",
+    "sweep": "a sweep of the dtype",
+    "limits": "the dtype's limits",
+    "powers": "integers near powers of two",
+    "literal": "a literal case",
+}
+_FORMS = {
+    "out": "with out=",
+    "inplace": "in place",
+    "operator": "as an operator",
+    "augmented": "as an in-place operator",
+}
+
+
+def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
+    op, circumstances = case.op, _circumstances(case)
+    other_shapes = case.shapes != op.family.settings[0].shapes
+    if case.timed:
+        place = f"at {'x'.join(map(str, case.shapes[0])) or '0d'}"
+    else:
+        place = f"on {_INPUTS.get(case.values, f'{case.values} inputs')}"
+        if other_shapes and case.literal is None and case.values != "sweep" and not case.gradient:
+            circumstances = [*circumstances, f"of shape {list(case.shapes[0])}"]
+    # A profile that is silent on this op leaves the default in force.
+    stated = tolerance != "default" and rule_for(tolerance, case, case.dtype) != rule_for("default", case, case.dtype)
+    accumulates = op.conditioned or bool(case.gradient) or case.dtype in dtypes.COMPLEX
+    dtype_order = op.dtypes.index(case.dtype) if case.dtype in op.dtypes else 0
+    return CaseInfo(
+        case.id,
+        op.name,
+        case.dtype,
+        Facts(case.literal is not None, accumulates, stated),
+        "timed" if case.timed else "gradients" if case.gradient else "forward",
+        ordinary=case.values in ORDINARY or bool(uniform_range(case.values)),
+        eps=dtypes.precision(case.dtype).eps if dtypes.is_inexact(case.dtype) else 0,
+        where=" ".join([place, *circumstances]),
+        complexity=(len(_circumstances(case)), dtype_order, other_shapes),
+        rarity={"normal": 0, "large": 1}.get(case.values, 2),
+        size=case.draws * (sum(map(math.prod, case.shapes)) + UPSTREAM_LENGTH * bool(case.gradient)),
+    )
+
+
+def _circumstances(case: Case) -> list[str]:
+    notes = ["in the gradient"] if case.gradient else []
+    first = case.op.family.settings[0].keywords
+    keywords = ", ".join(f"{key}={value}" for key, value in case.keywords.items() if first.get(key, ...) != value)
+    notes += [f"with {keywords}"] if keywords else []
+    layouts = {operand.layout for operand in case.operands} - {CONTIGUOUS}
+    notes += [f"as a {'strided' if each.startswith('step') else each} view" for each in sorted(layouts)]
+    notes += [_FORMS[case.form]] if case.form in _FORMS else []
+    notes += ["with a Python number"] if any(operand.scalar for operand in case.operands) else []
+    return notes + ([f"in {case.mode} mode"] if case.mode != "eager" else [])

@@ -1,0 +1,56 @@
+"""A reproducer for a recorded assertion, which runs its one test."""
+
+import sys
+from string import Template
+
+from opgauge.records import CaseResult
+from opgauge_runner.job_setup import Setup
+from opgauge_runner.pytest_plugin.journal import owning_test
+from opgauge_runner.sources.pytest_assertions.process import folder_of_tests, seconds_for_a_test
+from opgauge_runner.sources.scripts import drift_limit_of, script_title
+
+_TEST_SCRIPT = Template("""\
+# $title
+# Run it where the project's tests are run, with opgauge installed. It exits with 1 while the fault is there.
+import json
+import pathlib
+import subprocess
+import sys
+import tempfile
+
+CASE = $case
+ARGUMENTS = $arguments
+LIMIT = $limit  # ULP
+
+with tempfile.TemporaryDirectory() as folder:
+    report = pathlib.Path(folder, "report.json")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "opgauge", f"--opgauge-report={report}", *ARGUMENTS]
+    try:
+        status = subprocess.run(command, timeout=$seconds).returncode
+    except subprocess.TimeoutExpired:
+        sys.exit("The test hangs.")
+    cases = json.loads(report.read_text())["cases"] if report.exists() else []
+for case in cases:
+    score = case["accuracy"]["head"]
+    if case["id"] == CASE and (score["wrong_kind"] > $wrong_kind or (score["max_error"] or 0) > LIMIT):
+        sys.exit(f"{CASE}: {score['max_error']} ULP, and {score['wrong_kind']} values of a wrong kind")
+sys.exit(1 if status else 0)
+""")
+
+
+def pytest_script(setup: Setup, result: CaseResult, seed: int) -> str:
+    case, settings, base = result.id, setup.plan.suite.pytest, result.accuracy and result.accuracy.base
+    assert settings is not None
+    file, *inside = owning_test(case).partition("::")
+    folder = folder_of_tests(setup.head, settings)
+    in_tree = folder is not None and (folder / file).exists()
+    target = [file + "".join(inside)] if in_tree else ["--pyargs", file[:-3].replace("/", ".") + "".join(inside)]
+    options = [f"--opgauge-seed={seed}", *(f"--opgauge-assertion={name}" for name in settings.assertions)]
+    return _TEST_SCRIPT.substitute(
+        title=script_title(setup, result),
+        case=repr(case),
+        arguments=repr(["--rootdir=.", *options, *settings.args, *target]),
+        limit=repr(min(drift_limit_of(result), sys.float_info.max)),
+        wrong_kind=base.wrong_kind if base else 0,
+        seconds=round(seconds_for_a_test(setup.plan.suite)) + 60,
+    )

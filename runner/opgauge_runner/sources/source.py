@@ -1,0 +1,49 @@
+"""What the accuracy engine needs from a source of cases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from opgauge.records import Accuracy, CaseResult, Gap
+from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge_runner.timing.workload import Workload
+
+
+class Source(ABC):
+    """Says which cases there are, has the sides run them, and scores what comes back. It judges nothing."""
+
+    stage: str  # what the progress line calls it
+    batch_size: float = 1  # the most that the sizes of one batch's cases add up to
+    mixes_ops: bool = False  # whether a batch may hold several ops
+    runs_to_list: bool = False  # listing its cases runs them, so they are judged however late it is
+    required: Collection[str] = ()  # ops that the suite names, so that a run must judge something of each
+
+    @abstractmethod
+    def cases(self) -> Sequence[CaseInfo]:
+        """Those that the job wants. An op's cases stand together."""
+
+    @abstractmethod
+    def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterable[Scores]:
+        """Runs the cases in this order on each side. The same seed gives the same inputs."""
+
+    def restart(self) -> None:  # noqa: B027
+        """Ends its processes, so that the next run has fresh ones."""
+
+    def close(self) -> None:
+        """The job is over."""
+        self.restart()
+
+    def left_out(self, op: str) -> Iterable[Gap]:
+        """The checks that the op has no case for, with why."""
+        yield Gap(part="timing", reason="its source has no timed cases")
+
+    def notes(self) -> Iterable[str]:
+        """For the top of the report, once its cases are judged."""
+        return ()
+
+    def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterable[Workload]:
+        """Its timed cases, which have been run once like any other."""
+        return ()
+
+    def reproducer(self, result: CaseResult, seed: int) -> str | None:
+        """A script that shows the result's fault. None where the case is another source's."""
+        return None
