@@ -94,6 +94,7 @@ class _Reproduction:
         base, head = self.result.accuracy.base, self.result.accuracy.head
         self._fault = head.fault if head else "exception"
         self._is_gross = self._fault == "tolerance" and self.result.accuracy.rank in ("ordinary", "extreme")
+        self._loses_digits = bool(head and head.gross)
         self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
         self._head = Executor(self.setup.head)
         self._base = Executor(self.setup.base) if self.setup.base else None
@@ -144,7 +145,8 @@ class _Reproduction:
         if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
             return None
         # A gross fault must not shrink into some harmless cancellation that is out of tolerance too.
-        if self._is_gross and rank_of(case_info(case, self._tolerance), scored) == "negligible":
+        is_slight = rank_of(case_info(case, self._tolerance), scored) == "negligible"
+        if self._is_gross and (is_slight or (self._loses_digits and scored and not scored.gross)):
             return None
         base = self._base.run([trial])[0] if self._base else None
         if case.must_raise:
