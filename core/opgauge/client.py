@@ -39,6 +39,13 @@ class Client(FindingsClient):
         """Takes `repository`, `suite`, `packages`, `webhook_secret`, `forge` and `public`."""
         return self._ask(protocol.Project, "PATCH", f"/projects/{quote(name, safe='')}", json=changes)
 
+    def rename_project(self, name: str, new_name: str) -> protocol.Project:
+        return self._ask(protocol.Project, "PATCH", f"/projects/{quote(name, safe='')}", json={"name": new_name})
+
+    def remove_project(self, name: str) -> None:
+        """With all its runs, results, findings and history. It cannot be undone."""
+        self._request("DELETE", f"/projects/{quote(name, safe='')}")
+
     def projects(self) -> Iterator[protocol.Project]:
         return self._list(protocol.Page[protocol.Project], "/projects")
 

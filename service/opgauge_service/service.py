@@ -58,7 +58,9 @@ def open_service(data: Path, settings: Settings) -> Iterator[Service]:
         stack.enter_context(listening_to_replicas(database))
         flows_url = database_url(settings.database_url, file=data / FLOWS_FILE)
         with database.starting_alone():  # DBOS has tables of its own to make
-            stack.enter_context(running_flows(database, url=flows_url, replica=replica))
+            stack.enter_context(
+                running_flows(database, url=flows_url.render_as_string(hide_password=False), replica=replica)
+            )
         stack.enter_context(sweeping(database, settings, replica=replica))
         stack.enter_context(running_tasks(database, _TASKS))
         yield Service(database, replica, settings)

@@ -55,7 +55,9 @@ def connect_forge(
 
 def approve(
     url: ServiceUrl,
-    approval_id: Annotated[int | None, typer.Argument(metavar="[ID]", help="With none, lists what waits.")] = None,
+    approval_id: Annotated[
+        int | None, typer.Argument(metavar="[ID]", help="With none, lists what waits or was declined.")
+    ] = None,
     project: Annotated[str | None, typer.Option(help="List only this project's.")] = None,
     decline: Annotated[bool, typer.Option("--decline", help="Refuse it instead.")] = False,
 ) -> None:
@@ -65,7 +67,11 @@ def approve(
 
     with connect(url) as client:
         decide = client.decline if decline else client.approve
-        approvals = list(client.approvals(project)) if approval_id is None else [decide(approval_id)]
+        approvals = (
+            [*client.approvals(project), *client.approvals(project, declined=True)]
+            if approval_id is None
+            else [decide(approval_id)]
+        )
     lines = [
         Line(
             f"{each.id}  {each.state}  {each.project} #{each.pull_request} at {each.head[:12]}  "

@@ -51,6 +51,35 @@ def change_project(
     typer.echo(f"Changed {name}.")
 
 
+@group.command("rename")
+def rename_project(name: str, new_name: str, url: ServiceUrl) -> None:
+    """Give a project another name. It keeps its runs, findings and history."""
+    with connect(url) as client:
+        project = client.rename_project(name, new_name)
+    typer.echo(f"Renamed {name} to {new_name}.")
+    if project.forge:
+        typer.echo(f"Its commit status is now opgauge/{new_name}; change the forge's required checks to match.")
+
+
+@group.command("remove")
+def remove_project(
+    name: str,
+    url: ServiceUrl,
+    confirm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name again, so that it is not asked for.")
+    ] = None,
+) -> None:
+    """Remove a project with all its runs, results, findings and history."""
+    with connect(url) as client:
+        client.health(name)  # an unknown name is refused before the question
+        if confirm is None:
+            confirm = typer.prompt(f"This removes {name} and all that it holds, for good. Type its name to go on")
+        if confirm.strip() != name:
+            raise OpgaugeError(f"{confirm!r} is not {name!r}; nothing was removed")
+        client.remove_project(name)
+    typer.echo(f"Removed {name}.")
+
+
 @group.command("list")
 def list_projects(url: ServiceUrl, as_json: AsJson = False) -> None:
     """List the projects."""

@@ -16,6 +16,7 @@ MAX_IN_BULK = 1000
 ForgeKind = Literal["github", "gitlab", "gitea", "generic"]
 ChangeKind = Literal["push", "tag", "pull_request", "merge_queue"]
 DeliveryOutcome = Literal["run", "duplicate", "awaiting_approval", "cancelled", "ignored", "rejected"]
+ChangeStatus = Literal["waiting", "declined", "superseded", "queued", "running", "judged", "error", "cancelled"]
 FindingState = Literal["open", "accepted", "fixed"]
 
 
@@ -59,10 +60,11 @@ class Delivery(Reply):
     event: str
     delivery_id: str | None
     received_at: datetime
-    outcome: DeliveryOutcome
+    outcome: DeliveryOutcome = Field(description="What was done when it arrived.")
+    state: ChangeStatus | None = Field(default=None, description="How its commit stands now.")
     detail: str
     run: int | None
-    approval: int | None = Field(description="The approval that it waits for.")
+    approval: int | None = Field(description="The approval that it waits for, or that was declined.")
     status_posted: str | None = Field(description="The last commit status that the forge took.")
     answer_problem: str | None = Field(description="Why the forge lacks the latest status or comment.")
 
@@ -120,6 +122,7 @@ class Finding(Reply):
     closed_at: datetime | None
     cases: list[str]
     layers: list[str] = Field(default=[], description="For a model, the modules at fault.")
+    dropped: bool = Field(default=False, description="Its commit is no longer on the default branch.")
     triaged_by: str | None = Field(default=None, description="Who last accepted, muted or reopened it.")
 
 
@@ -194,13 +197,17 @@ class Health(Reply):
 
     project: str
     state: Literal["unknown", "healthy", "regressed", "error"]
+    detail: str = Field(default="", description="Why the state is not `healthy`, where no open finding says so.")
+    newest: str | None = Field(default=None, description="The newest commit that the service knows of.")
     commit: CommitFacts | None = Field(description="The newest that was judged.")
     run: int | None
     open: int
     muted: int
     accepted: int
     awaiting_approval: int
-    problems: list[str] = Field(description="Why statuses, announcements or schedules are held up.")
+    problems: list[str] = Field(
+        description="What holds up statuses, notifications or schedules, or casts doubt on a verdict."
+    )
 
 
 class Backfill(Body):

@@ -60,8 +60,9 @@ class FindingsClient(Connection):
     def deliveries(self, project: str | None = None) -> Iterator[bodies.Delivery]:
         return self._list(Page[bodies.Delivery], "/deliveries", project=project)
 
-    def approvals(self, project: str | None = None) -> Iterator[bodies.Approval]:
-        return self._list(Page[bodies.Approval], "/approvals", project=project)
+    def approvals(self, project: str | None = None, *, declined: bool = False) -> Iterator[bodies.Approval]:
+        """The forks that wait, or those that were declined and can still be approved."""
+        return self._list(Page[bodies.Approval], "/approvals", project=project, state="declined" if declined else None)
 
     def approve(self, approval_id: int) -> bodies.Approval:
         return self._ask(bodies.Approval, "POST", f"/approvals/{approval_id}/approve")

@@ -106,6 +106,7 @@ class NewProject(Body):
 class ProjectChange(Body):
     """Keys that are left out stay as they are; null clears `suite`, `webhook_secret` or `forge`."""
 
+    name: Name | None = None
     repository: Line | None = None
     suite: SuiteText | dict[str, Any] | None = None
     packages: list[Name] | None = Field(default=None, max_length=100)

@@ -26,6 +26,10 @@ class FixSearch:
         self.comparisons.stopped = True
         return self._find()
 
+    def persists(self) -> bool:
+        """Whether the line's last commit was seen to have the regression still."""
+        return self._judge(self._line[-1]) == "good"
+
     def _find(self) -> str | None:
         at_end = self._judge(self._line[-1])
         if at_end is None:
@@ -43,5 +47,10 @@ class FixSearch:
             return "good"
         if None in readings:
             return None
+        latest = (
+            result for case in self._cases for result in self.comparisons.results(self._before, commit, case)[-1:]
+        )
+        if any(result and result.accuracy and result.accuracy.verdict == "unjudged" for result in latest):
+            return "untestable"
         # Cases that the suite has dropped since are left out.
         return "bad" if readings - {"untestable"} == {"good"} else "untestable"

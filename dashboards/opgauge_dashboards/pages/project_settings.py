@@ -11,10 +11,10 @@ from opgauge_dashboards import addresses
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
 from opgauge_service.errors import Invalid
-from opgauge_service.store import changes, projects
+from opgauge_service.store import changes, deliveries, projects
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
-from opgauge_service.webhooks import approvals, deliveries
+from opgauge_service.webhooks import approvals
 
 _DELIVERIES_SHOWN = 15
 
@@ -47,7 +47,7 @@ def _page(
             hooks=f"{viewer.address}{API_PREFIX}/hooks",
             deliveries=delivered,
             cursor=cursor,
-            approvals=changes.waiting(session, Window(limit=100), project=name)[0],
+            approvals=changes.approvals(session, Window(limit=100), project=name)[0],
             given=stored | dict(given),
             public="public" in given if "repository" in given else project.public,
             mistake=mistake,

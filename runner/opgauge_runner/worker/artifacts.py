@@ -5,7 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from opgauge.api.jobs import MAX_COMMITS, MAX_REPRODUCER_LENGTH, MAX_REPRODUCERS, Artifacts, JobOptions
+from opgauge.api.jobs import (
+    MAX_COMMITS,
+    MAX_LINE,
+    MAX_REPRODUCER_LENGTH,
+    MAX_REPRODUCERS,
+    Artifacts,
+    BranchLine,
+    JobOptions,
+)
 from opgauge.errors import OpgaugeError
 from opgauge.records import Report
 from opgauge_runner.job import Job
@@ -24,26 +32,38 @@ def with_chosen_base(job: Job, options: JobOptions) -> Job:
     head = _fetched(repository, job, job.head)
     if head is None:
         return job  # measuring says what is missing
-    given = job.base and _fetched(repository, job, job.base)
     if options.base == "merge_base":
+        _fetched(repository, job, job.base or "HEAD")
         return replace(job, base=graph.require_merge_base(repository, job.base or "HEAD", head))
     tip = graph.default_tip(repository, options.default_branch)
+    known = (_fetched(repository, job, name) for name in filter(None, [job.base, *options.other_bases]))
+    given = next((base for base in known if base and not _comes_later(repository, base, head, tip)), None)
     fork_point = tip and graph.merge_base(repository, tip, head)
     return replace(job, base=given or (fork_point != head and fork_point) or graph.resolve(repository, f"{head}^"))
+
+
+def _comes_later(repository: Path, commit: str, head: str, tip: str | None) -> bool:
+    """Whether the default branch has it after the head, as where the head's push was delivered late."""
+    after_head = commit != head and graph.merge_base(repository, commit, head) == head
+    return after_head and tip is not None and graph.merge_base(repository, commit, tip) == commit
 
 
 def artifacts_for(job: Job, options: JobOptions, report: Report, progress: Progress) -> Artifacts:
     reproducers = reproducers_for(job, report, progress) if options.reproducers else {}
     if report.head is None or report.head.commit is None or report.repository is None:
         return Artifacts(reproducers=reproducers)
-    repository, base = Path(report.repository), report.base and report.base.commit
+    told = commits_for(Path(report.repository), report.base and report.base.commit, report.head.commit, options)
+    return told.model_copy(update={"reproducers": reproducers})
+
+
+def commits_for(repository: Path, base: str | None, head: str, options: JobOptions) -> Artifacts:
     placed = graph.positions(repository, options.default_branch)
-    head = graph.read_commits(repository, "--max-count=1", report.head.commit, placed=placed)
-    between = [f"--max-count={MAX_COMMITS}", f"{base}..{report.head.commit}"]
+    line = list(placed)
+    between = base and graph.read_commits(repository, f"--max-count={MAX_COMMITS}", f"{base}..{head}", placed=placed)
     return Artifacts(
         base=graph.read_commits(repository, "--max-count=1", base, placed=placed)[0] if base else None,
-        commits=(base and graph.read_commits(repository, *between, placed=placed)) or head,
-        reproducers=reproducers,
+        commits=between or graph.read_commits(repository, "--max-count=1", head, placed=placed),
+        line=BranchLine(root=line[0], length=len(line), newest=line[::-1][:MAX_LINE]) if line else None,
     )
 
 

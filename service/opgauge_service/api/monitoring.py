@@ -2,11 +2,9 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
-import sqlalchemy as sa
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -15,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opgauge.api.protocol import JobState, RunStatus, WorkerState
 from opgauge_service.service import Service
-from opgauge_service.store import workers
-from opgauge_service.store.models import BuildRow, JobRow, ReplicaRow, RunRow, WorkerRow, now
+from opgauge_service.store.counts import count_fleet
+from opgauge_service.store.models import now
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
@@ -39,8 +37,7 @@ def add_monitoring(app: FastAPI, service: Service) -> None:
     @app.get("/healthz", tags=["operations"])
     def check_health() -> dict[str, str]:
         """Answers 200 while the database does."""
-        with service.database.reading() as session:
-            session.execute(sa.select(1))
+        service.database.ping()
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["operations"], response_class=Response)
@@ -57,28 +54,21 @@ class _FleetCollector(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._service.database.reading() as session:
-            machines = workers.describe_all(session, session.scalars(sa.select(WorkerRow)).all(), now=now())
-            runs, jobs = (
-                {row[0]: row[1] for row in session.execute(sa.select(column, sa.func.count()).group_by(column))}
-                for column in (RunRow.status, JobRow.state)
-            )
-            oldest = session.scalar(sa.select(sa.func.min(JobRow.offered_at)).where(JobRow.state == "queued"))
-            replicas = session.scalar(sa.select(sa.func.count(ReplicaRow.name)))
-            shared = session.scalar(sa.select(sa.func.sum(BuildRow.size)))
+            fleet = count_fleet(session)
         for name, states, counts in (
-            ("runs", RunStatus, runs),
-            ("jobs", JobState, jobs),
-            ("workers", WorkerState, Counter(machine.state for machine in machines)),
+            ("runs", RunStatus, fleet.runs),
+            ("jobs", JobState, fleet.jobs),
+            ("workers", WorkerState, fleet.workers),
         ):
             family = GaugeMetricFamily(f"opgauge_{name}", f"How many {name} are in each state.", labels=["state"])
             for state in get_args(states):
                 family.add_metric([state], counts.get(state, 0))
             yield family
-        waited = (now() - oldest).total_seconds() if oldest else 0
+        waited = (now() - fleet.oldest_offer).total_seconds() if fleet.oldest_offer else 0
         yield GaugeMetricFamily("opgauge_queue_wait_seconds", "How long the oldest queued job has waited.", waited)
-        yield GaugeMetricFamily("opgauge_replicas", "Replicas heard from within a lease term.", replicas)
+        yield GaugeMetricFamily("opgauge_replicas", "Replicas heard from within a lease term.", fleet.replicas)
         yield GaugeMetricFamily(
-            "opgauge_shared_builds_bytes", "The size of the builds that workers share.", shared or 0
+            "opgauge_shared_builds_bytes", "The size of the builds that workers share.", fleet.shared_bytes
         )
 
 

@@ -1,10 +1,10 @@
-"""Registering and reading projects."""
+"""Registering, reading, changing and removing projects."""
 
 from fastapi import APIRouter
 
 from opgauge.api.protocol import NewProject, Page, Project, ProjectChange
 from opgauge_service.api.access import ADMIN, TheReader, TheService, TheWindow
-from opgauge_service.store import projects
+from opgauge_service.store import projects, removal
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import page_of
 
@@ -34,3 +34,10 @@ def list_projects(reader: TheReader, service: TheService, window: TheWindow) -> 
 def get_project(name: str, reader: TheReader, service: TheService) -> Project:
     with service.database.reading() as session:
         return projects.describe(reader.project(session, name))
+
+
+@router.delete("/{name}", status_code=204, dependencies=[ADMIN])
+def remove_project(name: str, service: TheService) -> None:
+    """With its runs, results, findings, history and settings. Runs in flight are dropped."""
+    with service.database.writing() as session:
+        removal.remove_project(session, projects.named(session, name))

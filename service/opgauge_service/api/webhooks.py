@@ -1,6 +1,7 @@
 """Webhooks, what came of them, and the approval of forks."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
@@ -12,9 +13,9 @@ from opgauge_service.errors import Forbidden, RequestError
 from opgauge_service.forges import payloads
 from opgauge_service.forges.signatures import verified_payload
 from opgauge_service.service import Service
-from opgauge_service.store import changes, projects
+from opgauge_service.store import changes, deliveries, projects
 from opgauge_service.store.models import now
-from opgauge_service.webhooks import approvals, deliveries
+from opgauge_service.webhooks import approvals, receiving
 
 router = APIRouter(tags=["forges"])
 
@@ -36,12 +37,16 @@ def list_deliveries(service: TheService, window: TheWindow, project: str | None 
 
 @router.get("/approvals")
 def list_approvals(
-    service: TheService, reader: TheReader, window: TheWindow, project: str | None = None
+    service: TheService,
+    reader: TheReader,
+    window: TheWindow,
+    project: str | None = None,
+    state: Literal["waiting", "declined"] = "waiting",
 ) -> Page[Approval]:
-    """The pull requests from forks that wait."""
+    """The pull requests from forks that wait, or those that were declined and can still be approved."""
     with service.database.reading() as session:
         reader.check(reader.project(session, project) if project else None)
-        items, cursor = changes.waiting(session, window, project=project)
+        items, cursor = changes.approvals(session, window, project=project, states=[state])
     return Page(items=items, next=cursor)
 
 
@@ -61,8 +66,8 @@ def _receive(
     service: Service, forge: ForgeKind, name: str, headers: Mapping[str, str], body: bytes, address: str
 ) -> Delivery:
     with service.database.reading() as session:
-        project = projects.named(session, name)
-    envelope = deliveries.Envelope(forge, payloads.event_name(forge, headers), payloads.delivery_id(headers))
+        project = projects.hooked_as(session, name)
+    envelope = receiving.Envelope(forge, payloads.event_name(forge, headers), payloads.delivery_id(headers))
     try:
         if project.webhook_secret is None:
             raise Forbidden(f"the project {name!r} has no webhook_secret, so it takes no deliveries")
@@ -70,9 +75,9 @@ def _receive(
         event = payloads.read_event(forge, envelope.event, payload)
     except RequestError as refusal:
         with service.database.writing() as session:
-            deliveries.reject(session, project, envelope, str(refusal))
+            receiving.reject(session, project, envelope, str(refusal))
         raise
     with service.database.writing() as session:
-        project = projects.named(session, name)
-        row = deliveries.receive(session, project, envelope, event, payload, service_url=address)
+        project = projects.hooked_as(session, name)
+        row = receiving.receive(session, project, envelope, event, payload, service_url=address)
         return deliveries.describe(session, row)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
@@ -10,13 +9,14 @@ from opgauge.bisection.culprits import Blame, CulpritSearch
 from opgauge.bisection.fixes import FixSearch
 from opgauge.bisection.search import Comparisons, Step
 from opgauge.records import Report
+from opgauge_service.findings.rechecks import recheck
 from opgauge_service.scheduling.launching import launch
-from opgauge_service.store import automation, commits, findings, reports
-from opgauge_service.store.models import ArtifactsRow, BisectionRow, BisectionStepRow, FindingRow, RunRow, now
+from opgauge_service.store import artifacts, automation, bisections, commits, findings, reports, runs
+from opgauge_service.store.models import BisectionRow, BisectionStepRow, FindingRow, RunRow, now
 
 _SHARED_BY_A_SPLIT = (
-    *("project_id", "hardware_id", "run_id", "bisection_id", "op", "kind", "size"),
-    *("state", "note", "muted_until", "closed_at"),
+    *("project_id", "hardware_id", "run_id", "bisection_id", "op", "kind", "size", "sizes"),
+    *("state", "note", "muted_until", "triaged_by", "closed_at", "fixed_by"),
 )
 
 
@@ -25,28 +25,53 @@ def look_for_culprits(session: Session, opened: Sequence[FindingRow], run: RunRo
     traced = [each for each in report.findings if (each.op, each.kind) in {(row.op, row.kind) for row in opened}]
     cases = {case for each in traced for case in each.cases}
     start = Report(verdict=report.verdict, findings=traced, cases=[each for each in report.cases if each.id in cases])
-    search = _add(session, "culprits", opened[0], run, report=start.model_dump(mode="json"))
+    bisection = _add(session, "culprits", opened[0], run, report=start.model_dump(mode="json"))
     for finding in opened:
-        finding.bisection = search
-    _advance(session, search)
+        finding.bisection = bisection
+    _advance(session, bisection)
 
 
 def look_for_fix(session: Session, finding: FindingRow, run: RunRow, line: Sequence[str]) -> None:
     if not findings.is_bisecting(finding):  # else it is done once the bisection has ended
+        finding.may_be_fixed = False
         _advance(session, _add(session, "fix", finding, run, finding_id=finding.id, line=list(line)))
 
 
-def step_ended(session: Session, run_id: int) -> bool:
-    """False where the run is no step of a search."""
-    step = session.get(BisectionStepRow, run_id)
-    if step and (search := session.get_one(BisectionRow, step.bisection_id)).ended_at is None:
-        _advance(session, search)
-    return step is not None
+def look_for_later_fix(session: Session, finding: FindingRow, run: RunRow, seen_at: str) -> None:
+    """Among the commits that were judged after one that has the regression."""
+    first = commits.position(session, finding.project_id, seen_at)
+    newest = commits.newest_judged(session, finding.project_id, finding.hardware_id)
+    if first and newest and (last := newest.position or 0) > first:
+        look_for_fix(session, finding, run, commits.line_between(session, finding.project_id, first, last))
+
+
+def step_ended(session: Session, run: RunRow) -> None:
+    """A retry takes the place of a step that gave no verdict, and the bisection goes on from there."""
+    if (step := bisections.step_of(session, run)) is None:
+        return
+    bisection = session.get_one(BisectionRow, step.bisection_id)
+    if step.run is not run and step.run.status != "finished" and run.status != "cancelled":
+        bisections.drop_step(session, step.run_id)
+        session.add(BisectionStepRow(run=run, bisection_id=bisection.id))
+        bisection.ended_at = None
+    if bisection.ended_at is None:
+        _advance(session, bisection)
+
+
+def resume(session: Session, retry: RunRow) -> None:
+    """Takes up the bisections that the run's earlier tries began, and that were cancelled."""
+    for earlier in runs.tries(session, retry)[:-1]:
+        for bisection in bisections.started_by(session, earlier.id):
+            for step in bisections.steps(session, bisection.id):
+                if step.status == "cancelled":
+                    bisections.drop_step(session, step.id)
+                    bisection.ended_at = None
+                    _advance(session, bisection)
 
 
 def _add(session: Session, goal: str, first: FindingRow, run: RunRow, **start: object) -> BisectionRow:
     settings = automation.settings_of(session, run.project_id)
-    search = BisectionRow(
+    bisection = BisectionRow(
         project=run.project,
         goal=goal,
         run=run,
@@ -54,25 +79,24 @@ def _add(session: Session, goal: str, first: FindingRow, run: RunRow, **start: o
         start={"good": first.good, "bad": first.bad, **start},
         most_builds=settings.bisect_builds if settings.bisect else 0,
     )
-    session.add(search)
+    session.add(bisection)
     session.flush()
-    return search
+    return bisection
 
 
 def _advance(session: Session, row: BisectionRow) -> None:
-    query = sa.select(BisectionStepRow).filter_by(bisection_id=row.id).order_by(BisectionStepRow.run_id)
-    taken = [step.run for step in session.scalars(query)]
+    taken = bisections.steps(session, row.id)
     if any(run.status in OPEN_STATUSES for run in taken):
         return
-    start, search = row.start, _search(session, row)
+    if not (concerned := _findings_of(session, row)):
+        row.ended_at = now()
+        return
+    search = _search(session, row, concerned[0])
     for run in taken:
         _record(session, search.comparisons, run)
     row.builds = len(search.comparisons.built)
     if step := search.next_step():
-        # A reproducer is made from a regression against the parent, for cases that have none yet.
-        known = session.scalar(sa.select(ArtifactsRow.reproducers).filter_by(run_id=row.run_id)) or {}
         head = commits.get(session, row.project_id, step.head)
-        confirming = row.goal == "culprits" and head is not None and step.base in head.parents
         run = launch(
             session,
             row.project,
@@ -81,23 +105,30 @@ def _advance(session: Session, row: BisectionRow) -> None:
             base=step.base,
             like=row.hardware,
             cases=sorted(step.cases),
-            reproducers=confirming and step.cases.isdisjoint(known),
+            # A finding's reproducer is made on its culprit and that one's parent.
+            reproducers=row.goal == "culprits" and head is not None and step.base in head.parents,
         )
         session.add(BisectionStepRow(run=run, bisection_id=row.id))
         return
     row.ended_at = now()
     if isinstance(search, CulpritSearch):
-        _blame(session, row, search.blames(), taken)
-    elif (fix := search.fix()) and (finding := findings.get(session, start["finding_id"])).state != "fixed":
-        finding.state, finding.fixed_by, finding.closed_at = "fixed", fix, now()
-        findings.changed(session, finding)
+        _blame(session, row, concerned, search.blames(), taken)
+    else:
+        _conclude_fix(session, row, concerned[0], search)
 
 
-def _search(session: Session, row: BisectionRow) -> CulpritSearch | FixSearch:
+def _findings_of(session: Session, row: BisectionRow) -> list[FindingRow]:
+    """Empty where they have been fixed, or found at other commits, since it began."""
+    if row.goal == "culprits":
+        return bisections.findings_of(session, row)
+    finding = session.get(FindingRow, row.start["finding_id"])
+    return [finding] if finding and finding.state != "fixed" and finding.good == row.start["good"] else []
+
+
+def _search(session: Session, row: BisectionRow, first: FindingRow) -> CulpritSearch | FixSearch:
     start = row.start
     if row.goal == "fix":
-        finding = findings.get(session, start["finding_id"])
-        return FixSearch(start["good"], start["line"], finding.kind, finding.cases, row.most_builds)
+        return FixSearch(start["good"], start["line"], first.kind, first.cases, row.most_builds)
     report, graph = Report.model_validate(start["report"]), commits.graph_of(session, row.run)
     return CulpritSearch(graph, start["good"], start["bad"], report, report.findings, row.most_builds)
 
@@ -111,34 +142,72 @@ def _record(session: Session, comparisons: Comparisons, run: RunRow) -> None:
     comparisons.record(Step(run.base or "", run.head, frozenset(run.case_ids or ())), report)
 
 
-def _blame(session: Session, search: BisectionRow, blames: Sequence[Blame], taken: Sequence[RunRow]) -> None:
+def _conclude_fix(session: Session, row: BisectionRow, finding: FindingRow, search: FixSearch) -> None:
+    branch, fix, end = commits.Branch(session, row.project_id), search.fix(), row.start["line"][-1]
+    if branch.lacks(end) and not branch.lacks(finding.bad):  # a force push came meanwhile
+        look_for_later_fix(session, finding, row.run, finding.bad)
+    elif fix is None:
+        finding.may_be_fixed |= not search.persists()
+    else:
+        findings.close(session, finding, fix)
+        # A push that was compared across the fix would not have shown the regression's return.
+        newest = commits.newest_judged(session, row.project_id, row.hardware_id)
+        if newest and 0 < branch.position(end) < branch.position(newest.sha):
+            recheck(session, row.run, row.hardware, end, newest.sha, finding.cases)
+
+
+def _blame(
+    session: Session, row: BisectionRow, concerned: list[FindingRow], blames: Sequence[Blame], taken: Sequence[RunRow]
+) -> None:
     """A finding whose cases have different causes becomes several."""
-    originals = {(row.op, row.kind): row for row in session.scalars(sa.select(FindingRow).filter_by(bisection=search))}
-    scripts: dict[str, str] = {}
-    for run in (search.run, *taken):
-        scripts |= session.scalar(sa.select(ArtifactsRow.reproducers).filter_by(run_id=run.id)) or {}
-    used = set()
-    for blame in blames:
-        seen = blame.finding
-        finding = originals[seen.op, seen.kind]
-        if (seen.op, seen.kind) in used:
-            finding = FindingRow(**{name: getattr(finding, name) for name in _SHARED_BY_A_SPLIT})
-        used.add((seen.op, seen.kind))
-        finding.summary, finding.rank, finding.cases = seen.summary.replace("\0", "\ufffd"), seen.rank, seen.cases
-        finding.good, finding.bad, finding.suspects = blame.good, blame.bad, blame.suspects
-        finding.culprit = blame.culprit
-        finding.undecided = None if blame.culprit else blame.reason if search.most_builds else "bisection is turned off"
-        own = (scripts[case] for case in seen.cases if case in scripts and seen.kind == "accuracy")
-        finding.reproducer = next(own, None)
-        session.add(finding)
-        session.flush()
-        findings.changed(session, finding)
-        _look_for_earlier_fix(session, finding, search)
+    for whole in Report.model_validate(row.start["report"]).findings:
+        alike = [each for each in concerned if (each.op, each.kind) == (whole.op, whole.kind)]
+        own = [each for each in blames if (each.finding.op, each.finding.kind) == (whole.op, whole.kind)]
+        for finding, blame in _pairs(session, alike, own) if alike else ():
+            shown_by = next((run for run in taken if (run.base, run.head) == blame.shown_by), None)
+            # One regression has one size, that of the run which showed it. A part has its own, and says whose.
+            seen = whole if len(own) == 1 else blame.finding
+            source = f" (in run {shown_by.id})" if shown_by and len(own) > 1 else ""
+            finding.summary, finding.rank = seen.summary.replace("\0", "\ufffd") + source, seen.rank
+            finding.cases, finding.layers = seen.cases, seen.layers
+            finding.good, finding.bad, finding.suspects = blame.good, blame.bad, blame.suspects
+            finding.culprit, finding.undecided = blame.culprit, _why_undecided(session, row, blame)
+            finding.reproducer = _reproducer(session, blame, [row.run, *taken])
+            session.add(finding)
+            session.flush()
+            findings.changed(session, finding)
+            if finding.state != "fixed":  # later pushes may have been judged while it was not yet there
+                look_for_later_fix(session, finding, row.run, row.start["bad"])
 
 
-def _look_for_earlier_fix(session: Session, finding: FindingRow, search: BisectionRow) -> None:
-    """Later pushes may have been judged while the finding was not yet there."""
-    seen_at = commits.position(session, finding.project_id, search.start["bad"])
-    newest = commits.newest_judged(session, finding.project_id, finding.hardware_id)
-    if seen_at and newest and (last := newest[0].position or 0) > seen_at:
-        look_for_fix(session, finding, search.run, commits.line_between(session, finding.project_id, seen_at, last))
+def _pairs(session: Session, alike: list[FindingRow], blames: list[Blame]) -> list[tuple[FindingRow, Blame]]:
+    """A row for each blame. There are several already where a bisection that had ended was resumed."""
+    free, pairs = list(alike), []
+    for blame in sorted(blames, key=lambda each: each.culprit not in {row.culprit for row in alike if row.culprit}):
+        fitting = [row for row in alike if not set(row.cases).isdisjoint(blame.finding.cases)]
+        source = min(fitting or alike, key=lambda row: (row.culprit != blame.culprit, row not in free))
+        if source in free:
+            free.remove(source)
+            pairs.append((source, blame))
+        else:
+            pairs.append((FindingRow(**{name: getattr(source, name) for name in _SHARED_BY_A_SPLIT}), blame))
+    for row in free if blames else ():  # its cases have turned out to share another's cause
+        session.delete(row)
+    return pairs
+
+
+def _why_undecided(session: Session, row: BisectionRow, blame: Blame) -> str | None:
+    if blame.culprit:
+        return None
+    if commits.Branch(session, row.project_id).lacks(blame.good) and row.run.purpose == "push":
+        return "a force push dropped the commits that were better"
+    return blame.reason if row.most_builds else "bisection is turned off"
+
+
+def _reproducer(session: Session, blame: Blame, made: Sequence[RunRow]) -> str | None:
+    """From the closest comparison that has one."""
+    for run in sorted(made, key=lambda run: (run.base, run.head) != blame.shown_by):
+        scripts = artifacts.reproducers(session, run.id) if blame.finding.kind == "accuracy" else {}
+        if script := next((scripts[case] for case in blame.finding.cases if case in scripts), None):
+            return script
+    return None

@@ -2,17 +2,16 @@
 
 import logging
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import Report
-from opgauge_service.findings import bisections
+from opgauge_service.findings import bisections, rechecks
 from opgauge_service.findings.review import Review
 from opgauge_service.history import renames
-from opgauge_service.scheduling.launching import launch_change
-from opgauge_service.store import automation, changes, commits, reports, tasks
-from opgauge_service.store.database import Database
-from opgauge_service.store.models import ChangeRow, EndedRunRow, FindingRow, HardwareRow, RunRow
+from opgauge_service.scheduling.changes import Pushes, close_gaps
+from opgauge_service.store import automation, changes, commits, findings, reports, runs, tasks
+from opgauge_service.store.database import Database, DatabaseAway
+from opgauge_service.store.models import ChangeRow, EndedRunRow, HardwareRow, RunRow
 
 log = logging.getLogger(__name__)
 
@@ -20,18 +19,18 @@ _Loaded = list[tuple[int, Report]]  # by the id of their hardware
 
 
 def follow_runs(database: Database, project_id: int) -> None:
-    pending = sa.select(EndedRunRow.id, RunRow).join(RunRow).where(RunRow.project_id == project_id)
     while True:
         with database.reading() as session:  # a large report is loaded with no lock held
-            row = session.execute(pending.order_by(EndedRunRow.id).limit(1)).first()
-            if row is None:
+            pending = runs.unfollowed(session, project_id, failed=False, limit=1)
+            if not pending:
                 return
-            ended_id, run_id, loaded = row[0], row[1].id, _reports_to_review(session, row[1])
+            ((ended, run),) = pending
+            ended_id, loaded = ended.id, _reports_to_review(session, run)
         with database.writing() as session:
             automation.locked(session, project_id)
-            if session.scalar(sa.delete(EndedRunRow).filter_by(id=ended_id).returning(EndedRunRow.id)):
-                _follow_or_log(session, session.get_one(RunRow, run_id), loaded)
-                tasks.request_statuses(session, project_id, ChangeRow.run_id == run_id)
+            if row := session.get(EndedRunRow, ended_id):
+                _follow_or_note(session, row, loaded)
+                tasks.request_statuses(session, project_id, ChangeRow.run_id == row.run_id)
 
 
 def _reports_to_review(session: Session, run: RunRow) -> _Loaded:
@@ -51,45 +50,88 @@ def _reports_to_review(session: Session, run: RunRow) -> _Loaded:
 def _goes_along_default_branch(session: Session, run: RunRow, base: str, head: str) -> bool:
     first, last = (commits.position(session, run.project_id, sha) for sha in (base, head))
     # A release's tag often lies on a branch of its own.
-    return not run.untrusted and last is not None and (first < last if first else run.purpose == "schedule")
+    aside = run.purpose in ("schedule", "recheck")
+    return not run.untrusted and last is not None and (first < last if first else aside)
 
 
-def _follow_or_log(session: Session, run: RunRow, loaded: _Loaded) -> None:
+def _follow_or_note(session: Session, ended: EndedRunRow, loaded: _Loaded) -> None:
     try:
         with session.begin_nested():
-            _follow(session, run, loaded)
-    except sa.exc.OperationalError:
+            _follow(session, runs.get(session, ended.run_id), loaded)
+    except DatabaseAway:
         raise
-    except Exception:  # one run that cannot be followed must not hold up the project's others
-        log.exception("cannot follow up run %d", run.id)
+    except Exception:  # one run must not hold up the project's others; its health tells of it
+        log.exception("cannot follow up run %d", ended.run_id)
+        ended.failed = True
+    else:
+        runs.mark_followed(session, ended.run_id)
 
 
 def _follow(session: Session, run: RunRow, loaded: _Loaded) -> None:
-    if bisections.step_ended(session, run.id):
+    if run.purpose == "bisection":
+        bisections.step_ended(session, run)
         return
-    change = changes.of_run(session, run)
-    if change and change.run_id and change.run_id < run.id and run.status != "cancelled":
-        session.execute(sa.update(FindingRow).filter_by(run_id=change.run_id).values(run_id=run.id))
-        change.run = run  # a retry answers in place of the run before
-    if change and run.status == "failed" and _bridge_broken_push(session, change):
+    if run.status != "cancelled":
+        bisections.resume(session, run)
+    change = changes.of_run(session, run) or _push_judged_by(session, run, loaded)
+    if change and change.run and change.run is not run and _replaces(session, run, change.run):
+        for finding in findings.of_run(session, change.run.id):
+            finding.run_id = run.id
+        change.run = run
+    if change and change.pull_request:
+        if change.run is run and change is changes.latest_of(session, run.project_id, change.pull_request):
+            for review in _reviews(session, run, loaded):
+                review.of_pull_request(change.pull_request)
         return
-    for hardware_id, report in loaded:
-        assert report.base and report.base.commit and report.head and report.head.commit
-        hardware = session.get_one(HardwareRow, hardware_id)
-        review = Review(session, run, hardware, report, report.base.commit, report.head.commit)
-        if change is None or change.pull_request is None:
+    if change and loaded and _was_dropped(session, change):
+        change.state = "superseded"
+    elif loaded:
+        for review in _reviews(session, run, loaded):
             review.on_default_branch()
-            renames.note(session, run.project_id, report)
-        elif change is changes.latest_of(session, run.project_id, change.pull_request):
-            review.of_pull_request(change.pull_request)
+            renames.note(session, run.project_id, review.report)
+        if run.case_ids is None:
+            rechecks.retry_outstanding(session, run.project_id, commits.Branch(session, run.project_id))
+    if change and change.kind == "push":
+        close_gaps(session, change)
 
 
-def _bridge_broken_push(session: Session, change: ChangeRow) -> bool:
-    """A push onto a commit that could not be judged goes back to that one's base, or a regression could slip by."""
-    query = sa.select(ChangeRow).filter_by(project_id=change.project_id, kind="push", branch=change.branch)
-    before = session.scalar(query.where(ChangeRow.head == change.base, ChangeRow.id < change.id).limit(1))
-    if change.kind != "push" or not (before and before.base and before.run and before.run.status == "failed"):
+def _reviews(session: Session, run: RunRow, loaded: _Loaded) -> list[Review]:
+    return [
+        Review(session, run, session.get_one(HardwareRow, hardware_id), report, report.base.commit, report.head.commit)
+        for hardware_id, report in loaded
+        if report.base and report.base.commit and report.head and report.head.commit
+    ]
+
+
+def _replaces(session: Session, retry: RunRow, earlier: RunRow) -> bool:
+    """Whether it answers for the commit in place of the run before. An output that was wrong once was wrong."""
+    if earlier.status != "finished":
+        return retry.status != "cancelled" and earlier.finished_at is not None
+    wrong = any(each.kind == "accuracy" for each in findings.of_run(session, earlier.id))
+    return retry.status == "finished" and retry.id > earlier.id and not (wrong and retry.verdict == "passed")
+
+
+def _push_judged_by(session: Session, run: RunRow, loaded: _Loaded) -> ChangeRow | None:
+    """A comparison that was submitted or scheduled answers for a push with no verdict, if it covers as much."""
+    wanted = set(automation.settings_of(session, run.project_id).hardware)
+    if not (loaded and run.status == "finished" and wanted <= set(run.hardware)) or run.checks or run.case_ids:
+        return None
+    branch = commits.Branch(session, run.project_id)
+    pushes = Pushes(session, run.project_id, changes.default_branch(session, run.project_id))
+    base, head = (side and side.commit for side in (loaded[0][1].base, loaded[0][1].head))
+    for push in pushes.all:
+        bases = pushes.bases_for(push) if push.head == head and not changes.stands(push) else []
+        if bases and 0 < branch.position(base) <= branch.position(bases[0]):
+            push.state, push.compared_with = "approved", bases[0]
+            return push
+    return None
+
+
+def _was_dropped(session: Session, push: ChangeRow) -> bool:
+    """Whether a force push took its commit away before its verdict came, which then says nothing of the branch."""
+    if not commits.Branch(session, push.project_id).lacks(push.head):
         return False
-    change.base = before.base
-    launch_change(session, change)
-    return True
+    pushes = Pushes(session, push.project_id, push.branch)
+    # The last push is believed over the worker, unless it may be an old one that was delivered again.
+    repeats = any(each is not push and (each.base, each.head) == (push.base, push.head) for each in pushes.all)
+    return push is not pushes.last or repeats

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.units import counted
@@ -20,14 +19,13 @@ _TEXT_LENGTH = 200
 
 def notify_of_findings(database: Database, project_id: int, service_url: str) -> datetime | None:
     """When to come back."""
-    still_open = sa.select(FindingRow).filter_by(project_id=project_id, state="open").order_by(FindingRow.id)
     with database.writing() as session:
-        for finding in session.scalars(still_open.where(FindingRow.muted_until <= now())).all():
+        for finding in findings.mutes_run_out(session, project_id):
             finding.muted_until = finding.announced_at = None  # it alarms again
             findings.changed(session, finding)
     with database.reading() as session:
         address = automation.settings_of(session, project_id).notify_url
-        rows = session.scalars(still_open).all()
+        rows = findings.still_open(session, project_id)
         due = {row: _due_at(row) for row in rows if row.muted_until or not (row.announced_at or row.pull_request)}
         ready = [row for row, moment in due.items() if moment <= now() and not row.muted_until]
         text = _message(session, ready, service_url) if ready else ""
@@ -35,8 +33,8 @@ def notify_of_findings(database: Database, project_id: int, service_url: str) ->
         with open_client(address) as client:
             call(client, "POST", address, json={"text": text, "mrkdwn": False})
     with database.writing() as session:
-        told = sa.update(FindingRow).where(FindingRow.id.in_([row.id for row in ready]))
-        session.execute(told.values(announced_at=now()))
+        for finding in findings.with_ids(session, project_id, [row.id for row in ready]):
+            finding.announced_at = now()
     return min((moment for row, moment in due.items() if row not in ready), default=None)
 
 

@@ -1,20 +1,19 @@
 """What a report means for a project's findings: which are new, which are known, and which may be gone."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge.metrics import changed
 from opgauge.records import CaseResult, Check, Finding, Report
 from opgauge.reporting.text import failing_findings
-from opgauge_service.findings import bisections, sizes, triage
-from opgauge_service.scheduling.launching import launch
-from opgauge_service.store import commits, findings
-from opgauge_service.store.models import ArtifactsRow, ChangeRow, FindingRow, HardwareRow, RunRow, now
+from opgauge_service.findings import bisections, rechecks, sizes, triage
+from opgauge_service.scheduling.changes import Pushes
+from opgauge_service.store import artifacts, changes, commits, findings
+from opgauge_service.store.models import FindingRow, HardwareRow, RunRow, now
 
 
 @dataclass
@@ -27,20 +26,28 @@ class Review:
     head: str
 
     def on_default_branch(self) -> None:
+        if self._position(self.base) > self._position(self.head) > 0:
+            return  # backwards, where every fix looks like a regression
         earlier = self._findings(pull_request=None)
-        for finding in earlier:
-            if finding.state != "fixed" and self._may_fix(finding):
-                line = commits.graph_of(self.session, self.run).line(self.base, self.head)
-                bisections.look_for_fix(self.session, finding, self.run, line)
+        kept = [finding for finding in earlier if not self._lacks(finding.bad)]
+        dropped = [finding for finding in earlier if finding not in kept and finding.state != "fixed"]
+        for finding in kept:
+            self._follow_up(finding)
         opened = []
         for seen in failing_findings(self.report):
-            if known := [finding for finding in earlier if self._explains(finding, seen)]:
+            if known := [finding for finding in kept if self._explains(finding, seen)]:
                 self._check_between(known, seen)
+            elif moved := next((each for each in dropped if _alike(each, seen) and self._spans(each)), None):
+                dropped.remove(moved)
+                opened.append(self._move(moved, seen))
             else:
                 opened.append(self._open(seen))
                 self._inherit_acceptance(opened[-1], seen)
         if opened:
             bisections.look_for_culprits(self.session, opened, self.run, self.report)
+        if dropped and self._is_newest():
+            for finding in dropped:
+                self._settle(finding)
 
     def of_pull_request(self, number: int) -> None:
         """A pull request has one finding for each op and kind, kept over its pushes so that it can be accepted."""
@@ -50,12 +57,10 @@ class Review:
             if finding.note and sizes.covers(finding, seen, self.report):  # also where it was gone for a push
                 finding.run_id, finding.good, finding.bad = self.run.id, self.base, self.head
                 finding.state, finding.fixed_by = "accepted", None
-                continue
-            for name, value in self._fields(seen).items():
-                setattr(finding, name, value)
-            finding.state, finding.note, finding.closed_at, finding.fixed_by = "open", None, None, None
+            else:
+                self._renew(finding, seen)
         for finding in earlier.values():
-            if finding.state != "fixed":
+            if finding.state != "fixed" and not self._is_blind_to(finding):
                 finding.state, finding.fixed_by, finding.closed_at = "fixed", self.head, now()
 
     @cached_property
@@ -66,24 +71,40 @@ class Review:
     def _commits(self) -> list[str]:
         return commits.of_run(self.session, self.run.id)[::-1] or [self.head]
 
+    @cached_property
+    def _branch(self) -> commits.Branch:
+        return commits.Branch(self.session, self.run.project_id)
+
     def _position(self, sha: str | None) -> int:
-        return commits.position(self.session, self.run.project_id, sha) or 0
+        return self._branch.position(sha)
+
+    def _lacks(self, sha: str | None) -> bool:
+        """Where the worker does not find even the pushed head on the branch, its view of that is no guide."""
+        return self._branch.lacks(sha) and not self._branch.lacks(self.head)
 
     def _findings(self, *, pull_request: int | None) -> list[FindingRow]:
-        query = sa.select(FindingRow).filter_by(project_id=self.run.project_id, hardware_id=self.hardware.id)
-        return list(self.session.scalars(query.filter_by(pull_request=pull_request).order_by(FindingRow.id)))
+        owner = self.run.project_id
+        return findings.of_project(self.session, owner, pull_request=pull_request, hardware_id=self.hardware.id)
+
+    def _results_of(self, finding: FindingRow) -> list[CaseResult]:
+        return [self._results[case] for case in finding.cases if case in self._results]
+
+    def _is_blind_to(self, finding: FindingRow) -> bool:
+        """Whether the regression could be there and not show in this report."""
+        asked = self.run.case_ids is None or set(finding.cases) <= set(self.run.case_ids)
+        checked = self.run.checks is None or finding.kind in self.run.checks
+        unjudged = any(each.accuracy and each.accuracy.verdict == "unjudged" for each in self._results_of(finding))
+        return unjudged or not (asked and checked)
 
     def _fields(self, seen: Finding) -> dict[str, Any]:
-        artifacts = self.session.get(ArtifactsRow, self.run.id)
+        scripts = artifacts.reproducers(self.session, self.run.id) if seen.kind == "accuracy" else {}
         return {
+            **seen.model_dump(include={"op", "kind", "rank", "cases"}),
+            **sizes.stored_sizes(seen, self.report),
             "run_id": self.run.id,
-            "op": seen.op,
-            "kind": seen.kind,
-            "rank": seen.rank,
             "summary": seen.summary.replace("\0", "\ufffd"),
-            "cases": seen.cases,
-            "size": sizes.size_of(seen, self.report).most,
-            "reproducer": artifacts.reproducers.get(seen.cases[0]) if artifacts and seen.kind == "accuracy" else None,
+            "layers": seen.layers,
+            "reproducer": scripts.get(seen.cases[0]),
             "good": self.base,
             "bad": self.head,
             "suspects": self._commits,
@@ -97,22 +118,54 @@ class Review:
         findings.changed(self.session, finding)
         return finding
 
+    def _renew(self, finding: FindingRow, seen: Finding) -> None:
+        for name, value in self._fields(seen).items():
+            setattr(finding, name, value)
+        finding.state, finding.note, finding.closed_at, finding.fixed_by = "open", None, None, None
+
     def _inherit_acceptance(self, finding: FindingRow, seen: Finding) -> None:
         """What was accepted on a pull request does not alarm again when it is merged."""
-        merged = sa.select(ChangeRow.pull_request).where(
-            ChangeRow.project_id == self.run.project_id,
-            ChangeRow.head.in_(self._commits) | ChangeRow.merged_as.in_(self._commits),
-        )
-        like = {name: getattr(finding, name) for name in ("project_id", "hardware_id", "op", "kind")}
-        query = sa.select(FindingRow).filter_by(**like, state="accepted").where(FindingRow.pull_request.in_(merged))
-        for accepted in self.session.scalars(query).all():
-            if sizes.covers(accepted, seen, self.report):
-                triage.accept(self.session, finding.id, accepted.note or "")
+        for number in changes.merged_among(self.session, self.run.project_id, self._commits):
+            for each in self._findings(pull_request=number):
+                if each.state == "accepted" and sizes.covers(each, seen, self.report):
+                    triage.accept(self.session, finding.id, each.note or "", by=each.triaged_by)
+                    return
+
+    # A finding whose commit is on the branch
+
+    def _follow_up(self, finding: FindingRow) -> None:
+        if finding.state != "fixed":
+            self._look_for_fix(finding)
+        elif self._branch.line and self._position(finding.fixed_by) < self._position(finding.bad):
+            # A force push has dropped its fix, or brought its commit back.
+            finding.state, finding.fixed_by = "accepted" if finding.note else "open", None
+            finding.closed_at = now() if finding.note else None
+            findings.changed(self.session, finding)
+            bisections.look_for_later_fix(self.session, finding, self.run, finding.bad)
+        elif finding.fixed_by in self._commits[:-1] and finding.bad not in self._commits and self.run.case_ids is None:
+            # This run's base still had the regression, so its return after the fix would not have shown.
+            self._recheck(finding.fixed_by or "", self.head, finding.cases)
+
+    def _look_for_fix(self, finding: FindingRow) -> None:
+        if self._position(finding.bad) >= self._position(self.head) > 0:
+            return
+        results = self._results_of(finding)
+        # An anchor from before the regression shows a fix as no change at all.
+        unseen = finding.bad in self._commits and not any(_alike(finding, each) for each in self.report.findings)
+        if finding.may_be_fixed and self.run.case_ids is None and self._position(finding.bad):
+            bisections.look_for_later_fix(self.session, finding, self.run, finding.bad)
+        elif (unseen and results) or any(_got_better(finding.kind, result) for result in results):
+            line = commits.graph_of(self.session, self.run).line(self.base, self.head)
+            bisections.look_for_fix(self.session, finding, self.run, line)
+        elif self.run.purpose == "push" and self._is_blind_to(finding):
+            finding.may_be_fixed = True
 
     def _explains(self, finding: FindingRow, seen: Finding) -> bool:
-        """Whether it came in, and was not fixed, among this run's commits."""
-        alike = (finding.op, finding.kind) == (seen.op, seen.kind)
-        return alike and finding.fixed_by not in self._commits and not set(self._commits).isdisjoint(finding.suspects)
+        """Whether the head has it and the base does not, as far as the commits tell."""
+        if self._lacks(self.base) and finding.state != "fixed":  # the dropped commits may have held its fix
+            return _alike(finding, seen) and 0 < self._position(finding.bad) <= self._position(self.head)
+        fixed = finding.fixed_by in self._commits or 0 < self._position(finding.fixed_by) <= self._position(self.head)
+        return _alike(finding, seen) and not fixed and not set(self._commits).isdisjoint(finding.suspects)
 
     def _check_between(self, known: Sequence[FindingRow], seen: Finding) -> None:
         """A known regression must not hide another, so the stretches around it are compared by themselves."""
@@ -120,36 +173,60 @@ class Review:
         for finding in sorted(known, key=lambda each: self._position(each.bad)):
             ends += [finding.good, finding.bad]
         for base, head in zip(ends[::2], [*ends[1::2], self.head], strict=True):
-            if 0 < self._position(base) < self._position(head) and (base, head) != (self.base, self.head):
-                asked = repr((base, head, self.hardware.id, sorted(seen.cases))).encode()
-                launch(
-                    self.session,
-                    self.run.project,
-                    "recheck",
-                    head=head,
-                    base=base,
-                    like=self.hardware,
-                    cases=seen.cases,
-                    key=hashlib.sha256(asked).hexdigest(),
-                )
+            if (base, head) != (self.base, self.head):
+                self._recheck(base, head, seen.cases)
 
-    def _may_fix(self, finding: FindingRow) -> bool:
-        if self._position(finding.bad) >= self._position(self.head) > 0:
-            return False
-        results = [self._results[case] for case in finding.cases if case in self._results]
-        # An anchor from before the regression shows a fix as no change at all.
-        from_before = finding.bad in self._commits and bool(results)
-        still_seen = any((each.op, each.kind) == (finding.op, finding.kind) for each in self.report.findings)
-        return (from_before and not still_seen) or any(_got_better(finding.kind, result) for result in results)
+    def _recheck(self, base: str, head: str, cases: Sequence[str]) -> None:
+        if 0 < self._position(base) < self._position(head):
+            rechecks.recheck(self.session, self.run, self.hardware, base, head, cases)
+
+    # A finding whose commit has left the branch. A rebase keeps the regression, so only a comparison closes it.
+
+    def _start_of(self, finding: FindingRow) -> str | None:
+        """A commit from before it to compare the head with; None in a repository that shares no history."""
+        return self._branch.last_kept(finding.good) or (finding.good if self._lacks(self.base) else None)
+
+    def _spans(self, finding: FindingRow) -> bool:
+        start = self._start_of(finding)
+        return start == self.base or 0 < self._position(self.base) <= self._position(start)
+
+    def _is_newest(self) -> bool:
+        owner = self.run.project_id
+        last = Pushes(self.session, owner, changes.default_branch(self.session, owner)).last
+        judged = commits.newest_judged(self.session, owner, self.hardware.id)
+        return all(
+            self._position(sha) <= self._position(self.head) for sha in (last and last.head, judged and judged.sha)
+        )
+
+    def _move(self, finding: FindingRow, seen: Finding) -> FindingRow:
+        """It is traced anew among the branch's present commits, and stays accepted unless it has grown."""
+        note = finding.note if sizes.covers(finding, seen, self.report) else None
+        self._renew(finding, seen)
+        finding.culprit = finding.undecided = None
+        if note:
+            finding.state, finding.note, finding.closed_at = "accepted", note, now()
+        findings.changed(self.session, finding)
+        return finding
+
+    def _settle(self, finding: FindingRow) -> None:
+        start, whole = self._start_of(finding), self.run.case_ids is None
+        if start is None or start == self.head or (self._spans(finding) and not self._is_blind_to(finding)):
+            findings.close(self.session, finding, self.head)
+        elif whole:
+            rechecks.recheck(self.session, self.run, self.hardware, start, self.head, finding.cases, anew=True)
+
+
+def _alike(finding: FindingRow, seen: Finding) -> bool:
+    return (finding.op, finding.kind) == (seen.op, seen.kind)
 
 
 def _got_better(kind: Check, result: CaseResult) -> bool:
+    """By however little, since the last of several small steps may complete a fix."""
     accuracy, latency = result.accuracy, result.latency
-    if kind == "accuracy":
-        if accuracy is None or accuracy.verdict != "same":
-            return accuracy is not None and accuracy.verdict in ("improved", "new")
-        return bool(accuracy.base and accuracy.head and (accuracy.head.rms_error or 0) < (accuracy.base.rms_error or 0))
-    if latency is None:
-        return False
-    costs = (latency.first_call, latency.peak_memory)
-    return (latency.high or 1) < 1 or any(cost and cost.verdict == "improved" for cost in costs)
+    if changed(result, kind, "better"):
+        return True
+    if kind == "latency":
+        return bool(latency and (latency.high or 1) < 1)
+    if accuracy is None or accuracy.verdict != "same":
+        return accuracy is not None and accuracy.verdict == "new"
+    return bool(accuracy.base and accuracy.head and (accuracy.head.rms_error or 0) < (accuracy.base.rms_error or 0))

@@ -1,38 +1,39 @@
 """How large a regression is, so that an acceptance covers what was accepted and no more."""
 
-from typing import NamedTuple
-
-from opgauge.records import Check, Finding, Report
+from opgauge.metrics import LEADING, MetricDefinition, changed
+from opgauge.records import Finding, Report
 from opgauge_service.store.models import FindingRow
 
-# How much larger than when it was accepted a regression may measure, by chance.
-_LEEWAY: dict[Check, float] = {"latency": 1.03, "accuracy": 2}
-_WRONG_KIND = 1e300
+_LARGEST = 1e300  # in place of infinity, which JSON lacks
 
 
-class Size(NamedTuple):
-    """Timing stops once a slowdown is certain, so that of a large one is known only roughly."""
-
-    least: float
-    most: float
-
-
-def size_of(seen: Finding, report: Report) -> Size:
-    """The worst ratio of times, or the worst error."""
-    cases = set(seen.cases)
-    results = [result for result in report.cases if result.id in cases]
-    if seen.kind == "latency":
-        bounds = [(each.latency.low or 1, each.latency.high or 1) for each in results if each.latency]
-        return Size(*map(max, zip((1, 1), *bounds, strict=True)))
-    scores = [each.accuracy.head for each in results if each.accuracy]
-    errors = [each.max_error if each and not each.wrong_kind else None for each in scores]
-    worst = max((_WRONG_KIND if error is None else min(error, _WRONG_KIND) for error in errors), default=0)
-    return Size(worst, worst)
+def stored_sizes(seen: Finding, report: Report) -> dict[str, object]:
+    """The columns of a finding. Timing stops once a slowdown is certain, so the most that it may be is kept."""
+    sizes = {metric.key: most for metric, (_, most) in _sizes(seen, report).items()}
+    return {"sizes": sizes, "size": sizes.get(LEADING[seen.kind].key, 0)}
 
 
 def covers(earlier: FindingRow, seen: Finding, report: Report) -> bool:
-    if (earlier.op, earlier.kind) != (seen.op, seen.kind):
-        return False
     # Which timed cases cross the threshold varies from run to run.
     same_cases = seen.kind == "latency" or set(seen.cases) <= set(earlier.cases)
-    return same_cases and size_of(seen, report).least <= earlier.size * _LEEWAY[seen.kind]
+    accepted = earlier.sizes or {LEADING[earlier.kind].key: earlier.size}
+    return (
+        (earlier.op, earlier.kind) == (seen.op, seen.kind)
+        and same_cases
+        and all(
+            metric.key in accepted and not metric.has_grown(least, accepted[metric.key])
+            for metric, (least, _) in _sizes(seen, report).items()
+        )
+    )
+
+
+def _sizes(seen: Finding, report: Report) -> dict[MetricDefinition, tuple[float, float]]:
+    """For each metric that got worse: how large it is in the worst case, at least and at most."""
+    cases, worst = set(seen.cases), dict[MetricDefinition, tuple[float, float]]()
+    for result in (each for each in report.cases if each.id in cases):
+        for metric, figures in changed(result, seen.kind, "worse").items():
+            least, most = (
+                min(max(pair), _LARGEST) for pair in zip(figures.size, worst.get(metric, (0, 0)), strict=True)
+            )
+            worst[metric] = least, most
+    return worst

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 from opgauge.api.findings import ChangeKind
 from opgauge.api.jobs import BaseRule, JobOptions
 from opgauge.api.protocol import NewRun, Priority
-from opgauge_service.store import automation, changes, runs, tasks
+from opgauge_service.store import automation, runs, tasks
 from opgauge_service.store.database import wake_on_commit
-from opgauge_service.store.models import AutomationRow, ChangeRow, HardwareRow, ProjectRow, RunRow
+from opgauge_service.store.models import HardwareRow, ProjectRow, RunRow
 
 Purpose = ChangeKind | Literal["bisection", "recheck", "schedule", "backfill"]
 _PRIORITIES: dict[Purpose, Priority] = {
@@ -33,6 +33,7 @@ def launch(
     head: str,
     base: str | None = None,
     base_rule: BaseRule = "given",
+    other_bases: Sequence[str] = (),
     hardware: Sequence[str] = (),
     like: HardwareRow | None = None,
     cases: Sequence[str] | None = None,
@@ -42,10 +43,7 @@ def launch(
 ) -> RunRow:
     """On machines `like` the one that gave an earlier report, else on `hardware`, else on the project's."""
     names = [] if like else list(hardware) or automation.settings_of(session, project.id).hardware
-    state = session.get(AutomationRow, project.id)
-    options = JobOptions(
-        base=base_rule, default_branch=state.default_branch if state else None, reproducers=reproducers
-    )
+    options = JobOptions(base=base_rule, other_bases=list(other_bases), reproducers=reproducers)
     wake_on_commit(session, tasks.TASK_DUE)  # the thread that starts tasks also starts the run's flow
     return runs.create(
         session,
@@ -57,17 +55,3 @@ def launch(
         options=options,
         fingerprint=like.fingerprint if like else None,
     )
-
-
-def launch_change(session: Session, change: ChangeRow) -> None:
-    change.state = "approved"
-    change.run = launch(
-        session,
-        change.project,
-        change.kind,
-        head=change.head,
-        base=change.base,
-        base_rule="merge_base" if change.pull_request else "before_push" if change.kind == "push" else "given",
-        untrusted=change.fork,
-    )
-    changes.tell_forge(session, change)

@@ -5,14 +5,14 @@ so each step is safe to repeat.
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 from sqlalchemy.orm import Session
 
+from opgauge_service.errors import NotFound
 from opgauge_service.store import jobs, runs
 from opgauge_service.store.database import Database
 from opgauge_service.store.jobs import Part
@@ -43,13 +43,13 @@ class _Attempt(NamedTuple):
 
 
 @contextmanager
-def running_flows(database: Database, *, url: sa.URL, replica: str) -> Iterator[None]:
+def running_flows(database: Database, *, url: str, replica: str) -> Iterator[None]:
     global _database
     _database = database
     DBOS(
         config={
             "name": "opgauge",
-            "system_database_url": url.render_as_string(hide_password=False),
+            "system_database_url": url,
             "sys_db_pool_size": 5,
             "application_version": FLOW_VERSION,
             "executor_id": replica,
@@ -110,10 +110,13 @@ def _carry_out(run_id: int) -> None:
     _conclude(run_id)
 
 
-def _writing() -> AbstractContextManager[Session]:
+@contextmanager
+def _writing() -> Iterator[Session]:
+    """A step does nothing where its run is gone, as it is once its project was removed."""
     if _database.wakeups.closed:  # or a step that keeps failing would keep the process from ending
         raise ServiceStopping
-    return _database.writing()
+    with suppress(NotFound), _database.writing() as session:
+        yield session
 
 
 @DBOS.step(name="begin", **RETRIES)
@@ -123,12 +126,14 @@ def _begin(run_id: int) -> int:
         run = jobs.locked_run(session, run_id)
         run.flow_began = True
         return len(run.hardware) or 1
+    return 0
 
 
 @DBOS.step(name="offer", **RETRIES)
 def _offer(run_id: int, part: list[int], attempt: int) -> int | None:
     with _writing() as session:
         return jobs.offer(session, run_id, Part(*part), attempt)
+    return None
 
 
 @DBOS.step(name="await_any", **RETRIES)
@@ -139,8 +144,8 @@ def _await_any(run_id: int, job_ids: list[int]) -> list[Any]:
     with closing(database.wakeups.moments(job_ended_in(run_id), pause=RECHECK_SECONDS)) as moments:
         for _ in moments:
             with database.reading() as session:
-                if job := jobs.first_ended(session, job_ids):
-                    return [job.id, job.state, job.split_into]
+                if ended := jobs.first_ended(session, job_ids):
+                    return list(ended)
     raise ServiceStopping
 
 

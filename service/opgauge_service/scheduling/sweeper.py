@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
 from opgauge_service.scheduling import run_flows
 from opgauge_service.settings import Settings
-from opgauge_service.store import builds, jobs, retention, runs
-from opgauge_service.store.database import Database, upsert
-from opgauge_service.store.models import ReplicaRow, now
+from opgauge_service.store import builds, jobs, replicas, retention, runs
+from opgauge_service.store.database import Database, DatabaseAway
+from opgauge_service.store.models import now
 
 MAX_PAUSE_SECONDS = 5.0
 THINNING_SECONDS = 3600.0
@@ -29,14 +27,12 @@ class Sweeper:
         lease = self._settings.lease
         # No heartbeat could be stored while the service or its database was away, and that is nobody's fault.
         was_away = self._swept_at is None or now - self._swept_at > max(lease / 2, timedelta(seconds=1))
-        is_silent = ReplicaRow.last_seen_at < now - lease
         with self._database.writing() as session:
-            alive = upsert(session, ReplicaRow).values(name=self._replica, last_seen_at=now)
-            session.execute(alive.on_conflict_do_update(index_elements=["name"], set_={"last_seen_at": now}))
+            replicas.check_in(session, self._replica, now=now)
             if was_away:
                 jobs.extend_leases(session, until=now + 2 * lease)
             jobs.lose_overdue(session, limit=timedelta(seconds=self._settings.job_seconds), now=now)
-            silent = [] if was_away else session.scalars(sa.select(ReplicaRow.name).where(is_silent)).all()
+            silent = [] if was_away else replicas.silent(session, since=now - lease)
             # A run is committed before its flow starts, and a crash can fall between the two.
             unstarted = runs.without_flow(session)
         self._swept_at = now
@@ -44,7 +40,7 @@ class Sweeper:
             log.warning("adopting the flows of a silent replica", extra={"replica": name})
             run_flows.adopt_flows_of(name)
             with self._database.writing() as session:
-                session.execute(sa.delete(ReplicaRow).where(ReplicaRow.name == name, is_silent))
+                replicas.forget_if_silent(session, name, since=now - lease)
         for run in unstarted:
             run_flows.start(run)
 
@@ -67,7 +63,7 @@ def sweeping(database: Database, settings: Settings, *, replica: str) -> Iterato
             first_pause = pause
             try:
                 task(now())
-            except sa.exc.SQLAlchemyError as error:
+            except DatabaseAway as error:
                 log.warning("cannot %s: %s", task.__name__, error)
             except Exception:  # were this thread to end, no lease would ever run out
                 log.exception("cannot %s", task.__name__)

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 
-import sqlalchemy as sa
 from dbos import DBOS, SetWorkflowID
 
 from opgauge_service.forges.calls import CallFailed, Unavailable
 from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs, tasks
 from opgauge_service.store.database import Database
-from opgauge_service.store.models import AutomationRow, TaskKind, TaskRow, now
+from opgauge_service.store.models import AutomationRow, ProjectRow, TaskKind, now
 
 _LOOK_SECONDS = 1.0
 _RESTART_SECONDS = 30
@@ -76,8 +75,7 @@ def _keep_dispatching(database: Database, stop: threading.Event) -> None:
 def _dispatch(database: Database, *, restart: bool) -> None:
     """A task is claimed before its flow starts, and a crash can fall between; starting one again does no harm."""
     with database.reading() as session:
-        wanted = tasks.is_due(now()) | (TaskRow.flow.is_not(None) if restart else sa.false())
-        due = session.scalars(sa.select(TaskRow).where(wanted)).all()
+        due = tasks.due(session, also_claimed=restart)
         launched = runs.without_flow(session)
     for run in launched:  # a step may not start a flow itself
         run_flows.start(run)
@@ -106,6 +104,8 @@ def _do(flow: str, project_id: int, kind: TaskKind) -> None:
         raise run_flows.ServiceStopping
     database = _database
     with database.reading() as session:
+        if session.get(ProjectRow, project_id) is None:  # it was removed
+            return
         state = session.get(AutomationRow, project_id)
     try:
         again_at = _handlers[kind](database, project_id, (state and state.service_url) or "")

@@ -22,6 +22,8 @@ CHANNEL = "opgauge"
 SQLITE_BUSY_SECONDS = 60
 MIGRATION_LOCK = int.from_bytes(b"opgauge")
 
+DatabaseAway = sa.exc.OperationalError
+
 
 def database_url(configured: str | None, *, file: Path) -> sa.URL:
     if configured is None:
@@ -89,6 +91,10 @@ class Database:
                 yield
             finally:
                 connection.invalidate()  # which ends the lock, also where the server has restarted meanwhile
+
+    def ping(self) -> None:
+        with self.reading() as session:
+            session.execute(sa.select(1))
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.api import protocol
 from opgauge.api.protocol import JobState
+from opgauge_service.errors import NotFound
 from opgauge_service.store.database import wake_on_commit
 from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ReportRow, RunRow, WorkerRow, now
 from opgauge_service.store.wakeups import JOB_OFFERED, job_ended_in
@@ -71,9 +72,15 @@ def demands(session: Session) -> list[Demand]:
     return [Demand(*row) for row in session.execute(asked.distinct())]
 
 
-def first_ended(session: Session, job_ids: list[int]) -> JobRow | None:
-    ended = sa.select(JobRow).where(JobRow.id.in_(job_ids), JobRow.state.not_in(OPEN_JOB_STATES))
-    return session.scalar(ended.order_by(JobRow.id).limit(1))
+def first_ended(session: Session, job_ids: list[int]) -> tuple[int, JobState, int | None] | None:
+    """Its id, its state and how many shards it was split into. A job that went with its project counts as cancelled."""
+    known = {job.id: job for job in session.scalars(sa.select(JobRow).where(JobRow.id.in_(job_ids)))}
+    for job_id in sorted(job_ids):
+        if (job := known.get(job_id)) is None:
+            return job_id, "cancelled", None
+        if job.state not in OPEN_JOB_STATES:
+            return job_id, job.state, job.split_into
+    return None
 
 
 def lose_overdue(session: Session, *, limit: timedelta, now: datetime) -> None:
@@ -107,7 +114,9 @@ def describe(job: JobRow) -> protocol.Job:
 def locked_run(session: Session, run_id: int) -> RunRow:
     # FOR NO KEY UPDATE, which lets a report that refers to the run be stored meanwhile.
     query = sa.select(RunRow).filter_by(id=run_id).with_for_update(of=RunRow, key_share=True)
-    return session.scalars(query.execution_options(populate_existing=True)).one()
+    if (run := session.scalar(query.execution_options(populate_existing=True))) is None:
+        raise NotFound(f"there is no run {run_id}")
+    return run
 
 
 def end(session: Session, state: JobState, *where: Any, **values: object) -> None:

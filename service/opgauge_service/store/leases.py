@@ -11,7 +11,7 @@ from opgauge.api import worker_protocol as wire
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import MAX_SHARDS, JobState
 from opgauge_service.errors import Conflict, Forbidden, Invalid, NotFound
-from opgauge_service.store import artifacts, jobs, logs, reports, shards, workers
+from opgauge_service.store import artifacts, changes, jobs, logs, reports, shards, workers
 from opgauge_service.store.models import JobRow, RunRow, TokenRow, WorkerRow
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.secrets import digest_of
@@ -66,7 +66,10 @@ def claim_next(
     )
     if (first := session.execute(suitable.order_by(*jobs.QUEUE_ORDER).limit(1)).first()) is None:
         return None
-    run = jobs.locked_run(session, first.run_id)
+    try:
+        run = jobs.locked_run(session, first.run_id)
+    except NotFound:  # its project has just been removed
+        raise Outrun from None
     job = session.get_one(JobRow, first.id, with_for_update=True)
     if job.state != "queued":
         raise Outrun
@@ -98,7 +101,9 @@ def _assignment(
         suite_text=run.project.suite_text,
         checks=run.checks,
         case_ids=run.case_ids,
-        errand=JobOptions.model_validate(run.options or {}),
+        errand=JobOptions.model_validate(
+            (run.options or {}) | {"default_branch": changes.default_branch(session, run.project_id)}
+        ),
         untrusted=run.untrusted,
         shard=job.shard,
         shards=job.shards,
@@ -153,7 +158,7 @@ def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
     else:
         reports.store(session, job.run_id, delivery.report, delivery.evidence, worker=job.worker, target=job.target)
     if delivery.annex:
-        artifacts.keep(session, job.run_id, delivery.annex)
+        artifacts.keep(session, job, delivery.annex)
     jobs.end(session, "done", JobRow.id == job.id)
 
 

@@ -14,8 +14,9 @@ from opgauge import revision_names
 from opgauge.api import protocol
 from opgauge.errors import OpgaugeError
 from opgauge_service.errors import Conflict, Invalid, NotFound
+from opgauge_service.store import tasks
 from opgauge_service.store.database import upsert
-from opgauge_service.store.models import ProjectRow
+from opgauge_service.store.models import ChangeRow, ProjectRow, now
 
 
 def create(session: Session, new: protocol.NewProject) -> ProjectRow:
@@ -35,6 +36,8 @@ def change(session: Session, name: str, changes: protocol.ProjectChange) -> Proj
     project, given = named(session, name), changes.model_fields_set
     if changes.repository is not None:
         revision_names.check_repository(changes.repository)
+        if _without_login(changes.repository) != _without_login(project.repository):
+            project.repository_changed_at = now()
         project.repository = changes.repository
     if changes.packages is not None:
         project.packages = _canonical(changes.packages)
@@ -46,7 +49,34 @@ def change(session: Session, name: str, changes: protocol.ProjectChange) -> Proj
         project.webhook_secret = changes.webhook_secret
     if "forge" in given:
         project.forge = changes.forge.model_dump() if changes.forge else None
+        tasks.release(session, project.id, "answer")
+        tasks.request_statuses(session, project.id, ChangeRow.unanswered > 0)
+    if changes.name not in (None, name):
+        _rename(session, project, changes.name or name)
     return project
+
+
+def _rename(session: Session, project: ProjectRow, name: str) -> None:
+    if session.scalar(sa.select(ProjectRow.id).filter_by(name=name)):
+        raise Conflict(f"a project named {name!r} exists already")
+    project.name, project.former_names = name, [*(project.former_names or ()), project.name]
+
+
+def _without_login(repository: str) -> str:
+    return protocol.without_credentials(repository).replace("***@", "")
+
+
+def hooked_as(session: Session, name: str) -> ProjectRow:
+    """A forge that still has a renamed project's old address must not go unheard."""
+    try:
+        return named(session, name)
+    except NotFound:
+        renamed = sa.select(ProjectRow).where(ProjectRow.former_names.is_not(None)).order_by(ProjectRow.id.desc())
+        if project := next(
+            (each for each in session.scalars(renamed).all() if name in (each.former_names or ())), None
+        ):
+            return project
+        raise
 
 
 def any_public(session: Session) -> bool:

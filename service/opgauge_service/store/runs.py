@@ -57,8 +57,7 @@ def create(
     rank = PRIORITIES.index(priority or new.priority)
     how = {"priority": rank, "purpose": purpose, "options": options and options.model_dump()}
     run, is_new = _insert(session, project.id, idempotency_key, asked | how)
-    # A worker may have replaced the base of a run with options.
-    compared = () if is_new else (field for field in asked if not (options and field == "base"))
+    compared = () if is_new or options else asked  # the service's own keys say all that matters
     if differing := [field for field in compared if getattr(run, field) != asked[field]]:
         raise Invalid(f"this Idempotency-Key was used for run {run.id}, which has another {differing[0]}")
     return run
@@ -76,6 +75,24 @@ def retry(session: Session, run_id: int) -> RunRow:
     fields = (*_REQUEST, "priority", "purpose", "options", "head_commit", "base_commit")
     values = {field: getattr(earlier, field) for field in fields}
     return _insert(session, earlier.project_id, None, values | {"retry_of": run_id})[0]
+
+
+def first_try(session: Session, run: RunRow) -> RunRow:
+    return tries(session, run)[0]
+
+
+def tries(session: Session, run: RunRow) -> list[RunRow]:
+    """The runs that it retries, oldest first, and then itself."""
+    return [*tries(session, get(session, run.retry_of)), run] if run.retry_of else [run]
+
+
+def rebase_unclaimed(session: Session, run_id: int, bases: Sequence[str]) -> bool:
+    """Gives it other bases to choose from, unless a worker has begun with it."""
+    run = jobs.locked_run(session, run_id)
+    if run.head_commit or any(job.claimed_at for job in jobs.of_run(session, run_id)):
+        return False
+    run.base, run.options = next(iter(bases), None), (run.options or {}) | {"other_bases": list(bases[1:])}
+    return True
 
 
 def store_imported(session: Session, project: ProjectRow, report: Report, *, key: str) -> tuple[RunRow, bool]:
@@ -122,6 +139,47 @@ def newest(
     return page_of(session, RunRow, window, *where)
 
 
+def with_purpose(
+    session: Session, project_id: int, purpose: str, *where: Any, limit: int | None = None
+) -> list[RunRow]:
+    """Newest first."""
+    query = sa.select(RunRow).filter_by(project_id=project_id, purpose=purpose).where(*where)
+    return list(session.scalars(query.order_by(RunRow.id.desc()).limit(limit)))
+
+
+def unfinished(session: Session, project_id: int, purpose: str) -> list[RunRow]:
+    """Those that are open, were cancelled or failed, and that no later run retries."""
+    retries = sa.select(RunRow.retry_of).filter_by(project_id=project_id, purpose=purpose).correlate(None)
+    is_retried = RunRow.id.in_(retries.where(RunRow.retry_of.is_not(None)))
+    return with_purpose(session, project_id, purpose, RunRow.status != "finished", ~is_retried)
+
+
+def latest_of(session: Session, project_id: int, sha: str) -> RunRow | None:
+    """The last that was to judge the commit."""
+    query = sa.select(RunRow).filter_by(project_id=project_id, untrusted=False).where(RunRow.case_ids.is_(None))
+    of_commit = sa.func.coalesce(RunRow.head_commit, RunRow.head) == sha
+    return session.scalar(query.where(of_commit, RunRow.purpose != "import").order_by(RunRow.id.desc()).limit(1))
+
+
+def unfollowed(
+    session: Session, project_id: int, *, failed: bool, limit: int | None = None
+) -> list[tuple[EndedRunRow, RunRow]]:
+    """The ended runs whose consequences have not been drawn, in the order in which they ended."""
+    query = sa.select(EndedRunRow, RunRow).join(RunRow).where(RunRow.project_id == project_id)
+    query = query.where(EndedRunRow.failed == failed).order_by(EndedRunRow.id).limit(limit)
+    return [(ended, run) for ended, run in session.execute(query)]
+
+
+def mark_followed(session: Session, run_id: int) -> None:
+    """And its earlier tries, whose consequences may have failed to be drawn."""
+    ids = [run.id for run in tries(session, get(session, run_id))]
+    session.execute(sa.delete(EndedRunRow).where(EndedRunRow.run_id.in_(ids)))
+
+
+def is_unfollowed(session: Session, run_id: int) -> bool:
+    return session.scalar(sa.select(EndedRunRow.id).filter_by(run_id=run_id, failed=False)) is not None
+
+
 def without_flow(session: Session) -> list[RunRow]:
     return list(session.scalars(sa.select(RunRow).where(is_open(), ~RunRow.flow_began).order_by(RunRow.id)))
 
@@ -138,7 +196,8 @@ def cancel(session: Session, run_id: int, *, now: datetime) -> RunRow:
 
 def give_up(session: Session, job_id: int) -> None:
     """Puts an error in place of the report that this job was part of. Other hardware goes on."""
-    job = session.get_one(JobRow, job_id)
+    if (job := session.get(JobRow, job_id)) is None:
+        return
     run = jobs.locked_run(session, job.run_id)
     reported = [report.target for report in reports.of_run(session, run.id)]
     if run.status not in protocol.OPEN_STATUSES or job.target in reported:

@@ -56,3 +56,14 @@ def hold(session: Session, flow: str, problem: str, *, wait: float, longest: flo
         pause = max(wait, min(2 ** min(task.failures, 20), longest))
         task.flow, task.failures, task.problem = None, task.failures + 1, problem
         task.due_at, task.held_until = now(), now() + timedelta(seconds=pause)
+
+
+def held(session: Session, project_id: int) -> list[TaskRow]:
+    return list(
+        session.scalars(sa.select(TaskRow).where(TaskRow.project_id == project_id, TaskRow.problem.is_not(None)))
+    )
+
+
+def due(session: Session, *, also_claimed: bool) -> list[TaskRow]:
+    wanted = is_due(now()) | (TaskRow.flow.is_not(None) if also_claimed else sa.false())
+    return list(session.scalars(sa.select(TaskRow).where(wanted)))

@@ -3,18 +3,14 @@
 from sqlalchemy.orm import Session
 
 from opgauge.api import findings as bodies
-from opgauge_service.errors import Conflict, NotFound
-from opgauge_service.scheduling.launching import launch_change
+from opgauge_service.errors import Conflict
+from opgauge_service.scheduling.changes import launch_change
 from opgauge_service.store import automation, changes
-from opgauge_service.store.models import ChangeRow
-from opgauge_service.store.paging import by_id
 
 
 def decide(session: Session, approval_id: int, *, approved: bool) -> bodies.Approval:
     """An approval holds for one commit: the next push to the fork waits again."""
-    change = by_id(session, ChangeRow, approval_id)
-    if change is None or not change.fork:
-        raise NotFound(f"there is no approval {approval_id}")
+    change = changes.of_fork(session, approval_id)
     automation.locked(session, change.project_id)
     session.refresh(change)
     if change.state != ("approved" if approved else "declined"):

@@ -5,11 +5,10 @@ import hmac
 from contextlib import closing
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
 from opgauge_service.forges.apis import APIS, ForgeApi, Status
 from opgauge_service.forges.calls import CallFailed, Unavailable
-from opgauge_service.store.database import Database, upsert
+from opgauge_service.store import changes
+from opgauge_service.store.database import Database
 from opgauge_service.store.models import ChangeRow, CommentRow, ProjectRow, now
 from opgauge_service.webhooks import wording
 
@@ -21,31 +20,32 @@ _MARKER_BYTES = 100
 
 def post_statuses(database: Database, project_id: int, service_url: str) -> datetime | None:
     """When to come back. Raises Unavailable while the forge is."""
-    unanswered = (ChangeRow.project_id == project_id, ChangeRow.unanswered > 0)
     with database.reading() as session:
         project = session.get_one(ProjectRow, project_id)
-        due = sa.select(ChangeRow.id).where(*unanswered, ChangeRow.retry_at.is_(None) | (ChangeRow.retry_at <= now()))
-        change_ids = session.scalars(due.order_by(ChangeRow.id)).all()
+        due = [
+            each.id for each in changes.unanswered(session, project_id) if not each.retry_at or each.retry_at <= now()
+        ]
     forge = project.forge
     if forge is None or forge["kind"] not in APIS:
         with database.writing() as session:
-            session.execute(sa.update(ChangeRow).where(*unanswered).values(unanswered=0))
+            for change in changes.unanswered(session, project_id):
+                change.unanswered = 0
         return None
     with closing(APIS[forge["kind"]](forge["api_url"], forge["repository"], forge["token"])) as api:
-        for change_id in change_ids:
-            _answer(database, api, project, change_id, service_url)
+        for change_id in due:
+            _post(database, api, project, change_id, service_url)
     with database.reading() as session:
-        return session.scalar(sa.select(sa.func.min(ChangeRow.retry_at)).where(*unanswered))
+        return min(filter(None, (change.retry_at for change in changes.unanswered(session, project_id))), default=None)
 
 
-def _answer(database: Database, api: ForgeApi, project: ProjectRow, change_id: int, service_url: str) -> None:
+def _post(database: Database, api: ForgeApi, project: ProjectRow, change_id: int, service_url: str) -> None:
     with database.reading() as session:
         change = session.get_one(ChangeRow, change_id)
         status, comment = wording.report_on(
             session, change, service_url, most_bytes=api.most_comment_bytes - _MARKER_BYTES
         )
-        later = sa.select(ChangeRow).filter_by(project_id=project.id, head=change.head).where(ChangeRow.id > change.id)
-        outdated = any(wording.context_of(each) == status.context for each in session.scalars(later).all())
+        later = changes.later_at_same_commit(session, change)
+        outdated = any(wording.context_of(each) == status.context for each in later)
     refusals = []
     for what in ("status", "comment"):
         try:
@@ -72,7 +72,7 @@ def _post_status(database: Database, api: ForgeApi, change: ChangeRow, status: S
         return
     api.post_status(change.head, status, project=change.source_project, ref=change.source_branch)
     with database.writing() as session:
-        session.execute(sa.update(ChangeRow).filter_by(id=change.id).values(status_posted=posted))
+        session.get_one(ChangeRow, change.id).status_posted = posted
 
 
 def _post_comment(database: Database, api: ForgeApi, project: ProjectRow, change: ChangeRow, text: str) -> None:
@@ -90,6 +90,4 @@ def _post_comment(database: Database, api: ForgeApi, project: ProjectRow, change
     signature = hmac.digest((project.webhook_secret or "").encode(), f"{project.name} {subject}".encode(), "sha256")
     path = api.put_comment(thread, f"<!-- opgauge {signature.hex()[:24]} -->", text, known.path if known else None)
     with database.writing() as session:
-        values = {"path": path, "digest": digest}
-        insert = upsert(session, CommentRow).values(project_id=project.id, subject=subject, **values)
-        session.execute(insert.on_conflict_do_update(index_elements=["project_id", "subject"], set_=values))
+        session.merge(CommentRow(project_id=project.id, subject=subject, path=path, digest=digest))

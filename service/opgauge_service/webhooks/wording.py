@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
@@ -13,8 +12,8 @@ from opgauge.reporting.markdown import Entry, Section, code, headline, link, mar
 from opgauge.reporting.text import failing_findings
 from opgauge_service.findings import sizes
 from opgauge_service.forges.apis import State, Status
-from opgauge_service.store import changes, commits, findings, reports
-from opgauge_service.store.models import ArtifactsRow, ChangeRow, EndedRunRow, FindingRow, ReportRow, RunRow
+from opgauge_service.store import artifacts, changes, commits, findings, reports, runs
+from opgauge_service.store.models import ChangeRow, FindingRow, ReportRow, RunRow
 
 _UNJUDGED: dict[str, tuple[State, str]] = {
     "waiting": ("pending", "From a fork: waiting for a maintainer's approval"),
@@ -41,10 +40,10 @@ def report_on(session: Session, change: ChangeRow, service_url: str, *, most_byt
     if run is None or run.status == "cancelled":
         state, description = _UNJUDGED[change.state]
         return Posting(Status(state, context, description, url))
-    if run.status in OPEN_STATUSES or session.scalar(sa.select(EndedRunRow.id).filter_by(run_id=run.id)):
+    if run.status in OPEN_STATUSES or runs.is_unfollowed(session, run.id):
         return Posting(Status("pending", context, "Measuring accuracy and latency", url))
 
-    rows = findings.of_run(session, run.id)
+    rows = findings.shown_by(session, run)
     sections, alarms = [], []
     for stored in reports.of_run(session, run.id):
         report = reports.load(session, stored)
@@ -84,9 +83,7 @@ def _findings_before_queue(session: Session, change: ChangeRow) -> Sequence[Find
     number = change.kind == "merge_queue" and re.search(r"/pr-(\d{1,9})-\w+$", change.source_branch or "")
     if not number:
         return ()
-    return session.scalars(
-        sa.select(FindingRow).filter_by(project_id=change.project_id, pull_request=int(number[1]))
-    ).all()
+    return findings.of_project(session, change.project_id, pull_request=int(number[1]))
 
 
 def _judged(stored: Sequence[ReportRow]) -> str:
@@ -103,13 +100,13 @@ def _is_excused(seen: Finding, rows: Sequence[FindingRow]) -> bool:
 
 
 def _entries(session: Session, run: RunRow, report: Report, rows: Sequence[FindingRow], url: str) -> list[Entry]:
-    scripts = session.scalar(sa.select(ArtifactsRow.reproducers).filter_by(run_id=run.id)) or {}
+    scripts = artifacts.reproducers(session, run.id)
     entries = []
     for seen in report.findings:
         script = scripts.get(seen.cases[0]) if seen.kind == "accuracy" else None
         own = _rows_of(seen, rows)
         if len(own) < 2:
-            entries.append(Entry(seen, script or (own[0].reproducer if own else None), _remarks(session, own, url)))
+            entries.append(Entry(seen, (own[0].reproducer if own else None) or script, _remarks(session, own, url)))
             continue
         for row in own:
             part = Finding(

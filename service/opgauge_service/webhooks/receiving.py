@@ -5,21 +5,15 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.api import findings as bodies
 from opgauge.api.findings import DeliveryOutcome, ForgeKind
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_service.errors import Conflict
 from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
-from opgauge_service.scheduling.launching import launch_change
-from opgauge_service.store import automation, changes, projects, runs
-from opgauge_service.store.models import ChangeRow, DeliveryRow, ProjectRow, TaskRow, now
-from opgauge_service.store.paging import Window, page_of
-
-# Anyone can send one, so they must not fill the disk.
-_REJECTED_KEPT = 20
+from opgauge_service.scheduling.changes import Pushes, launch_change
+from opgauge_service.store import automation, changes, commits, deliveries, runs
+from opgauge_service.store.models import ChangeRow, DeliveryRow, ProjectRow, now
 
 
 @dataclass(frozen=True)
@@ -52,36 +46,7 @@ def receive(
 
 def reject(session: Session, project: ProjectRow, envelope: Envelope, why: str) -> None:
     _record(session, project, envelope, _Outcome("rejected", why))
-    rejected = sa.select(DeliveryRow.id).filter_by(project_id=project.id, outcome="rejected")
-    older = rejected.order_by(DeliveryRow.id.desc()).offset(_REJECTED_KEPT)
-    session.execute(sa.delete(DeliveryRow).where(DeliveryRow.id.in_(older)))
-
-
-def newest(session: Session, window: Window, *, project: str | None) -> tuple[list[bodies.Delivery], str | None]:
-    where = [DeliveryRow.project_id == projects.named(session, project).id] if project else []
-    rows, cursor = page_of(session, DeliveryRow, window, *where)
-    return [describe(session, row) for row in rows], cursor
-
-
-def describe(session: Session, row: DeliveryRow) -> bodies.Delivery:
-    change, problem = row.change, None
-    if change and change.unanswered:
-        task = session.get(TaskRow, (row.project_id, "answer"))
-        problem = task.problem if task else None
-    return bodies.Delivery(
-        id=row.id,
-        project=row.project.name,
-        forge=row.forge,
-        event=row.event,
-        delivery_id=row.delivery_id,
-        received_at=row.received_at,
-        outcome=row.outcome,
-        detail=row.detail,
-        run=change.run_id if change else None,
-        approval=change.id if change and change.state == "waiting" else None,
-        status_posted=change.status_posted if change else None,
-        answer_problem=problem or (change.problem if change else None),
-    )
+    deliveries.trim_rejected(session, project.id)
 
 
 def _record(session: Session, project: ProjectRow, envelope: Envelope, outcome: _Outcome) -> DeliveryRow:
@@ -102,8 +67,10 @@ def _take(session: Session, project: ProjectRow, change: Change, key: str) -> _O
     what, patterns = ("tag", settings.tags) if change.kind == "tag" else ("branch", settings.branches)
     if not automation.allows(patterns, change.branch):
         return _Outcome("ignored", f"the {what} {change.branch} is not among those that the project judges")
-    if earlier := session.scalar(sa.select(ChangeRow).filter_by(project_id=project.id, key=key)):
-        return _Outcome("duplicate", "it was delivered before", earlier)
+    if earlier := changes.with_key(session, project.id, key):
+        if not _is_pushed_anew(session, earlier):
+            return _redeliver(session, earlier)
+        earlier.key += f" {earlier.id}"
     if change.pull_request and (latest := changes.latest_of(session, project.id, change.pull_request)):
         if latest.updated_at and change.updated_at and change.updated_at < latest.updated_at:
             return _Outcome("ignored", "a later event of the pull request has come already")
@@ -115,6 +82,29 @@ def _take(session: Session, project: ProjectRow, change: Change, key: str) -> _O
         return _Outcome("awaiting_approval", f"pull request {change.pull_request} comes from a fork", row)
     subject = f"pull request {change.pull_request}" if change.pull_request else f"the {what} {change.branch}"
     return _Outcome("run", f"{subject} at {change.head[:8]}", row)
+
+
+def _is_pushed_anew(session: Session, earlier: ChangeRow) -> bool:
+    """After a force push back to its base, the very same push can be made a second time."""
+    last = Pushes(session, earlier.project_id, earlier.branch).last if earlier.kind == "push" else None
+    if last is None or not changes.is_on_default_branch(session, last):
+        return last is not None and last.head == earlier.base
+    return earlier.base in (
+        last.head,
+        commits.Branch(session, earlier.project_id).tip_since(last.created_at) or last.head,
+    )
+
+
+def _redeliver(session: Session, change: ChangeRow) -> _Outcome:
+    """One that has got no verdict is run again, unless its pull request has moved on."""
+    current = not change.pull_request or (
+        change.state == "approved" and change is changes.latest_of(session, change.project_id, change.pull_request)
+    )
+    if not (current and change.run and change.run.status in ("cancelled", "failed")):
+        return _Outcome("duplicate", "it was delivered before", change)
+    detail = f"it was delivered before, but run {change.run.id} gave no verdict"
+    launch_change(session, change)
+    return _Outcome("run", detail, change)
 
 
 def _withdraw(session: Session, project: ProjectRow, withdrawal: Withdrawal) -> _Outcome:
@@ -146,7 +136,7 @@ def _add(session: Session, project: ProjectRow, change: Change, key: str) -> Cha
 
 def _supersede(session: Session, change: ChangeRow) -> bool:
     """Whether there was anything to stop."""
-    if change.state == "waiting":
+    if change.state in ("waiting", "declined"):
         change.state = "superseded"
         changes.tell_forge(session, change)
         return True
