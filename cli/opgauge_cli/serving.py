@@ -45,7 +45,7 @@ class RunningService:
         self._administrator_id = administrator_id
 
     def sign_in_url(self, page: str = "/") -> str:
-        """An address that opens the page without asking for a token. It works for 15 minutes."""
+        """An address that opens the page without asking for a token. It works once, within 15 minutes."""
         with self._service.database.writing() as session:
             code = sessions.issue(session, "link", self._administrator_id, now=now())
         return f"{self.url}/sign-in/{code}" + ("" if page == "/" else f"?{urlencode({'next': page})}")
@@ -142,7 +142,7 @@ def _local_worker(service: Service, url: str, *, role: str) -> Iterator[None]:
     # -P keeps the current folder, which may be a repository under test, off the import path.
     command = [sys.executable, "-P", "-m", "opgauge_cli", "worker", "--url", url, "--name", name]
     command += ["--label", "local", "--attached"]
-    environment = {key: value for key, value in os.environ.items() if not _is_database_setting(key)}
+    environment = {key: value for key, value in os.environ.items() if not _is_secret_setting(key)}
     stop = threading.Event()
     thread = threading.Thread(
         target=_keep_running, args=(command, environment | {"OPGAUGE_TOKEN": token}, stop), name="worker", daemon=True
@@ -157,9 +157,9 @@ def _local_worker(service: Service, url: str, *, role: str) -> Iterator[None]:
             tokens.retire_own_worker(session, role)
 
 
-def _is_database_setting(variable: str) -> bool:
+def _is_secret_setting(variable: str) -> bool:
     return variable.upper().startswith(
-        ("OPGAUGE_DATABASE_URL", "OPGAUGE_WORKER_TOKEN", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_")
+        ("OPGAUGE_DATABASE_URL", "OPGAUGE_WORKER_TOKEN", "OPGAUGE_OIDC_", "PGPASS", "PGSERVICE", "PGSSL", "DBOS_")
     )
 
 

@@ -14,6 +14,7 @@ _CHANGES: dict[str, Change] = {
     **dict.fromkeys(("regressed", "failed", "slower"), "worse"),
     **dict.fromkeys(("improved", "faster"), "better"),
 }
+SIZED_FAULTS = ("tolerance",)
 
 
 class Figures(NamedTuple):
@@ -25,12 +26,14 @@ class Figures(NamedTuple):
     # How large the change is, at least and at most, in terms that hold from one run to the next.
     size: tuple[float, float]
     ratio: float | None = None  # head over base, where they were measured in pairs
+    interval: tuple[float, float] | None = None  # of the head's value
 
 
 @dataclass(frozen=True)
 class MetricDefinition:
     key: str  # its field in a point of a history
     name: str
+    axis: str  # what a chart of it shows
     check: Check
     unit: str
     format: Callable[[float], str]
@@ -41,6 +44,10 @@ class MetricDefinition:
     higher_is_worse: bool = True
     # How a finding words it: the change, then what follows the case in brackets.
     phrases: tuple[str, str] = ("{head}", "was {base}")
+
+    @property
+    def title(self) -> str:
+        return self.name.capitalize()
 
     def is_worse(self, value: float, than: float) -> bool:
         high, low = (value, than) if self.higher_is_worse else (than, value)
@@ -56,10 +63,15 @@ class MetricDefinition:
         return size > accepted * self.factor
 
 
+def has_size(fault: str | None) -> bool:
+    """Whether a score's error tells how wrong it is. That of a NaN, a crash or a wrong shape does not."""
+    return fault is None or fault in SIZED_FAULTS
+
+
 def _error_of(score: Score | None) -> float | None:
     if score is None:
         return None
-    return math.inf if score.wrong_kind or (score.fault and score.max_error is None) else score.max_error
+    return score.max_error if has_size(score.fault) and not score.wrong_kind else math.inf
 
 
 def _error(result: CaseResult) -> Figures | None:
@@ -85,14 +97,16 @@ def _cost(field: str, result: CaseResult) -> Figures | None:
 
 
 def _speedup(result: CaseResult) -> Figures | None:
-    speedup = result.latency and result.latency.speedup
-    return Figures(None, speedup.ratio, "same", (speedup.low, speedup.high)) if speedup else None
+    if not (speedup := result.latency and result.latency.speedup):
+        return None
+    return Figures(None, speedup.ratio, "same", (1, 1), interval=(speedup.low, speedup.high))
 
 
-ERROR = MetricDefinition("max_error", "error", "accuracy", "ULP", format_ulp, _error, factor=2)
+ERROR = MetricDefinition("max_error", "error", "largest error (ULP)", "accuracy", "ULP", format_ulp, _error, factor=2)
 TIME = MetricDefinition(
     "seconds",
     "time",
+    "time of one call",
     "latency",
     "s",
     format_seconds,
@@ -103,6 +117,7 @@ TIME = MetricDefinition(
 FIRST_CALL = MetricDefinition(
     "first_call",
     "first call",
+    "time of the first call",
     "latency",
     "s",
     format_seconds,
@@ -114,6 +129,7 @@ FIRST_CALL = MetricDefinition(
 PEAK_MEMORY = MetricDefinition(
     "peak_memory",
     "peak memory",
+    "peak memory of one call",
     "latency",
     "B",
     partial(format_quantity, unit="B"),
@@ -124,7 +140,15 @@ PEAK_MEMORY = MetricDefinition(
 )
 # The baseline's time over the head's. No verdict rests on it.
 SPEEDUP = MetricDefinition(
-    "speedup", "speed-up", "latency", "×", "{:.2f}×".format, _speedup, factor=1.03, higher_is_worse=False
+    "speedup",
+    "speed-up",
+    "baseline's time over the kernel's",
+    "latency",
+    "×",
+    "{:.2f}×".format,
+    _speedup,
+    factor=1.03,
+    higher_is_worse=False,
 )
 
 # Within a check, the one that leads a finding comes first.

@@ -1,23 +1,24 @@
 """Who is looking, what they may do, and the forms that they send."""
 
+from datetime import timedelta
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from fastapi import Cookie, Depends, Request, Response
+from fastapi import Depends, Request, Response
+from fastapi.security.utils import get_authorization_scheme_param
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import Scope
-from opgauge_dashboards import addresses
-from opgauge_dashboards.rendering import own_address, render
-from opgauge_service.api.access import Bearer, Reader, TheAddress, TheService
+from opgauge_dashboards import addresses, cookies
+from opgauge_dashboards.rendering import own_address, redirect, render
+from opgauge_service.api.access import Reader, TheAddress, address_of
 from opgauge_service.errors import Forbidden, Invalid, Unauthenticated
 from opgauge_service.service import Service
 from opgauge_service.store import sessions, tokens
 from opgauge_service.store.models import ProjectRow, TokenRow, now
 from opgauge_service.store.views.projects import by_name
 
-COOKIE = "opgauge_pass"
-SessionCookie = Annotated[str, Cookie(alias=COOKIE)]
+_SHOWN_WITHIN = timedelta(minutes=1)
 
 
 class Viewer(Reader):
@@ -31,7 +32,11 @@ class Viewer(Reader):
         try:
             super().check(project)
         except Unauthenticated:
-            raise Unauthenticated("your sign-in has ended" if COOKIE in self.request.cookies else "") from None
+            raise Unauthenticated("your sign-in has ended" if cookies.SESSION in self.request.cookies else "") from None
+
+    @property
+    def name(self) -> str:
+        return self.token.name if self.token else ""
 
     def may(self, scope: Scope) -> bool:
         return self.token is not None and tokens.allows(self.token, scope)
@@ -39,7 +44,7 @@ class Viewer(Reader):
     def require(self, scope: Scope) -> None:
         self.check(None)
         if not self.may(scope):
-            raise Forbidden(f"this needs a token with the scope {scope!r}; sign in with one")
+            raise Forbidden(f"you are signed in as {self.name}, and this needs the scope {scope!r}")
 
     def projects(self, session: Session) -> list[ProjectRow]:
         return by_name(session, only_public=self.token is None)
@@ -60,18 +65,44 @@ class Viewer(Reader):
         """This page with some of its parameters changed; None drops one."""
         return addresses.page(self.request.url.path, **{**self.request.query_params, **changes})
 
+    def only(self, kept: str, /, **parameters: object) -> str:
+        """This page with these parameters, and of its own just one."""
+        return addresses.page(self.request.url.path, **parameters, **{kept: self.request.query_params.get(kept)})
+
     def page(self, template: str, *, status: int = 200, **values: Any) -> Response:
-        return render(template, status=status, viewer=self, **values)
+        secret = self.request.cookies.get(cookies.NEW_SECRET) if self.may("admin") else None
+        shows = secret and self.request.method == "GET" and "made" in self.request.query_params
+        response = render(template, status=status, viewer=self, secret=secret if shows else None, **values)
+        if shows:
+            cookies.take_back(response, self.request, cookies.NEW_SECRET, page=addresses.page(self.request.url.path))
+        return response
+
+    def show_once(self, secret: str, page: str, what: str) -> Response:
+        """Redirects, so that a reload makes no second secret. It goes by cookie, since addresses are logged."""
+        response = redirect(addresses.with_query(page, made=what))
+        cookies.give(response, self.request, cookies.NEW_SECRET, secret, _SHOWN_WITHIN, page=page)
+        return response
 
 
-def _viewer(
-    request: Request, service: TheService, address: TheAddress, bearer: Bearer, cookie: SessionCookie = ""
-) -> Viewer:
+def viewer_of(request: Request) -> Viewer:
+    service: Service = request.app.state.service
+    scheme, secret = get_authorization_scheme_param(request.headers.get("authorization"))
+    token = None
     with service.database.reading() as session:
-        if bearer:
-            return Viewer(tokens.authorize(session, bearer.credentials, "read"), request, service, address)
-        token_id = cookie and sessions.token_behind(session, "cookie", cookie, now=now())
-        return Viewer(session.get(TokenRow, token_id) if token_id else None, request, service, address)
+        if scheme.lower() == "bearer":
+            token = tokens.authorize(session, secret, "read")
+        elif token_id := sessions.token_behind(session, "cookie", request.cookies.get(cookies.SESSION, ""), now=now()):
+            token = session.get_one(TokenRow, token_id)
+    honoured = token and request.app.state.provider.access.honour(token)
+    return Viewer(token if honoured else None, request, service, address_of(request, service))
+
+
+def sign_in_form(request: Request, *, then: str, mistake: str | None = None, status: int = 401) -> Response:
+    response = render(
+        "sign_in.html", status=status, then=then, mistake=mistake, provider=request.app.state.provider.name
+    )
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 async def _own_form(request: Request, address: TheAddress) -> dict[str, str]:
@@ -87,5 +118,5 @@ async def _own_form(request: Request, address: TheAddress) -> dict[str, str]:
     return fields
 
 
-TheViewer = Annotated[Viewer, Depends(_viewer)]
+TheViewer = Annotated[Viewer, Depends(viewer_of)]
 TheForm = Annotated[dict[str, str], Depends(_own_form)]

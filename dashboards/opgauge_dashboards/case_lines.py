@@ -7,19 +7,21 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from opgauge.records import CaseResult, Check
+from opgauge.metrics import METRICS, has_size
+from opgauge.records import CaseResult, Check, Speedup
+from opgauge.reporting.matrix import mode_of
 
 ROWS_PER_PAGE = 50
 PERFECT_ROUNDING = 0.5  # in ULP; errors below it are all as good
 # The records' verdicts, with `costlier` for a slower first call or more memory, and `known` for an excused fault.
 MOST_URGENT_FIRST = (
-    *("regressed", "slower", "costlier", "failed", "unsure", "improved", "faster", "new", "removed"),
+    *("regressed", "slower", "costlier", "failed", "unjudged", "unsure", "improved", "faster", "new", "removed"),
     *("known", "measured", "same", "passed", "unsupported"),
 )
 _URGENCY = {verdict: place for place, verdict in enumerate(MOST_URGENT_FIRST)}
 _NOTHING: dict[str, Any] = {}
 
-SortKey = Literal["verdict", "case", "op", "dtype", "hardware", "base", "head", "change"]
+SortKey = Literal["verdict", "case", "op", "dtype", "hardware", "base", "head", "change", "speedup"]
 
 
 class CaseLine(NamedTuple):
@@ -37,6 +39,13 @@ class CaseLine(NamedTuple):
     high: float | None = None
     base_fault: str | None = None
     head_fault: str | None = None
+    outcome: str = ""  # `failing` or `fallback`, as the matrix counts them, whatever the base did
+    speedup: Speedup | None = None
+
+    def size(self, side: str) -> float | None:
+        """To sort by. A fault that has no size is larger than any that has."""
+        value: float | None = getattr(self, side)
+        return math.inf if getattr(self, f"{side}_fault") else value
 
 
 Names = tuple[str, str, str, str]  # hardware, case, op and dtype
@@ -50,28 +59,32 @@ def accuracy_line(
     if not rest:
         return CaseLine(*names, "accuracy", verdict, "", base, head, change)
     before, after = _sizeless_fault(rest.get("base", _NOTHING)), _sizeless_fault(rest.get("head", _NOTHING))
-    if verdict == "regressed" and after:
-        change = math.inf
-    elif verdict == "improved" and before and not after:
-        change = 0.0
+    if before or after:  # the errors of the other outputs say little then
+        change = math.inf if after and verdict == "regressed" else 0.0 if verdict == "improved" and not after else None
     reason = rest.get("reason", "")
     if (known := rest.get("known")) and verdict in ("same", "failed"):
         verdict, reason = "known", f"{reason} ({known})".lstrip()
-    return CaseLine(*names, "accuracy", verdict, reason, base, head, change, None, None, before, after)
+    score = rest.get("head", _NOTHING)
+    state = "failing" if score.get("fault") else "fallback" if score.get("fallback") else ""
+    return CaseLine(*names, "accuracy", verdict, reason, base, head, change, None, None, before, after, state)
 
 
 def _sizeless_fault(score: Mapping[str, Any]) -> str | None:
-    return None if score.get("fault") in (None, "tolerance") else score.get("symptom") or score["fault"]
+    return None if has_size(score.get("fault")) else score.get("symptom") or score["fault"]
 
 
 def latency_line(names: Names, verdict: str, figures: Sequence[float | None], rest: Mapping[str, Any]) -> CaseLine:
     """`figures` are the two times, their ratio and its interval."""
-    costs = {"first_call": "the first call takes longer", "peak_memory": "it takes more memory"}
-    grown = [text for cost, text in costs.items() if rest.get(cost, _NOTHING).get("verdict") == "regressed"]
+    grown = [
+        f"{metric.name}: {metric.format(cost['head'])}, was {metric.format(cost.get('base', 0))}"
+        for metric in METRICS
+        if (cost := rest.get(metric.key, _NOTHING)).get("verdict") == "regressed"
+    ]
     reason = "; ".join(grown) or (rest.get("reason", "") if verdict == "unsure" else "")
     base, head, ratio, low, high = figures
+    speedup = Speedup(**rest["speedup"]) if "speedup" in rest else None
     verdict = "costlier" if grown and verdict != "slower" else verdict
-    return CaseLine(*names, "latency", verdict, reason, base, head, ratio, low, high)
+    return CaseLine(*names, "latency", verdict, reason, base, head, ratio, low, high, speedup=speedup)
 
 
 def lines_of(result: CaseResult, hardware: str = "") -> Iterator[CaseLine]:
@@ -101,6 +114,13 @@ def tally(lines: Sequence[CaseLine]) -> dict[str, dict[str, int]]:
     return {check: verdicts for check, verdicts in by_check.items() if verdicts}
 
 
+_SORTED_BY: dict[str, Callable[[CaseLine], Any]] = {
+    "base": lambda line: line.size("base"),
+    "head": lambda line: line.size("head"),
+    "speedup": lambda line: line.speedup and line.speedup.ratio,
+}
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which lines to show, as the address gives it. An empty text is no filter."""
@@ -110,19 +130,26 @@ class Selection:
     verdict: str = ""
     check: str = ""
     q: str = ""
+    mode: str = ""
+    outcome: Literal["", "failing", "fallback"] = ""
+    finding: int | None = None  # its place among the findings that are shown, from 1
     sort: SortKey = "verdict"
     order: Literal["ascending", "descending"] = "ascending"
     page: int = 1
 
     @property
     def narrows(self) -> bool:
-        return any((self.op, self.dtype, self.verdict, self.check, self.q))
+        return any((self.op, self.dtype, self.verdict, self.check, self.q, self.mode, self.outcome, self.finding))
 
     def chosen(self, lines: Sequence[CaseLine]) -> list[CaseLine]:
         chosen = list(lines)
         for field in ("op", "dtype", "verdict", "check"):
             if wanted := getattr(self, field):
                 chosen = [line for line in chosen if getattr(line, field) == wanted]
+        if self.mode:
+            chosen = [line for line in chosen if mode_of(line.case) == self.mode]
+        if self.outcome:
+            chosen = [line for line in chosen if line.outcome == self.outcome]
         for word in self.q.lower().split()[:10]:
             chosen = [line for line in chosen if word in line.case.lower()]
         return chosen
@@ -131,7 +158,7 @@ class Selection:
         descending = self.order == "descending"
         if self.sort == "verdict":
             return sorted(lines, key=urgency, reverse=descending)
-        value: Callable[[CaseLine], Any] = attrgetter(self.sort)
+        value = _SORTED_BY.get(self.sort) or attrgetter(self.sort)
         ordered = sorted((line for line in lines if value(line) is not None), key=value, reverse=descending)
         if self.sort in ("base", "head"):  # seconds and ULP have no common order
             ordered.sort(key=lambda line: line.check != "latency")

@@ -17,6 +17,7 @@ class CaseView:
     result: CaseResult
     evidence: CaseEvidence
     reproducer: str | None = None
+    command: str | None = None  # that measures it again
 
     @property
     def lines(self) -> dict[Check, CaseLine]:

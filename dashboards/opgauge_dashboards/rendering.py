@@ -1,20 +1,14 @@
-"""Templates to responses, and errors to pages."""
+"""Templates to responses."""
 
-from collections.abc import Callable, Coroutine
-from http import HTTPStatus
-from typing import Any
-from urllib.parse import urlsplit
-
-from fastapi import APIRouter, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge_dashboards import addresses
 from opgauge_dashboards.templating import templates
-from opgauge_service.errors import Invalid, RequestError, Unauthenticated
+from opgauge_service.api.problems import broken_rule
+from opgauge_service.errors import Invalid, RequestError
 
 # Plotly styles its charts inline, and draws a heat map as an image.
 HEADERS = {
@@ -38,50 +32,25 @@ def redirect(address: str) -> Response:
     return RedirectResponse(address, 303, HEADERS)
 
 
-def sign_in_form(*, then: str, mistake: str | None = None, status: int = 401) -> Response:
-    response = render("sign_in.html", status=status, then=then, mistake=mistake)
-    response.headers["WWW-Authenticate"] = "Bearer"
-    return response
-
-
 def explain(error: Exception) -> str:
-    if not isinstance(error, ValidationError | RequestValidationError):
+    if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]
-    field = next((part for part in first["loc"] if part not in ("query", "path", "body")), "the form")
-    return f"{field}: {first['msg']}"
+    return f"{next(iter(first['loc']), 'the form')}: {broken_rule(first)}"
+
+
+def status_of(error: Exception) -> int:
+    return error.status if isinstance(error, RequestError) else Invalid.status
 
 
 def own_address(request: Request) -> str:
     return addresses.page(request.url.path) + (f"?{request.url.query}" if request.url.query else "")
 
 
-class PageRoute(APIRoute):
-    """Answers a refusal with a page, where the API would with a problem object."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_for_a_person(request: Request) -> Response:
-            try:
-                if any(
-                    "\0" in value
-                    for value in (*request.query_params.values(), *request.path_params.values())
-                    if isinstance(value, str)
-                ):
-                    raise Invalid("the address holds a NUL character")
-                return await handle(request)
-            except Unauthenticated as refusal:
-                # A form's own address is no page, so signing in leads back to the page that held it.
-                form_page = urlsplit(request.headers.get("referer", "")).path
-                then = own_address(request) if request.method == "GET" else form_page
-                return sign_in_form(then=then, mistake=str(refusal))
-            except (*INPUT_ERRORS, RequestValidationError) as error:
-                status = error.status if isinstance(error, RequestError) else Invalid.status
-                return render("error.html", status=status, title=HTTPStatus(status).phrase, detail=explain(error))
-
-        return handle_for_a_person
+async def _refuse_nul(request: Request) -> None:
+    if any("\0" in str(value) for value in (*request.query_params.values(), *request.path_params.values())):
+        raise Invalid("the address holds a NUL character")
 
 
 def page_router(prefix: str = "") -> APIRouter:
-    return APIRouter(prefix=prefix, route_class=PageRoute)
+    return APIRouter(prefix=prefix, dependencies=[Depends(_refuse_nul)])

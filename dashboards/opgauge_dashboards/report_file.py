@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from opgauge.evidence import CaseEvidence
 from opgauge.records import Evidence, Report
+from opgauge.reporting.rerun import rerun_command
 from opgauge_dashboards import assets
 from opgauge_dashboards.case_lines import ROWS_PER_PAGE, Table, lines_of
 from opgauge_dashboards.case_view import CaseView
@@ -26,7 +27,9 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
         if known := [case for case in finding.cases if case in results]:
             case = next((case for case in known if case in evidence), known[0])
             details = CaseEvidence.model_validate(evidence.get(case, {}))
-            explained[finding.op, finding.kind] = CaseView(results[case], details, reproducers.get(known[0]))
+            explained[finding.op, finding.kind] = CaseView(
+                results[case], details, reproducers.get(known[0]), rerun_command(case, report)
+            )
     lines = [line for result in report.cases for line in lines_of(result)]
     view = RunView([ReportView(report, lines)], link=lambda line: None)
     names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained else [])]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 from opgauge.api import findings as bodies
@@ -25,11 +26,16 @@ class ReportView:
 
 
 class FindingView(NamedTuple):
+    number: int  # by which the address chooses its lines
     finding: Finding
     hardware: str
-    lead: CaseLine | None
+    lines: list[CaseLine]
     fails: bool
     tracked: list[bodies.Finding]
+
+    @property
+    def lead(self) -> CaseLine | None:
+        return self.lines[0] if self.lines else None
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,14 @@ class RunView:
 
     @cached_property
     def chosen(self) -> list[CaseLine]:
-        return self.selection.ordered(self.selection.chosen(self.lines))
+        lines = self.lines
+        if number := self.selection.finding:
+            lines = [line for shown in self.findings if shown.number == number for line in shown.lines]
+        return self.selection.ordered(self.selection.chosen(lines))
+
+    @cached_property
+    def has_speedups(self) -> bool:
+        return any(line.speedup for line in self.lines)
 
     @cached_property
     def compared(self) -> bool:
@@ -64,14 +77,15 @@ class RunView:
 
     @cached_property
     def findings(self) -> list[FindingView]:
-        return [shown for part in self.parts for shown in _findings(part)]
+        numbers = count(1)
+        return [shown for part in self.parts for shown in _findings(part, numbers)]
 
 
-def _findings(part: ReportView) -> Iterator[FindingView]:
-    names = {case for finding in part.report.findings for case in finding.cases[:1]}
-    leads = {(line.case, line.check): line for line in part.lines if line.case in names}
+def _findings(part: ReportView, numbers: Iterator[int]) -> Iterator[FindingView]:
+    names = {case for finding in part.report.findings for case in finding.cases}
+    known = {(line.case, line.check): line for line in part.lines if line.case in names}
     failing = set(map(id, failing_findings(part.report)))
     for finding in part.report.findings:
-        lead = leads.get((finding.cases[0], finding.kind)) if finding.cases else None
+        lines = [line for case in finding.cases if (line := known.get((case, finding.kind)))]
         tracked = [each for each in part.tracked if (each.op, each.kind) == (finding.op, finding.kind)]
-        yield FindingView(finding, part.hardware, lead, id(finding) in failing, tracked)
+        yield FindingView(next(numbers), finding, part.hardware, lines, id(finding) in failing, tracked)

@@ -6,6 +6,7 @@ from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
 from opgauge.evidence import CaseEvidence
+from opgauge.reporting.rerun import rerun_command
 from opgauge_dashboards.case_lines import CaseLine, accuracy_line, latency_line
 from opgauge_dashboards.case_view import CaseView
 from opgauge_dashboards.run_view import ReportView
@@ -47,4 +48,5 @@ def case_view(session: Session, report: ReportRow, case: str, reproducer: str | 
         details = CaseEvidence.model_validate(json.loads(reports.evidence_json(session, report, case)))
     except NotFound:
         details = CaseEvidence()
-    return CaseView(found[0], details, reproducer or reproducers(session, report.run_id).get(case))
+    reproducer = reproducer or reproducers(session, report.run_id).get(case)
+    return CaseView(found[0], details, reproducer, rerun_command(case, reports.header(session, report)))

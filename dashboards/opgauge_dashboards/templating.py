@@ -4,7 +4,8 @@ import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from opgauge import units
+from opgauge import metrics, units
+from opgauge.reporting.text import revision_label
 from opgauge_dashboards import addresses, assets, wording
 
 templates = Environment(
@@ -21,6 +22,8 @@ templates.filters |= {
     "quantity": units.format_quantity,
     "counted": units.counted,
     "grouped": "{:,}".format,
+    "finite": lambda value: value and min(value, 1e300),  # for JSON, which has no infinity
+    "revision": revision_label,
     "shell": shlex.quote,
     "short": wording.short,
     "moment": wording.moment,
@@ -31,4 +34,4 @@ templates.filters |= {
     "sentence": wording.sentence,
 }
 templates.tests["sha"] = wording.is_sha
-templates.globals |= {"to": addresses, "asset": assets.address, "words": wording}
+templates.globals |= {"to": addresses, "asset": assets.address, "words": wording, "metrics": metrics}

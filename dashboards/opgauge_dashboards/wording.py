@@ -8,9 +8,9 @@ from opgauge.records import Hardware
 from opgauge.units import counted
 
 _TONES = {
-    "bad": ("regressed", "failed", "slower", "costlier", "open", "rejected", "lost", "revoked"),
-    "good": ("passed", "improved", "faster", "healthy", "fixed", "idle", "done"),
-    "doubt": ("error", "unsure", "known", "fallback", "set_aside", "awaiting_approval", "waiting"),
+    "bad": ("regressed", "failed", "slower", "costlier", "worse", "open", "rejected", "lost", "revoked"),
+    "good": ("passed", "improved", "faster", "better", "healthy", "fixed", "idle", "done"),
+    "doubt": ("error", "unjudged", "unsure", "known", "fallback", "set_aside", "awaiting_approval", "waiting"),
     "active": ("running", "leased", "busy", "draining", "bisecting"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}

@@ -28,5 +28,5 @@ def serve(
         elif token is None:
             typer.echo("The administrator's token is as before. To replace it, start with a new one in OPGAUGE_TOKEN.")
         if os.environ.get("OPGAUGE_LOG_FORMAT") != "json":  # a log collector is no place for such a link
-            typer.echo(f"Dashboard (this link signs you in for the next 15 minutes):\n  {service.sign_in_url()}")
+            typer.echo(f"Dashboard (this link signs you in once, within 15 minutes):\n  {service.sign_in_url()}")
         service.wait()

@@ -161,7 +161,12 @@ class Point(Reply):
     max_error: float | None = None
     rms_error: float | None = None
     within_tolerance: bool | None = None
+    fault: str | None = Field(default=None, description="One that has no size, such as a NaN or a crash.")
     seconds: float | None = None
+    first_call: float | None = Field(default=None, description="In seconds.")
+    peak_memory: float | None = Field(default=None, description="In bytes.")
+    speedup: float | None = Field(default=None, description="The baseline's time over the kernel's.")
+    intervals: dict[str, tuple[float, float]] = Field(default={}, description="Of those figures that have one.")
     ratio: float | None = Field(default=None, description="To the base of its run, where it was the head.")
     verdict: str | None = Field(default=None, description="Of the case in its run, where it was the head.")
 

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
+from opgauge.metrics import has_size
 from opgauge.records import CaseResult, Record, Report, Verdict
 from opgauge.reporting.text import Line
 from opgauge.units import format_seconds, format_ulp
 
-_MODES = ("/compiled", "/static")
+_MODES = ("compiled", "static")
 _REASONS_SHOWN = 40
 _UNTRIED = "no such case was planned for this target; naming the dtype under dtypes has it tried"
 
@@ -17,11 +18,12 @@ _UNTRIED = "no such case was planned for this target; naming the dtype under dty
 class Cell(Record):
     """One op in one dtype on one target."""
 
-    state: Literal["passed", "failed", "fallback", "unsupported", "untried"]
+    state: Literal["passed", "failed", "fallback", "unjudged", "unsupported", "untried"]
     cases: int  # that were scored
     failed: int
     fell_back: int
     unsupported: int
+    unjudged: int = 0
     max_error: float | None  # in ULP
     seconds: float | None  # of its slowest timed case
     relative_time: float | None  # over the first target's: the geometric mean of the cases timed on both
@@ -46,6 +48,11 @@ class Matrix(Record):
     rows: list[Row]
 
 
+def mode_of(case_id: str) -> str:
+    ending = case_id.rpartition("/")[2]
+    return ending if ending in _MODES else "eager"
+
+
 def tabulate(reports: Mapping[str, Report]) -> Matrix:
     """From each target's report of one revision. The first is the one that the others' speed is set against."""
     groups: dict[tuple[str, str], dict[str, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
@@ -66,7 +73,9 @@ def tabulate(reports: Mapping[str, Report]) -> Matrix:
 
 def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ()) -> Cell:
     judged = [result.accuracy for result in results if result.accuracy]
-    scores = [each.head for each in judged if each.head]
+    # An output that was held to no right value is no pass; a crash is a failure all the same.
+    scores = [each.head for each in judged if each.head and (each.verdict != "unjudged" or each.head.fault)]
+    unjudged = Counter(each.reason for each in judged if each.verdict == "unjudged")
     faults = Counter(
         score.symptom if score.fault != "tolerance" else "out of tolerance" for score in scores if score.fault
     )
@@ -74,15 +83,27 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
     refusals = Counter(each.reason for each in judged if each.verdict == "unsupported")
     times, others = _times(results), _times(yardstick)
     ratios = [seconds / others[case_id] for case_id, seconds in times.items() if others.get(case_id) and seconds]
-    causes = faults or fallbacks or refusals or Counter([] if results else [_UNTRIED])
+    causes = faults or fallbacks or unjudged or refusals or Counter([] if results else [_UNTRIED])
     idle: Literal["unsupported", "untried"] = "unsupported" if results else "untried"
+    passed = scores or (times and not unjudged)
     return Cell(
-        state="failed" if faults else "fallback" if fallbacks else "passed" if scores or times else idle,
+        state="failed"
+        if faults
+        else "fallback"
+        if fallbacks
+        else "passed"
+        if passed
+        else "unjudged"
+        if unjudged
+        else idle,
         cases=len(scores),
         failed=faults.total(),
         fell_back=fallbacks.total(),
         unsupported=refusals.total(),
-        max_error=max((score.max_error for score in scores if score.max_error is not None), default=None),
+        unjudged=unjudged.total(),
+        max_error=max(
+            (score.max_error for score in scores if score.max_error is not None and has_size(score.fault)), default=None
+        ),
         seconds=max(times.values(), default=None),
         relative_time=statistics.geometric_mean(ratios) if ratios else None,
         reason="; ".join(str(cause) for cause, _ in causes.most_common(2)),
@@ -91,14 +112,14 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
 
 def _times(results: Sequence[CaseResult]) -> dict[str, float]:
     return {
-        result.id.rpartition("/")[0] if result.id.endswith(_MODES) else result.id: result.latency.head.seconds
+        result.id.removesuffix(f"/{mode_of(result.id)}"): result.latency.head.seconds
         for result in results
         if result.latency and result.latency.head
     }
 
 
 def _cell_text(cell: Cell, *, is_first: bool) -> str:
-    if cell.state in ("unsupported", "untried"):
+    if cell.state in ("unjudged", "unsupported", "untried"):
         return cell.state
     failed, fell_back = f"FAILS {cell.failed}/{cell.cases}", f"FALLS BACK {cell.fell_back}/{cell.cases}"
     parts = [{"passed": "ok", "failed": failed, "fallback": fell_back}[cell.state]]
@@ -125,7 +146,7 @@ def matrix_lines(matrix: Matrix) -> Iterator[Line]:
         f"  {row.op} {row.dtype} on {name}: {cell.reason}"
         for row in matrix.rows
         for name, cell in row.cells.items()
-        if cell.state in ("failed", "fallback")
+        if cell.state in ("failed", "fallback", "unjudged")
     ]
     yield Line()
     yield from map(Line, faults[:_REASONS_SHOWN])

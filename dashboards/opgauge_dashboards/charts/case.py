@@ -7,17 +7,17 @@ from itertools import pairwise
 from typing import Any
 
 from opgauge.evidence import Bin, CaseEvidence, ErrorMap, Histogram, Magnitudes
+from opgauge.metrics import ERROR, TIME
 from opgauge.units import counted, format_seconds, format_ulp
 from opgauge_dashboards.charts.figures import (
-    LEAST_ULP,
     SIDES,
     Chart,
     log_axis,
+    metric_axis,
     number,
+    plottable,
     points,
     text,
-    time_axis,
-    ulp_axis,
 )
 
 _MEASURES = {"input": "|input|", "largest": "largest |input| of each output", "reference": "|expected output|"}
@@ -50,7 +50,8 @@ def _bin_text(side: str, each: Bin) -> str:
 def _against_magnitude(sides: Mapping[str, Magnitudes]) -> Chart:
     every = [each for side in sides.values() for each in side.bins]
     errors = [each.max for each in every if each.max is not None]
-    top = max([*errors, 1.0]) * max(4.0, max([*errors, 1.0]) ** 0.25)
+    has_wrong = any(each.wrong_kind for each in every)
+    y_axis, top = metric_axis(ERROR, errors, with_faults=has_wrong, fault_label="NaN, ∞")
     data = []
     for name, side in sides.items():
         sized, wrong = (
@@ -58,17 +59,12 @@ def _against_magnitude(sides: Mapping[str, Magnitudes]) -> Chart:
             [each for each in side.bins if each.wrong_kind],
         )
         for label, bins, heights, symbol in (
-            (name, sized, [max(each.max or 0, LEAST_ULP) for each in sized], SIDES[name]["symbol"]),
+            (name, sized, [plottable(ERROR, each.max or 0) for each in sized], SIDES[name]["symbol"]),
             (f"{name}: {_WRONG_KIND}", wrong, [top] * len(wrong), "x" if name == "head" else "square-open"),
         ):
             marker = SIDES[name] | {"symbol": symbol, "size": 7}
             hover = (_bin_text(name, each) for each in bins)
             data += [points(label, map(_centre, bins), heights, hover, marker=marker)] if bins else []
-    y_axis = ulp_axis(errors)
-    if any(each.wrong_kind for each in every):
-        y_axis = ulp_axis([*errors, top])
-        ticks = [at for at in y_axis["tickvals"] if at <= max([*errors, 1.0])]
-        y_axis |= {"tickvals": [*ticks, top], "ticktext": [*map(number, ticks), "NaN, ∞"]}
     name, last = list(sides.items())[-1]
     worst = max(last.bins, key=lambda each: (each.wrong_kind > 0, each.max or 0))
     summary = f"The {name} is worst near {_centre(worst):.4g}."
@@ -191,6 +187,6 @@ def timing_charts(evidence: CaseEvidence) -> list[Chart]:
     every = sorted(seconds for trace in data for seconds in trace["y"])
     count = max(map(len, sides.values()))
     x_axis = {"title": {"text": "pair of processes" if len(sides) == 2 else "process"}, "showgrid": False}
-    layout = {"xaxis": x_axis | {"dtick": math.ceil(count / 12), "tick0": 1}, "yaxis": time_axis(every)}
+    layout = {"xaxis": x_axis | {"dtick": math.ceil(count / 12), "tick0": 1}, "yaxis": metric_axis(TIME, every)[0]}
     summary = f"Each point is a block of calls in a fresh process. Medians: {', '.join(medians)}."
     return [Chart("Timing samples", summary, data, layout)]

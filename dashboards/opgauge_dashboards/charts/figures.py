@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from opgauge.units import format_seconds
+from opgauge.metrics import MetricDefinition
 from opgauge_dashboards import wording
 
 Trace = dict[str, Any]
 
-LEAST_ULP = 0.1  # where a logarithmic axis puts exact results
+_FLOORS = {"ULP": 0.1, "B": 1.0}  # by unit, where a logarithmic axis puts zero
 SIDES = {
     "base": {"color": "--base", "symbol": "circle-open"},
     "head": {"color": "--head", "symbol": "diamond"},
@@ -86,12 +86,23 @@ def number(value: float) -> str:
     return f"{'' if factor == '1' else f'{factor}×'}10<sup>{int(power)}</sup>"
 
 
-def ulp_axis(errors: Iterable[float]) -> dict[str, Any]:
-    return log_axis("largest error (ULP)", (max(error, LEAST_ULP) for error in errors), number, span=10)
+def plottable(metric: MetricDefinition, value: float) -> float:
+    return max(value, _FLOORS.get(metric.unit, 0))
 
 
-def time_axis(seconds: Iterable[float]) -> dict[str, Any]:
-    return log_axis("time of one call", seconds, format_seconds, span=1.5)
+def metric_axis(
+    metric: MetricDefinition, values: Iterable[float], *, with_faults: bool = False, fault_label: str = "fault"
+) -> tuple[dict[str, Any], float]:
+    """And the height for faults that have no size, such as a NaN, which lies above every value."""
+    sized = [plottable(metric, value) for value in values] or [1.0]
+    label, span = (number, 10) if metric.unit == "ULP" else (metric.format, 1.5)
+    highest = max(*sized, 1.0 if metric.unit == "ULP" else 1e-12)
+    level = min(highest * max(4.0, (highest / (min(sized) or highest)) ** 0.25), 1e300)
+    axis = log_axis(metric.axis, [*sized, level] if with_faults else sized, label, span=span)
+    if with_faults:
+        ticks = [at for at in axis["tickvals"] if at <= highest * 1.5]
+        axis |= {"tickvals": [*ticks, level], "ticktext": [*map(label, ticks), fault_label]}
+    return axis, level
 
 
 def ratio_axis(title: str, ratios: Iterable[float], *, span: float) -> dict[str, Any]:

@@ -1,17 +1,16 @@
-"""Error or time over commits, with a line for each kind of hardware."""
+"""One metric over commits, with a line for each kind of hardware."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from opgauge.api.findings import Finding, Point, Series
-from opgauge.units import counted, format_seconds, format_ulp
+from opgauge.metrics import TIME, MetricDefinition
+from opgauge.units import counted
 from opgauge_dashboards import addresses
-from opgauge_dashboards.charts.figures import LEAST_ULP, Chart, Trace, points, rule, text, time_axis, ulp_axis
+from opgauge_dashboards.charts.figures import Chart, Trace, metric_axis, plottable, points, rule, text
 from opgauge_dashboards.wording import short, times
-
-Measure = Literal["max_error", "seconds"]
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "star", "hexagon")
 _DASHES = ("solid", "dash", "dot", "dashdot")
@@ -36,16 +35,25 @@ def hardware_names(series: Sequence[Series]) -> dict[str, str]:
 
 
 def history_chart(
-    title: str, series: Sequence[Series], measure: Measure, findings: Sequence[Finding], *, op: str
+    title: str, series: Sequence[Series], metric: MetricDefinition, findings: Sequence[Finding], *, op: str
 ) -> Chart | None:
     order = commits_in_order(series)
     place = {point.commit: index for index, point in enumerate(order)}
     names = hardware_names(series)
-    lines = [_line(each, measure, place, names[each.fingerprint], number, op) for number, each in enumerate(series)]
-    data = [trace for traces in lines for trace in traces if trace["x"]]
-    if not data:
+    every = [point for each in series for point in each.points]
+    values = [plottable(metric, value) for point in every for value in _extent(point, metric)]
+    # A kernel that crashes has no time either, but only a chart of errors is drawn for its faults alone.
+    has_faults = any(shows_fault(point, metric) for point in every)
+    if not (values or (has_faults and metric.check == "accuracy")):
         return None
-    events = _events(series, measure, findings)
+    y_axis, fault_level = metric_axis(metric, values, with_faults=has_faults)
+    data = [
+        trace
+        for number, each in enumerate(series)
+        for trace in _traces(each, metric, place, names[each.fingerprint], number, op, fault_level)
+        if trace["x"]
+    ]
+    events = _events(series, metric, findings)
     drawn = sorted((place[commit], notes) for commit, notes in events.items() if commit in place)
     shapes, annotations = [], []
     for at, notes in drawn:
@@ -69,10 +77,9 @@ def history_chart(
     ticks = range(len(order) - 1, -1, -math.ceil(len(order) / _MOST_TICKS))
     x_axis = {"tickvals": list(ticks), "ticktext": [text(order[index].commit[:7]) for index in ticks], "tickangle": 0}
     margin = max(0.5, len(order) / 30)
-    values = [value for trace in data for value in trace["y"]]
     layout = {
         "xaxis": x_axis | {"showgrid": False, "range": [-margin, len(order) - 1 + margin], "title": {"text": "commit"}},
-        "yaxis": time_axis(values) if measure == "seconds" else ulp_axis(values),
+        "yaxis": y_axis,
         "shapes": shapes,
         "annotations": annotations,
         "legend": {"y": 1.09},
@@ -81,41 +88,74 @@ def history_chart(
     return Chart(title, f"Over {counted(len(order), 'commit')}; a point leads to its run.{marked}", data, layout)
 
 
-def _line(series: Series, measure: Measure, place: dict[str, int], name: str, number: int, op: str) -> list[Trace]:
-    def value(point: Point) -> float:
-        return (point.seconds or 0) if measure == "seconds" else max(point.max_error or 0, LEAST_ULP)
+def shows_fault(point: Point, metric: MetricDefinition) -> bool:
+    return bool(point.fault) and (metric.check == "accuracy" or getattr(point, metric.key) is None)
 
-    def hover(point: Point) -> str:
-        figure = format_seconds(point.seconds or 0) if measure == "seconds" else format_ulp(point.max_error or 0)
-        return text(f"{short(point.commit)} {point.subject}", f"{figure} on {name}", f"run {point.run}")
 
-    def trace(label: str, members: Sequence[Point], **style: Any) -> Trace:
+def figure_text(point: Point, metric: MetricDefinition) -> str:
+    """Empty where the point has nothing to show."""
+    if shows_fault(point, metric):
+        return point.fault or ""
+    value, interval = getattr(point, metric.key), point.intervals.get(metric.key)
+    return "" if value is None else metric.format(value) + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+
+
+def _extent(point: Point, metric: MetricDefinition) -> list[float]:
+    value = getattr(point, metric.key)
+    return [] if value is None else [value, *point.intervals.get(metric.key, ())]
+
+
+def _traces(
+    series: Series, metric: MetricDefinition, place: dict[str, int], name: str, number: int, op: str, fault_level: float
+) -> list[Trace]:
+    def size(point: Point) -> float:
+        return plottable(metric, getattr(point, metric.key))
+
+    def height(point: Point) -> float:
+        return fault_level if shows_fault(point, metric) else size(point)
+
+    def trace(label: str, members: Sequence[Point], y: Callable[[Point], float] = height, **style: Any) -> Trace:
         links = [addresses.run(point.run, op=op) for point in members]
-        places = (place[point.commit] for point in members)
-        return points(label, places, map(value, members), map(hover, members), customdata=links, **style)
+        figures = (figure_text(point, metric) if y is height else metric.format(y(point)) for point in members)
+        hover = (
+            text(f"{short(point.commit)} {point.subject}", figure, f"on {name}, in run {point.run}")
+            for point, figure in zip(members, figures, strict=True)
+        )
+        return points(
+            label, (place[point.commit] for point in members), map(y, members), hover, customdata=links, **style
+        )
 
-    measured = sorted(
-        (point for point in series.points if getattr(point, measure) is not None), key=lambda point: place[point.commit]
+    shown = sorted(
+        (point for point in series.points if figure_text(point, metric)), key=lambda point: place[point.commit]
     )
-    failing = [point for point in measured if measure == "max_error" and point.within_tolerance is False]
+    faulty = [point for point in shown if shows_fault(point, metric)]
+    judged = shown if metric.check == "accuracy" else []
+    failing = [point for point in judged if point.within_tolerance is False and not point.fault]
     colour = f"--series-{number % _COLOURS}"
-    size = 7 if len(place) < 60 else 4
-    marker = {"color": colour, "symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": size}
+    marker = {"color": colour, "symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": 7 if len(place) < 60 else 4}
     line = {"color": colour, "dash": _DASHES[number % len(_DASHES)], "width": 1.5}
-    cross = {"color": "--bad", "symbol": "x", "size": size + 3}
+    cross = {"color": "--bad", "symbol": "x", "size": 10 if len(place) < 60 else 7}
+    bars = {}
+    if any(metric.key in point.intervals for point in shown):
+        ends = [(height(point), *point.intervals.get(metric.key, (height(point),) * 2)) for point in shown]
+        spans = {"array": [high - at for at, _, high in ends], "arrayminus": [at - low for at, low, _ in ends]}
+        bars = {"error_y": spans | {"color": colour, "thickness": 1.5, "width": 0}}
+    others = [point for point in faulty if getattr(point, metric.key) is not None]
     return [
-        trace(name, measured, mode="lines+markers", marker=marker, line=line),
+        trace(name, shown, mode="lines+markers", marker=marker, line=line, **bars),
         trace("out of tolerance", failing, marker=cross, legendgroup="failing", showlegend=number == 0),
+        trace("fault", faulty, marker=cross | {"symbol": "square-x-open"}, legendgroup="fault", showlegend=number == 0),
+        trace("the other cases", others, size, marker=marker | {"symbol": "circle-open"}, showlegend=number == 0),
     ]
 
 
 def _events(
-    series: Sequence[Series], measure: Measure, findings: Sequence[Finding]
+    series: Sequence[Series], metric: MetricDefinition, findings: Sequence[Finding]
 ) -> dict[str, list[tuple[str, str, str, str]]]:
     """By commit: a colour, a dash, a short label and a sentence. Findings come first."""
     events = defaultdict(list)
     for finding in findings:
-        if (finding.kind == "latency") == (measure == "seconds"):
+        if finding.kind == metric.check:
             commit = finding.culprit or finding.bad
             events[commit].append(
                 ("--bad", "solid", f"✕ finding {finding.id}", f"Finding {finding.id} came with {short(commit)}")
@@ -123,8 +163,8 @@ def _events(
             if fix := finding.fixed_by:
                 events[fix].append(("--good", "solid", "✓ fixed", f"Finding {finding.id} was fixed by {short(fix)}"))
     for each in series:
-        for shift in each.change_points if measure == "seconds" else ():
-            levels = f"{format_seconds(shift.before)} → {format_seconds(shift.after)}"
+        for shift in each.change_points if metric is TIME else ():
+            levels = f"{metric.format(shift.before)} → {metric.format(shift.after)}"
             note = f"Change point at {short(shift.commit)}: {levels}{f' on {each.hardware}' if len(series) > 1 else ''}"
             events[shift.commit].append(("--doubt", "dash", f"◆ {times(shift.ratio)}", note))
         for mark in each.marks:

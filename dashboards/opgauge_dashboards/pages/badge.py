@@ -21,7 +21,10 @@ def show_badge(name: str, viewer: TheViewer) -> Response:
     with viewer.database.reading() as session:
         try:
             found = health.health_of(session, viewer.project(session, name))
-            state, text = found.state, counted(found.open, "regression") if found.open else found.state
+            state, text = (
+                found.state,
+                counted(found.open, "regression") if found.open and found.state == "regressed" else found.state,
+            )
         except Unauthenticated:
             state, text = "unknown", "private"
     image = templates.get_template("badge.svg").render(text=text, colour=_COLOURS.get(state, _GREY))

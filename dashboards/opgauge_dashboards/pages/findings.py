@@ -4,21 +4,21 @@ from datetime import timedelta
 from typing import Literal
 
 from fastapi import Response
-from sqlalchemy.orm import Session
 
-from opgauge.api.findings import Acceptance, FindingDetail, Muting
+from opgauge.api.findings import Acceptance, Muting
+from opgauge.metrics import LEADING, changed
 from opgauge.records import Hardware
-from opgauge_dashboards import addresses, stored_report
+from opgauge_dashboards import addresses, forms, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.case_lines import CaseLine, Table
-from opgauge_dashboards.charts.history import Measure, history_chart
-from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
+from opgauge_dashboards.case_lines import Table
+from opgauge_dashboards.charts.history import history_chart
+from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect, status_of
 from opgauge_service.api.access import TheWindow
 from opgauge_service.errors import Invalid
 from opgauge_service.findings import triage
 from opgauge_service.history import series as history
-from opgauge_service.store import commits, findings, reports
-from opgauge_service.store.models import FindingRow, ReportRow, RunRow, now
+from opgauge_service.store import automation, commits, findings, reports
+from opgauge_service.store.models import FindingRow, RunRow, now
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.views import history as history_queries
 from opgauge_service.store.views import results
@@ -48,50 +48,52 @@ def show_finding(finding_id: int, viewer: TheViewer) -> Response:
     return _finding_page(viewer, finding_id)
 
 
-def _finding_page(viewer: Viewer, finding_id: int, mistake: str | None = None, note: str = "") -> Response:
+def _finding_page(viewer: Viewer, finding_id: int, error: Exception | None = None, note: str = "") -> Response:
     with viewer.database.reading() as session:
         found = by_id(session, FindingRow, finding_id)
         viewer.check(found.project if found else None)
         row = findings.get(session, finding_id)
         finding = findings.detail(session, row)
-        run, report, lines = _showing(session, row, finding)
+        run, stored = session.get_one(RunRow, row.run_id), reports.of_run(session, row.run_id)
+        # Of two like machines, the one that showed it.
+        on_machine = [each for each in stored if each.hardware_id == row.hardware_id] or stored
+        report = max(on_machine, key=lambda each: f"{row.op} {row.kind}" in each.summary["findings"])
+        by_case = {
+            line.case: line for line in stored_report.stored_lines(session, report, op=row.op) if line.check == row.kind
+        }
+        lines = [by_case[case] for case in row.cases if case in by_case]
         lead = results.first_with_evidence(session, report, row.cases) or (lines[0].case if lines else "")
-        measure: Measure = "seconds" if row.kind == "latency" else "max_error"
+        case = stored_report.case_view(session, report, lead, row.reproducer) if lead else None
+        metric = next(iter(changed(case.result, row.kind, "worse") if case else ()), LEADING[row.kind])
         series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
         marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
         shas = {row.good, row.bad, row.fixed_by, *(sha for step in finding.steps for sha in (step.base, step.head))}
         return viewer.page(
             "finding.html",
-            status=Invalid.status if mistake else 200,
+            status=status_of(error) if error else 200,
             project=row.project,
             finding=finding,
             machine=Hardware.model_validate(row.hardware.description),
             shown_run=run.id,
             hardware=results.hardware_name(run, report),
-            case=stored_report.case_view(session, report, lead, row.reproducer) if lead else None,
+            case=case,
             thinned=report.thinned,
-            table=Table(lines[:_CASES_SHOWN], len(row.cases)),
-            history=history_chart("History", series, measure, marked, op=row.op),
+            table=Table(lines if "all_cases" in viewer.request.query_params else lines[:_CASES_SHOWN], len(lines)),
+            history=history_chart("History", series, metric, marked, op=row.op),
             commits={sha: commit for sha in shas if (commit := commits.get(session, row.project_id, sha))},
             tomorrow=(now() + timedelta(days=1)).date(),
             next_week=(now() + timedelta(days=7)).date(),
-            live=finding.bisecting and not mistake,
-            mistake=mistake,
+            live=finding.bisecting and not error,
+            mistake=error and explain(error),
+            seen=forms.version_of(_stored_state(row)),
             note=note,
         )
 
 
-def _showing(session: Session, row: FindingRow, finding: FindingDetail) -> tuple[RunRow, ReportRow, list[CaseLine]]:
-    """The bisection's step that isolates the culprit, whose figures the summary gives; else the run that found it."""
-    isolating = [step.run for step in finding.steps if step.head == row.bad and step.verdict == "regressed"]
-    for run_id in (*reversed(isolating), row.run_id):
-        stored = reports.of_run(session, run_id)
-        report = next((each for each in stored if each.hardware_id == row.hardware_id), stored[0])
-        of_op = stored_report.stored_lines(session, report, op=row.op)
-        by_case = {line.case: line for line in of_op if line.check == row.kind}
-        if by_case.keys() & row.cases[:1]:
-            break
-    return session.get_one(RunRow, run_id), report, [by_case[case] for case in row.cases if case in by_case]
+def _stored_state(row: FindingRow) -> dict[str, str]:
+    """What a form was sent against. A mute that has run out is none."""
+    muted = row.muted_until if findings.is_muted(row) else None
+    return {"state": row.state, "note": row.note or "", "mute": str(muted or "")}
 
 
 @router.post("/findings/{finding_id:int}/{action}")
@@ -101,15 +103,19 @@ def deal_with_finding(
     viewer.require("submit")
     try:
         with viewer.database.writing() as session:
+            row = findings.get(session, finding_id)
+            automation.locked(session, row.project_id)
+            session.refresh(row)
+            forms.check_current(form, _stored_state(row))
             if action == "accept":
                 if not form.get("note"):
                     raise Invalid("say why this regression is acceptable")
-                triage.accept(session, finding_id, Acceptance(note=form["note"]).note)
+                triage.accept(session, finding_id, Acceptance(note=form["note"]).note, by=viewer.name)
             elif action == "reopen":
-                triage.reopen(session, finding_id)
+                triage.reopen(session, finding_id, by=viewer.name)
             else:
                 muting = Muting.model_validate({"until": form.get("until", "") if action == "mute" else None})
-                triage.mute(session, finding_id, muting.until)
+                triage.mute(session, finding_id, muting.until, by=viewer.name)
     except INPUT_ERRORS as error:
-        return _finding_page(viewer, finding_id, explain(error), form.get("note", ""))
+        return _finding_page(viewer, finding_id, error, form.get("note", ""))
     return redirect(addresses.finding(finding_id))

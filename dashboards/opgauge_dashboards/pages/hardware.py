@@ -25,7 +25,7 @@ def show_hardware(viewer: TheViewer) -> Response:
         described = workers.describe_all(session, rows, now=now())
         fleet = [(worker, record_of(session, row)) for worker, row in zip(described, rows, strict=True)]
         jobs, more_jobs = queue(session, None, _JOBS_SHOWN)
-        return viewer.page("hardware.html", fleet=fleet, jobs=jobs, more_jobs=more_jobs, live=bool(jobs) or not fleet)
+        return viewer.page("hardware.html", fleet=fleet, jobs=jobs, more_jobs=more_jobs, live=True)
 
 
 @router.post("/{name}/{action}")

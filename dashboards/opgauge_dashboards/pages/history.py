@@ -1,4 +1,4 @@
-"""A case's or an op's error and time over commits."""
+"""A case's or an op's metrics over commits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,9 @@ from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import Point, Series
+from opgauge.metrics import ERROR, LEADING, METRICS, TIME, MetricDefinition
 from opgauge_dashboards.auth import TheViewer
-from opgauge_dashboards.charts.history import Measure, commits_in_order, hardware_names, history_chart
+from opgauge_dashboards.charts.history import commits_in_order, figure_text, hardware_names, history_chart, shows_fault
 from opgauge_dashboards.rendering import page_router
 from opgauge_dashboards.wording import times
 from opgauge_service.history import series as history
@@ -19,7 +20,7 @@ from opgauge_service.store.views.findings import ListedFinding, page_in
 from opgauge_service.store.views.history import KnownCase, findings_of, known_cases, op_of, touching
 
 _LEADS_DRAWN = 2
-_TIMED_CASES_DRAWN = 6
+_TIMED_CASES_DRAWN = 12
 _CASES_OFFERED = 1000
 
 router = page_router()
@@ -28,7 +29,7 @@ router = page_router()
 class Plot(NamedTuple):
     title: str
     series: list[Series]
-    measure: Measure
+    metric: MetricDefinition
     findings: list[ListedFinding]
 
 
@@ -58,7 +59,7 @@ def show_history(
         found = touching(found, [case] if case else [each.case for each in known])
         if case:
             series = history.series(session, project, case, limit=commits)
-            plots = [Plot("Error", series, "max_error", found), Plot("Time", series, "seconds", found)]
+            plots = [Plot(metric.title, series, metric, found) for metric in METRICS]
         else:
             plots = list(_op_plots(session, project, known, found, commits))
         drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot, op=op))]
@@ -73,6 +74,7 @@ def show_history(
             window=commits,
             charts=[chart for _, chart in drawn],
             findings=found,
+            undrawn=0 if case else max(0, sum(each.timed for each in known) - _TIMED_CASES_DRAWN),
             **_table([plot for plot, _ in drawn]),
         )
 
@@ -82,19 +84,22 @@ def _op_plots(
 ) -> Iterator[Plot]:
     """The worst case may have an old fault that hides a new one, so a finding's leading case is drawn too."""
     if sample := next((each for each in known if not each.timed), None):
-        yield Plot(
-            "Error of the worst case", history.op_errors(session, project, sample, limit=commits), "max_error", found
-        )
+        worst = history.op_errors(session, project, sample, limit=commits)
+        yield Plot("Error of the worst case", worst, ERROR, found)
     leads = dict.fromkeys(case for finding in found if finding.kind == "accuracy" for case in finding.cases[:1])
     timed = sorted((each.case for each in known if each.timed), key=lambda case: not touching(found, [case]))
-    drawn: list[tuple[str, Measure, list[str]]] = [
-        ("Error", "max_error", list(leads)[:_LEADS_DRAWN]),
-        ("Time", "seconds", timed[:_TIMED_CASES_DRAWN]),
-    ]
-    for title, measure, cases in drawn:
+    for check, cases in (("accuracy", list(leads)[:_LEADS_DRAWN]), ("latency", timed[:_TIMED_CASES_DRAWN])):
         for case in cases:
             series = history.series(session, project, case, limit=commits)
-            yield Plot(f"{title} of {case}", series, measure, touching(found, [case]))
+            for metric in METRICS:
+                if metric.check == check and (metric in LEADING.values() or _is_worth_a_chart(metric, series)):
+                    yield Plot(f"{metric.title} of {case}", series, metric, touching(found, [case]))
+
+
+def _is_worth_a_chart(metric: MetricDefinition, series: Sequence[Series]) -> bool:
+    """On an op's page a cost is drawn only if it has changed, and a gain always. A case's own page has them all."""
+    lines = ([value for point in each.points if (value := getattr(point, metric.key)) is not None] for each in series)
+    return any(not metric.higher_is_worse or metric.is_worse(max(values), min(values)) for values in lines if values)
 
 
 def _index(session: Session, project: ProjectRow) -> dict[str, Any]:
@@ -106,25 +111,27 @@ def _index(session: Session, project: ProjectRow) -> dict[str, Any]:
 
 
 def _table(plots: Sequence[Plot]) -> dict[str, Any]:
-    """The first chart of each measure as rows, newest first, for the keyboard and for exact figures."""
-    firsts = {plot.measure: plot for plot in reversed(plots)}
-    every = [each for plot in firsts.values() for each in plot.series]
+    """The first chart of each metric as rows, newest first, for the keyboard and for exact figures."""
+    firsts = [plot for metric in METRICS for plot in [each for each in plots if each.metric is metric][:1]]
+    every = [each for plot in firsts for each in plot.series]
     names = hardware_names(every)
-    columns: list[tuple[Measure, str, dict[str, Point]]] = []
+    columns: list[tuple[MetricDefinition, str, dict[str, Point]]] = []
     notes = defaultdict(list)
-    for measure, plot in sorted(firsts.items()):
-        for each in plot.series:
-            points = {point.commit: point for point in each.points if getattr(point, measure) is not None}
-            columns += [(measure, names[each.fingerprint], points)] if points else []
+    for _, series, metric, _ in firsts:
+        for each in series:
+            points = {point.commit: point for point in each.points if figure_text(point, metric)}
+            columns += [(metric, names[each.fingerprint], points)] if points else []
             for mark in each.marks:
                 notes[mark.commit].append(mark.text)
-            for shift in each.change_points if measure == "seconds" else ():
+            for shift in each.change_points if metric is TIME else ():
                 notes[shift.commit].append(f"Change point: {times(shift.ratio)} the time before")
-    titles = " · ".join(plot.title for _, plot in sorted(firsts.items()))
+    titles = " · ".join(plot.title for plot in firsts)
     return {
         "rows": commits_in_order(every)[::-1],
         "columns": columns,
         "notes": notes,
         "machines": len(names),
         "titles": titles,
+        "figure_text": figure_text,
+        "shows_fault": shows_fault,
     }

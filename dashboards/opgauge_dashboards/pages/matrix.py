@@ -33,13 +33,13 @@ def show_project(name: str, viewer: TheViewer) -> Response:
 
 def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
     given = {name: viewer.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
-    sources, cells = grid_of(session, projects, yardstick=given["against"])
-    shown = [source for source in sources if given["target"] in ("", source.name)]
+    targets, cells = grid_of(session, projects, yardstick=given["against"])
+    shown = [target for target in targets if given["target"] in ("", target.name)]
     states = {
-        place: {by_source[each.name].state for each in shown if each.name in by_source}
-        for place, by_source in cells.items()
+        place: {by_target[each.name].cell.state for each in shown if each.name in by_target}
+        for place, by_target in cells.items()
     }
-    wanted = {"failing": {"failed", "fallback"}, "unsupported": {"unsupported"}}.get(given["show"])
+    wanted = {"failing": {"failed", "fallback"}, "unsupported": {"unsupported", "unjudged"}}.get(given["show"])
     ops = {
         op
         for (op, _), seen in states.items()
@@ -49,14 +49,15 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
         "matrix.html",
         project=project,
         given=given,
-        sources=sources,
+        targets=targets,
         shown=shown,
-        brief=_differences([source.name for source in shown]),
+        brief=_differences([target.name for target in shown]),
         cells=cells,
         ops=sorted(ops),
         dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
         counts={
-            each.name: Counter(row[each.name].state for row in cells.values() if each.name in row) for each in sources
+            each.name: Counter(row[each.name].cell.state for row in cells.values() if each.name in row)
+            for each in targets
         },
     )
 

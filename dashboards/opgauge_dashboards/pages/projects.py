@@ -5,6 +5,7 @@ from typing import Literal
 from fastapi import Response
 from sqlalchemy.orm import Session
 
+from opgauge.api.findings import Health
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards.auth import TheViewer, Viewer
 from opgauge_dashboards.rendering import page_router
@@ -16,7 +17,7 @@ from opgauge_service.store.models import AutomationRow, ProjectRow, RunRow
 from opgauge_service.store.paging import Window
 from opgauge_service.store.views.commits import recent_commits
 from opgauge_service.store.views.findings import of_commit, page_in
-from opgauge_service.store.views.hardware import count_online
+from opgauge_service.store.views.hardware import count_online, name_of
 from opgauge_service.store.views.runs import AUXILIARY, has_open, names_commit, purposes_of, queue, run_lines
 
 _RECENT = Window(limit=10)
@@ -38,8 +39,8 @@ def show_start(viewer: TheViewer, project: str = "") -> Response:
             viewer.check(None)
         among = RunRow.project_id.in_([each.id for each in visible])
         lines, _ = run_lines(session, _RECENT, among, RunRow.purpose.not_in(AUXILIARY))
-        states = [health.health_of(session, each) for each in visible]
-        return viewer.page("projects.html", states=states, lines=lines, live=has_open(lines))
+        states = [_health(session, each) for each in visible]
+        return viewer.page("projects.html", states=states, lines=lines, live=True)
 
 
 @router.get("/projects/{name}")
@@ -48,15 +49,28 @@ def show_project(name: str, viewer: TheViewer) -> Response:
         return _project_page(viewer, session, viewer.project(session, name))
 
 
+def _health(session: Session, project: ProjectRow) -> tuple[Health, list[str]]:
+    """And the hardware that its commit was judged on."""
+    state = health.health_of(session, project)
+    judged = (
+        commits.reports_on(session, project.id, state.commit.sha, since=project.repository_changed_at)
+        if state.commit
+        else []
+    )
+    return state, sorted({name_of(report.hardware) for report in judged if report.hardware})
+
+
 def _project_page(viewer: Viewer, session: Session, project: ProjectRow) -> Response:
     lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(AUXILIARY))
     open_findings, _ = page_in(session, project.id, "open", Window(limit=_FINDINGS_SHOWN))
     jobs, more_jobs = queue(session, project.id, _JOBS_SHOWN)
+    state, machines = _health(session, project)
     automation = session.get(AutomationRow, project.id)
     return viewer.page(
         "project.html",
         project=project,
-        health=health.health_of(session, project),
+        health=state,
+        machines=machines,
         branch=automation and automation.default_branch,
         findings=open_findings,
         recent=recent_commits(session, project.id, _COMMITS_SHOWN),
@@ -64,7 +78,7 @@ def _project_page(viewer: Viewer, session: Session, project: ProjectRow) -> Resp
         jobs=jobs,
         more_jobs=more_jobs,
         online=count_online(session),
-        live=bool(jobs) or has_open(lines) or any(each.bisecting for each in open_findings),
+        live=True,  # left open, it must not go on saying that the branch is healthy
     )
 
 

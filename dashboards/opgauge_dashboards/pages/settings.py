@@ -7,9 +7,9 @@ from fastapi import Response
 from opgauge.api.protocol import NewProject, NewToken
 from opgauge_dashboards import addresses
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
-from opgauge_service.errors import Conflict, Invalid
-from opgauge_service.store import projects, tokens
+from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect, status_of
+from opgauge_service.errors import Conflict
+from opgauge_service.store import accounts, projects, tokens
 from opgauge_service.store.views.projects import live_tokens
 
 router = page_router("/settings")
@@ -21,16 +21,16 @@ def show_settings(viewer: TheViewer) -> Response:
     return _page(viewer, {})
 
 
-def _page(viewer: Viewer, given: Mapping[str, str], mistake: str | None = None, secret: str | None = None) -> Response:
+def _page(viewer: Viewer, given: Mapping[str, str], error: Exception | None = None) -> Response:
     with viewer.database.reading() as session:
         return viewer.page(
             "settings.html",
-            status=Invalid.status if mistake else 200,
+            status=status_of(error) if error else 200,
             projects=list(map(projects.describe, viewer.projects(session))),
             tokens=live_tokens(session) if viewer.may("admin") else [],
             given=given,
-            mistake=mistake,
-            secret=secret,
+            mistake=error and explain(error),
+            is_account=accounts.is_account,
         )
 
 
@@ -42,7 +42,7 @@ def create_project(viewer: TheViewer, form: TheForm) -> Response:
         with viewer.database.writing() as session:
             projects.create(session, new)
     except INPUT_ERRORS as error:
-        return _page(viewer, form, explain(error))
+        return _page(viewer, form, error)
     return redirect(addresses.project(new.name))
 
 
@@ -52,10 +52,10 @@ def create_token(viewer: TheViewer, form: TheForm) -> Response:
     try:
         new = NewToken.model_validate({"name": form.get("holder", ""), "scopes": [form.get("scope")]})
     except INPUT_ERRORS as error:
-        return _page(viewer, form, explain(error))
+        return _page(viewer, form, error)
     with viewer.database.writing() as session:
         _, secret = tokens.issue(session, new.name, new.scopes)
-    return _page(viewer, {}, secret=secret)
+    return viewer.show_once(secret, addresses.page("/settings"), "token")
 
 
 @router.post("/tokens/{token_id:int}/revoke")

@@ -1,68 +1,128 @@
-"""Trading a token or a sign-in link for a cookie."""
+"""Trading a token, a sign-in link or an account of the team's for a cookie."""
 
 import re
-from typing import Annotated
+import secrets
+from datetime import timedelta
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
 
-from fastapi import Query, Request, Response
+from fastapi import Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
 
-from opgauge_dashboards import addresses
-from opgauge_dashboards.auth import COOKIE, SessionCookie, TheForm
-from opgauge_dashboards.rendering import page_router, redirect, sign_in_form
-from opgauge_service.api.access import TheService
-from opgauge_service.errors import RequestError
-from opgauge_service.store import sessions, tokens
+from opgauge_dashboards import addresses, cookies
+from opgauge_dashboards.auth import TheForm, TheViewer, sign_in_form
+from opgauge_dashboards.oidc import Provider, ProviderFailed
+from opgauge_dashboards.rendering import page_router, redirect
+from opgauge_service.api.access import TheAddress, TheService
+from opgauge_service.errors import Forbidden, Invalid, NotFound, RequestError
+from opgauge_service.store import accounts, sessions, tokens
 from opgauge_service.store.models import now
 
-NextPage = Annotated[str, Query(alias="next")]
+_CALLBACK = "/sign-in/oidc/callback"
+_TIME_AT_PROVIDER = timedelta(minutes=15)
+# The provider is asked only at sign-in, so this is how long someone who left the team keeps their access.
+_ACCOUNT_LIFETIME = timedelta(hours=12)
+
+NextPage = Annotated[str, Query(alias="next", max_length=2000)]
 
 router = page_router()
 
 
 @router.get("/sign-in")
-def show_form(then: NextPage = "/") -> Response:
-    return sign_in_form(then=then, status=200)
+def show_form(request: Request, then: NextPage = "") -> Response:
+    return sign_in_form(request, then=then, status=200)
 
 
 @router.post("/sign-in")
 def sign_in_with_token(request: Request, service: TheService, form: TheForm) -> Response:
-    then = form.get("then", "/")
+    then = form.get("then", "")
     try:
         with service.database.reading() as session:
             token_id = tokens.authorize(session, form.get("token", ""), "read").id
     except RequestError as refusal:
-        return sign_in_form(then=then, mistake=str(refusal), status=refusal.status)
+        return sign_in_form(request, then=then, mistake=str(refusal), status=refusal.status)
     with service.database.writing() as session:
         return _admit(session, request, token_id, then)
 
 
-@router.get("/sign-in/{code}")
-def sign_in_with_link(code: str, request: Request, service: TheService, then: NextPage = "/") -> Response:
-    with service.database.writing() as session:
-        if token_id := sessions.token_behind(session, "link", code, now=now()):
-            return _admit(session, request, token_id, then)
-    return sign_in_form(then=then, mistake="this sign-in link has expired")
+async def _provider(request: Request) -> Provider:
+    provider: Provider = request.app.state.provider
+    if not provider.name:
+        raise NotFound("this service has no OpenID Connect provider; sign in with a token")
+    return provider
 
 
-@router.post("/sign-out")
-def sign_out(service: TheService, form: TheForm, cookie: SessionCookie = "") -> Response:
-    with service.database.writing() as session:
-        sessions.withdraw(session, cookie)
-    response = redirect(addresses.page("/sign-in"))
-    response.delete_cookie(COOKIE)
+TheProvider = Annotated[Provider, Depends(_provider)]
+
+
+@router.get("/sign-in/oidc")
+async def go_to_provider(request: Request, provider: TheProvider, address: TheAddress, then: NextPage = "") -> Response:
+    try:
+        kept = await provider.begin(address + _CALLBACK)
+    except ProviderFailed as error:
+        return sign_in_form(request, then=then, mistake=str(error), status=error.status)
+    response = redirect(kept.pop("url"))
+    cookies.give(response, request, cookies.SIGN_IN, urlencode(kept | {"then": then}), _TIME_AT_PROVIDER)
     return response
 
 
-def _admit(session: Session, request: Request, token_id: int, then: str) -> Response:
+@router.get(_CALLBACK)
+async def come_back(request: Request, service: TheService, provider: TheProvider, address: TheAddress) -> Response:
+    kept, given = dict(parse_qsl(request.cookies.get(cookies.SIGN_IN, ""))), request.query_params
+    then = kept.get("then", "")
+
+    def admit(claims: dict[str, Any]) -> Response:
+        with service.database.writing() as session:
+            if token := provider.access.token_for(session, claims):
+                return _admit(session, request, token.id, then, _ACCOUNT_LIFETIME)
+        raise Forbidden(
+            f"the account {accounts.name_of(claims)} is on none of this service's lists; ask its administrator"
+        )
+
+    try:
+        if not (kept.get("state") and secrets.compare_digest(kept["state"].encode(), given.get("state", "").encode())):
+            raise Invalid("this sign-in was begun in another browser, or too long ago; try again")
+        if "error" in given:
+            raise Forbidden(f"{provider.name} refused: {given.get('error_description') or given['error']}"[:300])
+        claims = await provider.claims(address + _CALLBACK, given.get("code", ""), kept)
+        response = await run_in_threadpool(admit, claims)
+    except RequestError as error:
+        response = sign_in_form(request, then=then, mistake=str(error), status=error.status)
+    cookies.take_back(response, request, cookies.SIGN_IN)
+    return response
+
+
+@router.get("/sign-in/{code}")
+def sign_in_with_link(code: str, viewer: TheViewer, then: NextPage = "/") -> Response:
+    then = addresses.page(then)  # a link is made where the proxy's path is not known
+    with viewer.database.writing() as session:
+        if token_id := sessions.redeem_link(session, code, now=now()):
+            return _admit(session, viewer.request, token_id, then)
+    if viewer.token:
+        return redirect(_own_page(then))
+    return sign_in_form(viewer.request, then=then, mistake="this sign-in link has expired, or has been used")
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, service: TheService, form: TheForm) -> Response:
+    with service.database.writing() as session:
+        sessions.withdraw(session, request.cookies.get(cookies.SESSION, ""))
+    response = redirect(addresses.page("/sign-in"))
+    cookies.take_back(response, request, cookies.SESSION)
+    return response
+
+
+def _own_page(then: str) -> str:
     # To a browser, //host and /\host are other sites.
-    is_own_page = re.fullmatch(r"/(?![/\\])[!-~]*", then)
-    response = redirect(then if is_own_page else "/")
-    response.set_cookie(
-        COOKIE,
-        sessions.issue(session, "cookie", token_id, now=now()),
-        max_age=int(sessions.LIFETIME["cookie"].total_seconds()),
-        httponly=True,
-        samesite="lax",  # not strict: a link in a review must open its run
-        secure=request.url.scheme == "https",
-    )
+    first = addresses.page("/")
+    return then if re.fullmatch(re.escape(first) + r"(?![/\\])[!-~]*", then) else first
+
+
+def _admit(
+    session: Session, request: Request, token_id: int, then: str, lifetime: timedelta = sessions.LIFETIME["cookie"]
+) -> Response:
+    response = redirect(_own_page(then))
+    secret = sessions.issue(session, "cookie", token_id, now=now(), lifetime=lifetime)
+    cookies.give(response, request, cookies.SESSION, secret, lifetime)
     return response

@@ -3,7 +3,7 @@
   const table = document.getElementById("table");
   if (!table) return;
 
-  const FIELDS = ["case", "op", "dtype", "check", "verdict", "base", "head", "change"];
+  const FIELDS = ["case", "op", "dtype", "check", "verdict", "base", "head", "change", "speedup"];
   const rowsAtOnce = Number(table.dataset.rowsAtOnce);
   const [form, pager] = [".filters", ".pager nav"].map((selector) => document.querySelector(selector));
   const [previous, place, next] = pager.children;
@@ -39,7 +39,7 @@
 
   table.addEventListener("click", ({ target }) => {
     if (!target.dataset.sort) return;
-    descending = target.dataset.sort === sort ? !descending : ["base", "head", "change"].includes(target.dataset.sort);
+    descending = target.dataset.sort === sort ? !descending : ["base", "head", "change", "speedup"].includes(target.dataset.sort);
     sort = target.dataset.sort;
     table.querySelector("[aria-sort]").removeAttribute("aria-sort");
     target.parentElement.setAttribute("aria-sort", descending ? "descending" : "ascending");

@@ -1,20 +1,29 @@
-// While a page's work is unfinished, fetches the page again and renews the parts that are marked `data-fresh`.
+// While what a page shows can change, fetches the page again and renews the parts that are marked `data-fresh`.
 (() => {
   const PAUSE_MS = 2000;
   const address = document.body.dataset.live;
   const shown = new Map();
+  const CONTROLS = "a, button, summary, [tabindex]";
 
+  // Renewing would lose what is being typed or selected.
   function isInUse(part) {
     const selection = getSelection();
-    const holdsFocus = part !== document.activeElement && part.contains(document.activeElement);
-    return holdsFocus || part.querySelector("details[open]") || (!selection.isCollapsed && part.contains(selection.anchorNode));
+    return part.querySelector(".menu[open]") || (!selection.isCollapsed && part.contains(selection.anchorNode));
   }
 
   function renew(part, fresh) {
     if (!fresh || shown.get(part) === fresh.innerHTML || isInUse(part)) return;
     shown.set(part, fresh.innerHTML);
     const wasAtEnd = part.scrollTop + part.clientHeight >= part.scrollHeight - 8;
+    const all = (selector) => [...part.querySelectorAll(selector)];
+    const focused = all(CONTROLS).find((each) => each === document.activeElement);
+    const opened = all("details").map((each) => each.open);
     part.replaceChildren(...fresh.childNodes);
+    all("details").forEach((each, place) => (each.open = opened[place]));
+    document.dispatchEvent(new Event("refreshed"));
+    // The focus goes to the same control or to none, lest a key meant for one press another.
+    const nameOf = (control) => control.getAttribute("aria-label") ?? control.textContent;
+    if (focused) all(CONTROLS).find((each) => nameOf(each) === nameOf(focused))?.focus({ preventScroll: true });
     if (wasAtEnd) part.scrollTop = part.scrollHeight;
   }
 
@@ -30,7 +39,6 @@
     }
     for (const part of document.querySelectorAll("[data-fresh]")) renew(part, page.getElementById(part.id));
     document.title = page.title;
-    document.dispatchEvent(new Event("refreshed"));
     return true;
   }
 

@@ -7,7 +7,9 @@
   function copy(button) {
     // The clipboard API is there over HTTPS only, and a lab's service often has none.
     getSelection().selectAllChildren(button.previousElementSibling);
-    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
+    const copied = document.execCommand("copy");
+    if (copied) getSelection().removeAllRanges(); // a selection holds back a live page
+    button.textContent = copied ? "Copied" : "Press Ctrl-C";
     setTimeout(() => (button.textContent = "Copy"), 2000);
   }
 

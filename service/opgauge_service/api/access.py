@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
+from starlette.convertors import IntegerConvertor, register_url_convertor
 
 from opgauge.api.protocol import MAX_WAIT_SECONDS, Scope
 from opgauge_service.errors import NotFound, Unauthenticated
@@ -18,6 +19,13 @@ RECHECK_SECONDS = 5.0
 NO_TOKEN = "give a token in the header `Authorization: Bearer TOKEN`"
 
 
+class _RowId(IntegerConvertor):
+    regex = "[0-9]{1,30}"  # Python refuses to read a number of thousands of digits
+
+
+register_url_convertor("int", _RowId())  # every module with routes imports this one first
+
+
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
@@ -26,8 +34,12 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _address(request: Request, service: TheService) -> str:
+def address_of(request: Request, service: Service) -> str:
     return service.public_url or str(request.base_url).rstrip("/")
+
+
+async def _address(request: Request, service: TheService) -> str:
+    return address_of(request, service)
 
 
 async def _window(

@@ -20,6 +20,16 @@ MAX_MISTAKES_NAMED = 5
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "default": {"description": "A problem object", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
 }
+# By how a pattern begins.
+_PATTERNS = {
+    "^[A-Za-z0-9]": "give a name, of letters, digits and . _ - : = @ +, that begins with a letter or a digit",
+    "^https?://": "give an address that begins with http:// or https://, with no spaces",
+    "^([0-9a-f]": "give a commit's whole hash, in lower case",
+    r"^[^\x00-\x1f]": "give one line of text",
+    r"^[^\x00]+": "give some text, with no NUL character",
+    r"^[^\x00]*": "it may hold no NUL character",
+    "^[!-~]": "give printable ASCII with no spaces",
+}
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +75,15 @@ def _mistake(error: Mapping[str, Any]) -> str:
         return f"the body is not JSON: {error['ctx']['error']}"
     if tuple(error["loc"]) == ("body",):
         return "the body must be a JSON object, sent with `Content-Type: application/json`"
-    return f"{'.'.join(str(part)[:100] for part in error['loc'][1:])}: {error['msg']}"
+    return f"{'.'.join(str(part)[:100] for part in error['loc'][1:])}: {broken_rule(error)}"
+
+
+def broken_rule(error: Mapping[str, Any]) -> str:
+    """Of one of pydantic's errors. Its own message would quote a regular expression."""
+    if error["type"] != "string_pattern_mismatch":
+        return str(error["msg"])
+    pattern = error["ctx"]["pattern"]
+    return next((words for start, words in _PATTERNS.items() if pattern.startswith(start)), "it is not in a valid form")
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,14 +1,17 @@
-"""A case's error and time along the default branch, for each kind of hardware."""
+"""A case's metrics along the default branch, for each kind of hardware."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import ChangePoint, Mark, Point, Series
+from opgauge.metrics import METRICS
+from opgauge.records import CaseResult, Score
 from opgauge_service.history.change_points import find_shifts
 from opgauge_service.store import automation
 from opgauge_service.store.models import (
@@ -21,13 +24,12 @@ from opgauge_service.store.models import (
     SoftwareRow,
     results,
 )
+from opgauge_service.store.result_rows import from_row
 from opgauge_service.store.views.hardware import name_of
-from opgauge_service.store.views.history import KnownCase, worst_errors
+from opgauge_service.store.views.history import KnownCase, known_cases, worst_errors
 
 DEFAULT_COMMITS = 300
 _PACKAGES_NAMED = 6
-_COMMITS_FOR_NAMES = 5
-_FIGURES = ("max_error", "rms_error", "within_tolerance", "seconds")
 
 
 class _Sample(NamedTuple):
@@ -58,11 +60,7 @@ def series(
 
 
 def case_names(session: Session, project: ProjectRow, *, containing: str = "", limit: int = 200) -> list[str]:
-    """The cases of the newest few commits in the history."""
-    case_ids = sa.select(results.c.case_id).where(results.c.report_id.in_(_reports(project, _COMMITS_FOR_NAMES)))
-    query = sa.select(CaseRow.name).distinct().where(CaseRow.id.in_(case_ids))
-    query = query.where(CaseRow.name.contains(containing, autoescape=True)).order_by(CaseRow.name).limit(limit)
-    return [] if "\0" in containing else list(session.scalars(query))
+    return sorted({each.case for each in known_cases(session, project) if containing in each.case})[:limit]
 
 
 def _reports(project: ProjectRow, limit: int) -> sa.Select[int]:
@@ -77,7 +75,6 @@ def _reports(project: ProjectRow, limit: int) -> sa.Select[int]:
 
 
 def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit: int) -> Iterator[_Sample]:
-    """A base's figures come first, since they stand in only for a commit that was never a head."""
     report = ReportRow.__table__.c
     stored = [report[name] for name in ("run_id", "hardware_id", "method", "base_software_id", "head_software_id")]
     query = sa.select(results, *stored, report.base_commit, report.head_commit, report.project_id)
@@ -91,13 +88,17 @@ def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit
     shas = {row[side] for row in rows for side in ("base_commit", "head_commit")} - {None}
     facts = sa.select(CommitRow.__table__).where(CommitRow.project_id == project.id, CommitRow.sha.in_(shas))
     known = {commit.sha: commit for commit in session.execute(facts) if commit.position or commit.imported}
-    chosen = {}
-    for side in ("base", "head"):
-        for row in rows:
-            commit = known.get(row[f"{side}_commit"])
-            if commit and any(row[f"{side}_{name}"] is not None for name in _FIGURES):
-                chosen[row["hardware_id"], commit.sha] = side, row, commit
-    for side, row, commit in chosen.values():
+    chosen: dict[tuple[int, str], tuple[Any, ...]] = {}
+    for row in rows:
+        result = from_row({**row, "name": "", "op": "", "dtype": ""})
+        for side in ("base", "head"):
+            if (commit := known.get(row[f"{side}_commit"])) and (figures := _figures(result, side)):
+                # A base stands in only for a commit that was never a head, and no pass hides a failure.
+                rank = side == "head", "fault" in figures, figures.get("within_tolerance") is False
+                place = row["hardware_id"], commit.sha
+                if place not in chosen or rank >= chosen[place][0]:
+                    chosen[place] = rank, side, row, commit, figures
+    for _, side, row, commit, figures in chosen.values():
         imported = row["purpose"] == "import"
         point = Point(
             commit=commit.sha,
@@ -109,10 +110,31 @@ def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit
             paired=row["base_commit"] is not None,
             ratio=row["ratio"] if side == "head" else None,
             verdict=(row["latency_verdict"] or row["accuracy_verdict"]) if side == "head" else None,
-            **{name: row[f"{side}_{name}"] for name in _FIGURES},
+            **figures,
         )
         method = "imported" if imported else f"method {row['method']}"
         yield _Sample(point, cases[row["case_id"]], row["hardware_id"], method, row[f"{side}_software_id"])
+
+
+def _figures(result: CaseResult, side: str) -> dict[str, Any]:
+    """The fields of a point that one side of a result gives."""
+    fields: dict[str, Any] = {}
+    score: Score | None = getattr(result.accuracy, side, None)
+    unjudged = result.accuracy is not None and result.accuracy.verdict == "unjudged"
+    for metric in METRICS:
+        if (figures := metric.read(result)) and (value := getattr(figures, side)) is not None:
+            if value == math.inf and score:
+                fields["fault"] = score.symptom or score.fault or "a wrong kind of value"
+            elif not (unjudged and metric.check == "accuracy"):
+                fields[metric.key] = value
+                if figures.interval:
+                    fields.setdefault("intervals", {})[metric.key] = figures.interval
+    if score and ("fault" in fields or not unjudged):
+        fields |= {
+            "within_tolerance": score.within_tolerance,
+            "rms_error": None if "fault" in fields else score.rms_error,
+        }
+    return fields
 
 
 def _in_order(samples: list[_Sample]) -> list[_Sample]:

@@ -20,7 +20,7 @@ from opgauge_service.store.models import ChangeRow, ProjectRow, now
 
 
 def create(session: Session, new: protocol.NewProject) -> ProjectRow:
-    revision_names.check_repository(new.repository)
+    _checked_repository(new.repository)
     suite_path, suite_text = _checked_suite(new.suite)
     values = new.model_dump(exclude={"suite", "packages"}) | {
         "suite_path": suite_path,
@@ -35,10 +35,10 @@ def create(session: Session, new: protocol.NewProject) -> ProjectRow:
 def change(session: Session, name: str, changes: protocol.ProjectChange) -> ProjectRow:
     project, given = named(session, name), changes.model_fields_set
     if changes.repository is not None:
-        revision_names.check_repository(changes.repository)
-        if _without_login(changes.repository) != _without_login(project.repository):
+        repository = _checked_repository(changes.repository, stored=project.repository)
+        if _without_login(repository) != _without_login(project.repository):
             project.repository_changed_at = now()
-        project.repository = changes.repository
+        project.repository = repository
     if changes.packages is not None:
         project.packages = _canonical(changes.packages)
     if changes.public is not None:
@@ -116,6 +116,17 @@ def check_revision(project: ProjectRow, revision: str) -> None:
             raise Invalid(
                 f"{package!r} is not among the `packages` of the project {project.name!r} (it lists {listed})"
             )
+
+
+def _checked_repository(address: str, *, stored: str = "") -> str:
+    """An address is shown with `***@` for its credentials. Sent back so, it keeps them, but only for the same host."""
+    if masked := re.match(r"(?i)(https?://)\*\*\*@([^/\s]*)", address):
+        kept = re.match(r"(?i)(https?://)[^/\s]+@([^/\s]*)", stored)
+        if not (kept and kept.groups() == masked.groups()):
+            raise Invalid("repository: *** stands for the credentials of another host; write them out, or drop `***@`")
+        address = kept[0] + address[masked.end() :]
+    revision_names.check_repository(address)
+    return address
 
 
 def _canonical(packages: list[str]) -> list[str]:

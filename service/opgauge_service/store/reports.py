@@ -40,6 +40,7 @@ def store(
             "subject": report.head and report.head.subject,
             "findings": [f"{finding.op} {finding.kind}" for finding in report.findings],
             "cases": len(report.cases),
+            "case_set": hashlib.sha256(repr(sorted(case_ids.values())).encode()).hexdigest()[:16],
             "accuracy": Counter(case.accuracy.verdict for case in report.cases if case.accuracy),
             "latency": Counter(case.latency.verdict for case in report.cases if case.latency),
         },

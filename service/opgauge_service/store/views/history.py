@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import Point, Series
+from opgauge.metrics import SIZED_FAULTS
+from opgauge.units import counted
 from opgauge_service.store import automation
 from opgauge_service.store.models import (
     CaseRow,
@@ -22,7 +24,6 @@ from opgauge_service.store.models import (
 from opgauge_service.store.views.findings import ListedFinding, listed
 from opgauge_service.store.views.hardware import name_of
 
-_REPORTS_FOR_NAMES = 6
 _MOST_FINDINGS = 200
 
 
@@ -34,17 +35,21 @@ class KnownCase(NamedTuple):
 
 
 def known_cases(session: Session, project: ProjectRow, *, op: str | None = None) -> list[KnownCase]:
-    """Those of the newest whole runs in the history, and of the newest imports."""
+    """All that have a history. Most reports hold the same cases, so of each set of cases one report is read."""
     on_commit = (CommitRow.project_id == project.id) & (CommitRow.sha == ReportRow.head_commit)
-    whole = sa.select(ReportRow.id).join(RunRow).join(CommitRow, on_commit).order_by(ReportRow.id.desc())
-    whole = whole.where(ReportRow.project_id == project.id, RunRow.case_ids.is_(None), ReportRow.verdict != "error")
-    kinds = (CommitRow.position.is_not(None) & (RunRow.purpose != "import"), RunRow.purpose == "import")
-    report_ids = [each for kind in kinds for each in session.scalars(whole.where(kind).limit(_REPORTS_FOR_NAMES))]
-    timed = sa.func.count(results.c.head_seconds) > 0
+    # Reports from before sets were named go by their number of cases, and imports each by itself.
+    older = sa.case((RunRow.purpose == "import", -ReportRow.id), else_=ReportRow.summary["cases"].as_integer())
+    case_set = sa.func.coalesce(ReportRow.summary["case_set"].as_string(), sa.cast(older, sa.Text))
+    whole = sa.select(ReportRow.id, case_set.label("case_set")).join(RunRow).join(CommitRow, on_commit)
+    whole = whole.where(ReportRow.project_id == project.id, RunRow.case_ids.is_(None), ~RunRow.untrusted)
+    sets = whole.where(CommitRow.position.is_not(None) | CommitRow.imported).subquery()
+    report_ids = session.scalars(sa.select(sa.func.max(sets.c.id)).group_by(sets.c.case_set)).all()
+    timed = sa.func.count(results.c.latency_verdict) > 0
     measured = sa.select(results.c.case_id, timed.label("timed")).where(results.c.report_id.in_(report_ids))
+    if op is not None:
+        measured = measured.where(results.c.case_id.in_(sa.select(CaseRow.id).filter_by(op=op)))
     cases = measured.group_by(results.c.case_id).subquery()
     query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, cases.c.timed).join(cases, cases.c.case_id == CaseRow.id)
-    query = query if op is None else query.where(CaseRow.op == op)
     return [KnownCase(*row) for row in session.connection().execute(query.order_by(CaseRow.id)).all()]
 
 
@@ -66,24 +71,20 @@ def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, li
     whole = sa.select(ReportRow).join(RunRow).where(RunRow.case_ids.is_(None), ~RunRow.untrusted)
     whole = whole.where(ReportRow.project_id == project.id, ReportRow.head_commit.in_(commits))
     stored = {report.id: report for report in session.scalars(whole) if report.hardware_id}
-    figures = [
-        figure
-        for side in ("base", "head")
-        for figure in (
-            sa.func.max(results.c[f"{side}_max_error"]).label(side),
-            sa.func.count(sa.case((~results.c[f"{side}_within_tolerance"], 1))).label(f"{side}_failing"),
-        )
-    ]
+    figures = [figure for side in ("base", "head") for figure in _worst_of(side)]
     query = sa.select(results.c.report_id, *figures).where(
         results.c.report_id.in_(stored), results.c.case_id.in_(cases)
     )
     rows = session.execute(query.group_by(results.c.report_id).order_by(results.c.report_id)).mappings().all()
     by_hardware: dict[Any, dict[str, Point]] = defaultdict(dict)
-    for side in ("base", "head"):  # a base stands in only for a commit that was never a head
-        for row in rows:
-            report = stored[row["report_id"]]
-            if (commit := commits.get(getattr(report, f"{side}_commit"))) and row[side] is not None:
-                facts = {name: getattr(commit, name) for name in ("position", "subject", "committed_at")}
+    for side in ("head", "base"):  # a base stands in only for a commit that was never a head
+        # Of several reports on a commit, the worst is taken.
+        for row in sorted(
+            rows, key=lambda row: (row[f"{side}_faults"], row[f"{side}_failing"], row["report_id"]), reverse=True
+        ):
+            report, faults = stored[row["report_id"]], row[f"{side}_faults"]
+            commit = commits.get(getattr(report, f"{side}_commit"))
+            if commit and (faults or row[side] is not None) and commit.sha not in by_hardware[report.hardware_id]:
                 by_hardware[report.hardware_id][commit.sha] = Point(
                     commit=commit.sha,
                     run=report.run_id,
@@ -91,7 +92,8 @@ def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, li
                     paired=report.base_commit is not None,
                     max_error=row[side],
                     within_tolerance=not row[f"{side}_failing"],
-                    **facts,
+                    fault=f"{counted(faults, 'case')}, such as: {row[f'{side}_symptom']}" if faults else None,
+                    **{name: getattr(commit, name) for name in ("position", "subject", "committed_at")},
                 )
     machines = [session.get_one(HardwareRow, hardware_id) for hardware_id in sorted(by_hardware)]
     return [
@@ -104,6 +106,20 @@ def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, li
             change_points=[],
         )
         for machine in machines
+    ]
+
+
+def _worst_of(side: str) -> list[Any]:
+    """The largest error that has a size, and how many cases fail or have a fault with none."""
+    fault, symptom = (results.c.rest[("accuracy", side, key)].as_string() for key in ("fault", "symptom"))
+    sizeless = fault.not_in(SIZED_FAULTS) & fault.is_not(None)
+    return [
+        sa.func.max(
+            sa.case((sizeless | (results.c.accuracy_verdict == "unjudged"), None), else_=results.c[f"{side}_max_error"])
+        ).label(side),
+        sa.func.count(sa.case((~results.c[f"{side}_within_tolerance"], 1))).label(f"{side}_failing"),
+        sa.func.count(sa.case((sizeless, 1))).label(f"{side}_faults"),
+        sa.func.max(sa.case((sizeless, sa.func.coalesce(symptom, fault)))).label(f"{side}_symptom"),
     ]
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store import jobs
-from opgauge_service.store.models import ChangeRow, JobRow, LogRow, ReportRow, RunRow
+from opgauge_service.store import jobs, workers
+from opgauge_service.store.models import ChangeRow, JobRow, LogRow, ReportRow, RunRow, now
 from opgauge_service.store.paging import Window, page_of
 
 # They come by the dozen, and would push all others off a short list.
@@ -57,12 +57,22 @@ def names_commit(side: str, revision: str) -> sa.ColumnElement[bool]:
     return named | RunRow.id.in_(measured) if len(revision) >= 6 else named
 
 
-def queue(session: Session, project_id: int | None, limit: int) -> tuple[list[tuple[JobRow, RunRow]], int]:
-    """The first jobs, each with its run, and how many more there are."""
-    first = jobs.queue(session, project_id=project_id, limit=limit)
+class QueuedJob(NamedTuple):
+    job: JobRow
+    run: RunRow
+    waiting: str  # why no worker has it
+
+
+def queue(session: Session, project_id: int | None, limit: int) -> tuple[list[QueuedJob], int]:
+    """The first jobs, and how many more there are."""
     count = sa.select(sa.func.count(JobRow.id)).join(RunRow).where(JobRow.state.in_(("queued", "leased")))
     total = session.scalars(count.where(RunRow.project_id == project_id) if project_id else count).one()
-    return [(job, session.get_one(RunRow, job.run_id)) for job in first], total - len(first)
+    first = []
+    for job in jobs.queue(session, project_id=project_id, limit=limit):
+        run = session.get_one(RunRow, job.run_id)
+        waiting = workers.why_waiting(session, run, workers.demand_of(job), now=now()) if job.state == "queued" else ""
+        first.append(QueuedJob(job, run, waiting))
+    return first, total - len(first)
 
 
 def log_text(session: Session, run_id: int, *, tail: bool) -> str:
