@@ -36,6 +36,15 @@ UNITS = {
         ("matmul", "torch.matmul(x, y)", [16, 16], [128, 128]),
     ],
 }
+# These pass once over arrays of 2 MB, so their speed hangs on the shared cache, which other processes empty. More work
+# is a further pass over part of the rows, whose cost is only near its share.
+STREAMING = [
+    ("add", "{0}.add(x{1}, y{1})"),
+    ("multiply", "{0}.multiply(x{1}, y{1})"),
+    ("abs", "{0}.abs(x{1})"),
+    ("exp", "{0}.exp(x{1})"),
+]
+_ROWS = 2000
 _SETUP = {"numpy": "", "torch": "torch.set_num_threads(1)"}
 _RANDOM = {"numpy": "numpy.random.standard_normal({}).astype('float32')", "torch": "torch.randn({})"}
 _INSTALL = f"""import pathlib, shutil, sysconfig
@@ -62,9 +71,23 @@ def _kernels(framework, copies):
                 yield f"{op}_{size}_{copy}", op, expression, shape, ["x", "y"] if ", y" in expression else ["x"]
 
 
-def build_repository(folder, framework, copies=1):
-    """Twenty kernels for each copy, under a tag for each of REPEATS."""
-    kernels = list(_kernels(framework, copies))
+def _streaming_kernels():
+    for op, expression in STREAMING:
+        yield f"{op}_once", op, expression, [_ROWS, 256], ["x", "y"] if ", y" in expression else ["x"]
+
+
+def _repeated(framework, expression, repeats):
+    return f"    for _ in range({repeats - 1}):\n        {expression}\n    return {expression}\n"
+
+
+def _streamed(framework, expression, repeats):
+    rows = _ROWS * repeats // REPEATS["base"] - _ROWS
+    return f"    {expression.format(framework, f'[:{rows}]')}\n    return {expression.format(framework, '')}\n"
+
+
+def build_repository(folder, framework, copies=1, streaming=False):
+    """Twenty kernels for each copy, or the streaming ones, under a tag for each of REPEATS."""
+    kernels = list(_streaming_kernels() if streaming else _kernels(framework, copies))
     entries = {
         name: {"call": f"kernels:{name}", "op": op, "shapes": [[shape] * len(inputs)]}
         for name, op, _, shape, inputs in kernels
@@ -87,6 +110,6 @@ def build_repository(folder, framework, copies=1):
     for tag, repeats in REPEATS.items():
         source = [f"# {tag}\nimport {framework}\n"]
         for name, _, expression, _, inputs in kernels:
-            loop = f"    for _ in range({repeats - 1}):\n        {expression}\n"
-            source.append(f"def {name}({', '.join(inputs)}):\n{loop}    return {expression}\n")
+            body = (_streamed if streaming else _repeated)(framework, expression, repeats)
+            source.append(f"def {name}({', '.join(inputs)}):\n{body}")
         commit(folder, files | {"kernels.py": "\n".join(source)}, tag)

@@ -1,4 +1,4 @@
-"""Latency verdicts on 20 kernels, idle and with every core busy, beside `asv continuous` at its defaults."""
+"""Latency verdicts on 20 kernels, idle, with every core busy and under memory pressure, beside `asv continuous`."""
 
 import argparse
 import os
@@ -20,14 +20,19 @@ from opgauge_runner.probe.functions import Functions
 from opgauge_runner.probe.system import die_with_parent
 from support import opgauge
 
-_BUSY = "import numpy\na = numpy.ones(2**20)\nwhile True: (a * 1.5).sum(); sum(range(20000))"
+# What each of the other processes does. There is one for each core.
+LOADS = {
+    "idle": None,
+    "loaded": "import numpy\na = numpy.ones(2**20)\nwhile True: (a * 1.5).sum(); sum(range(20000))",
+    "memory": "while True: bytearray(16 << 20)",
+}
 
 
 @contextmanager
-def busy_processes(count):
+def under_load(program):
     with ExitStack() as stack:
-        for _ in range(count):
-            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", _BUSY], preexec_fn=die_with_parent))
+        for _ in range(os.cpu_count() if program else 0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", program], preexec_fn=die_with_parent))
             stack.callback(process.kill)
         yield
 
@@ -68,7 +73,7 @@ def measure_asv(repository, head):
     output, seconds = asv(repository, "continuous", "base", head)
     slower = sum(line.startswith("| +") for line in output.splitlines())
     print(
-        f"  asv, {REPEATS[head] / REPEATS['base']:.2f} times the work: {slower} of 20 called slower; {seconds:.1f} s",
+        f"  asv, {REPEATS[head] / REPEATS['base']:.2f} times the work: {slower} called slower; {seconds:.1f} s",
         flush=True,
     )
     return seconds
@@ -88,12 +93,14 @@ def main():
     parser.add_argument("--framework", choices=["numpy", "torch"], default="numpy")
     parser.add_argument("--identical", type=int, default=20, help="runs of identical code")
     parser.add_argument("--slowed", type=int, default=5, help="runs with each share of more work")
-    parser.add_argument("--parts", nargs="+", default=["idle", "loaded", "asv", "scaling"])
+    parser.add_argument("--heads", nargs="+", default=["same", "ten", "five"], choices=list(REPEATS)[1:])
+    parser.add_argument("--parts", nargs="+", default=[*LOADS, "asv", "scaling"], choices=[*LOADS, "asv", "scaling"])
+    parser.add_argument("--kernels", choices=["repeated", "streaming"], default="repeated", help="see latency_kernels")
     options = parser.parse_args()
     print(f"the harness costs {format_seconds(harness_cost())} a call")
     with tempfile.TemporaryDirectory() as temporary:
         repository, cache = Path(temporary, "twenty"), Path(temporary, "cache")
-        build_repository(repository, options.framework)
+        build_repository(repository, options.framework, streaming=options.kernels == "streaming")
         # Builds the environments of both tools.
         report, _ = opgauge("compare", "base", "same", "--repo", repository, cache=cache)
         times = sorted(case["latency"]["base"]["seconds"] for case in report["cases"])
@@ -102,12 +109,12 @@ def main():
             asv(repository, "machine", "--yes")
             asv(repository, "setup")
 
-        for condition in [each for each in ("idle", "loaded") if each in options.parts]:
+        for condition in [each for each in LOADS if each in options.parts]:
             print(condition)
-            with busy_processes(os.cpu_count() if condition == "loaded" else 0):
+            with under_load(LOADS[condition]):
                 runs = {"same": options.identical, "ten": options.slowed, "five": options.slowed}
-                ours = {head: measure(repository, cache, head, count) for head, count in runs.items()}
-                for head in ("same", "ten") if "asv" in options.parts else ():
+                ours = {head: measure(repository, cache, head, runs[head]) for head in options.heads}
+                for head in [each for each in ours if each != "five"] if "asv" in options.parts else ():
                     print(f"    opgauge took 1/{measure_asv(repository, head) / ours[head]:.1f} of that", flush=True)
 
         for copies in (1, 3, 10) if "scaling" in options.parts else ():

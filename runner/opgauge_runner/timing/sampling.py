@@ -23,6 +23,7 @@ BLOCKS = 30  # on each side, in each pair of processes
 _FEWEST_BLOCKS = 3
 _SECONDS_FOR_EACH_SIDE = 0.007  # slow calls get fewer blocks
 _WARMED_BELOW_SECONDS = 0.0003
+_LONGEST_WARMING_SECONDS = 0.002
 _CHECKING_SHARE = 0.25  # of a block's time, that checking its last output may take
 _REPLAY_SECONDS = 0.1
 
@@ -33,13 +34,11 @@ Blocks = dict[int, list[float]]
 def _block_request(own: float, slowest: float, check_cost: float) -> Message:
     """From what a call costs on this side and on the slower one. Sides get the same unless they are far apart."""
     cost = min(slowest, 2 * own)
-    return {
-        "do": "time",
-        "calls": math.ceil(BLOCK_SECONDS / cost),
-        # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first.
-        "warm": int(cost < _WARMED_BELOW_SECONDS),
-        "check": check_cost < _CHECKING_SHARE * max(cost, BLOCK_SECONDS),
-    }
+    # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first; and
+    # more do where the other side has had far longer to fill them.
+    warm = (cost < _WARMED_BELOW_SECONDS) + int(max(0, min(slowest, _LONGEST_WARMING_SECONDS) - cost) / cost)
+    check = check_cost < _CHECKING_SHARE * max(cost, BLOCK_SECONDS)
+    return {"do": "time", "calls": math.ceil(BLOCK_SECONDS / cost), "warm": warm, "check": check}
 
 
 class _SideFailed(Exception):
@@ -53,6 +52,7 @@ class Sampler:
         self._sides = sides
         self._suite = sides[-1].suite
         self._random = random.Random()
+        self._order = self._random.sample(range(len(sides)), len(sides))
         pinned = self._suite.latency.threads == 1 and hasattr(os, "sched_getaffinity")
         self._cores: list[int | None] = [*sorted(os.sched_getaffinity(0))] if pinned else [None]
 
@@ -60,13 +60,17 @@ class Sampler:
         """Adds one observation to each series, and yields it. The caller may stop early."""
         # Both sides on one core meet the same neighbours and the same clock speed.
         core = self._random.choice(self._cores)
+        # The side that is set up last has its data in the shared cache, and keeps it there while other processes push
+        # the first side's out. That can be worth half its time, and by chance one order would come up often enough
+        # in a row to pass for a slowdown. So the sides take turns to go first.
+        self._order.reverse()
         abba = self._suite.latency.exclusive and len(self._sides) == 2
         # The runner too: waking it on another core between blocks would disturb this one.
         with pinned_to(core):
             if abba:
                 yield from self._abba(pending, core)
             else:
-                yield from self._in_fresh_probes(pending, range(len(self._sides)), self._measure, core)
+                yield from self._in_fresh_probes(pending, self._order, self._measure, core)
 
     def alone(self, index: int, pending: Sequence[Series]) -> Generator[Series, None, None]:
         """Puts one side through a round by itself, to see whether it lasts where the other did not."""
@@ -87,7 +91,7 @@ class Sampler:
         remaining = list(pending)
         while remaining:
             with ExitStack() as stack:
-                probes = self._open(stack, self._random.sample(indices, len(indices)), core)
+                probes = self._open(stack, indices, core)
                 while remaining:
                     series = remaining.pop(0)
                     try:
@@ -107,13 +111,12 @@ class Sampler:
 
     def _abba(self, pending: Sequence[Series], core: int | None) -> Iterator[Series]:
         """Whole processes in turn. The order cancels a steady drift, though not sudden noise."""
-        first = self._random.randrange(2)
         gathered: dict[Series, Blocks] = {series: {0: [], 1: []} for series in pending}
 
         def gather(index: int, series: Series, probes: Probes) -> None:
             gathered[series][index] += self._blocks(series, probes)[index]
 
-        for index in (first, 1 - first, 1 - first, first):
+        for index in (*self._order, *reversed(self._order)):
             list(
                 self._in_fresh_probes(
                     [each for each in pending if not each.failure], [index], partial(gather, index), core

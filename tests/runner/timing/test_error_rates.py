@@ -1,5 +1,6 @@
 """The real sampling loop and rules, on probes that read a made-up clock."""
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -72,8 +73,9 @@ def verdicts(ratio, noise, runs=10, **options):
 
 
 @pytest.fixture(autouse=True)
-def no_peak(monkeypatch):
+def nothing_but_sampling(monkeypatch):
     monkeypatch.setattr("opgauge_runner.timing.latency.device_peak", lambda side, dtypes: {})
+    monkeypatch.setattr("opgauge_runner.timing.latency.profile_finding", lambda sides, slowdowns: None)
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.02, 0.1])
@@ -114,3 +116,12 @@ def test_a_speedup_is_the_baseline_s_time_over_the_head_s():
     latencies = simulated_run(random.Random(4), 1.0, 0.01, baseline=Contender(SimulatedSide(lambda: 2.5), {}))
     assert all(each.speedup.ratio == pytest.approx(2.5, rel=0.03) for each in latencies)
     assert sum(each.speedup.low <= 2.5 <= each.speedup.high for each in latencies) >= 19
+
+
+def test_an_advantage_of_going_last_is_never_taken_for_a_slowdown():
+    """Under memory pressure the side that was set up last can be far faster, for as long as its process lives."""
+    turns = itertools.cycle([1.4, 1.0])
+    sides = [SimulatedSide(lambda: next(turns)) for _ in range(2)]
+    for _ in range(40):
+        timed = LatencyCheck(*sides, silent).run([Workload("identical", {})])
+        assert timed["identical"].latency.verdict in ("same", "unsure")
