@@ -128,6 +128,6 @@ def _name(frame: str, claims: Sequence[_Claim]) -> str:
         growth[claim.caller] += claim.stack.head - claim.stack.base  # type: ignore[assignment]
     caller = growth.most_common(1)[0][0]
     name, file = _parts(frame)
-    if caller is None or caller == frame:
+    if caller is None or caller == frame or name.startswith("unnamed"):
         return f"{name} ({file if _PYTHON_FILE.fullmatch(file) else file.rpartition('/')[2]})" if file else name
     return f"{name} in {caller}"

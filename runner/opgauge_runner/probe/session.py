@@ -149,6 +149,19 @@ class _Session:
         assert self.timed is not None
         return self.timed.conclude(inspect=request["inspect"])
 
+    def _profile(self, request: Message, tensors: list[Tensor]) -> Reply:
+        assert self.timed is not None
+        return self.timed.profile(request["calls"]), []
+
+    def _admit_sampler(self, request: Message, tensors: list[Tensor]) -> Reply:
+        system.allow_tracing_by(request["runner"])
+        return {}, []
+
+    def _run_marked(self, request: Message, tensors: list[Tensor]) -> Reply:
+        assert self.timed is not None
+        self.timed.run_marked(request["label"], request["calls"], request["seconds"])
+        return {}, []
+
     def _peak(self, request: Message, tensors: list[Tensor]) -> Reply:
         return measure_peak(self.backend, request["dtypes"]), []
 

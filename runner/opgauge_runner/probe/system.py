@@ -13,13 +13,19 @@ from pathlib import Path
 
 _LINUX = sys.platform == "linux"
 _libc = ctypes.CDLL(None)
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_PTRACER = 1, 0x59616D61
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 
 
 def die_with_parent() -> None:
     if _LINUX:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """And by its descendants. Many systems let a process be traced only by its ancestors, unless it asks for this."""
+    if _LINUX:
+        _libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 
 def volunteer_for_the_oom_killer() -> None:

@@ -17,6 +17,7 @@ from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for, with_wide_indices
 from opgauge_runner.probe.clocks import Call, DualClock, KeptCall
 from opgauge_runner.probe.functions import Function
+from opgauge_runner.probe.profiling import run_marked
 from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe.wire import Message, Tensor
 
@@ -104,16 +105,14 @@ class TimedCall:
     def calibrate(self) -> Message:
         """Comes before any block. `cost` is what one more call takes, any preparing of inputs and caches included."""
         self._clock = self._backend.clock(self._call, self._restore, self._cache)
-        started = perf_counter_ns()
-        cost = self._block(1)
-        ended = perf_counter_ns()
-        self._check()
-        check_cost = (perf_counter_ns() - ended) / 1e9
+        cost = self.settled_block(1, warm=0, check=True)
         if self._restore or self._cache == "cold":
-            cost = (ended - started) / 1e9
+            started = perf_counter_ns()
+            self._block(1)
+            cost = (perf_counter_ns() - started) / 1e9
         elif cost < _WARM_UP_SECONDS:
             cost = self._block(math.ceil(_WARM_UP_SECONDS / cost))
-        reply = {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": check_cost}
+        reply = {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": self._check_cost}
         return {**reply, "clock_costs": self._clock.costs} if isinstance(self._clock, DualClock) else reply
 
     def choose_clock(self, *, on_wall: bool) -> None:
@@ -127,8 +126,10 @@ class TimedCall:
         return self._clock.seconds(calls) / calls
 
     def _check(self) -> None:
+        started = perf_counter_ns()
         if self._seen is not None:
             self._seen.see(self._subject.outputs(self._call.result))
+        self._check_cost = (perf_counter_ns() - started) / 1e9
         self._unchecked -= 1
 
     def settled_block(self, calls: int, *, warm: int, check: bool) -> float:
@@ -159,6 +160,16 @@ class TimedCall:
             self._calls += 1
             self._unchecked += 1
             self._check()
+
+    def profile(self, calls: int) -> Message:
+        """By the framework's own profiler, if it has one."""
+        self._call.result = None
+        found = getattr(self._backend, "profile_ops", lambda *_: None)(self._call.plain, self._restore, calls)
+        return {"ops": found[0], "seconds": found[1]} if found else {"ops": None}
+
+    def run_marked(self, label: str, calls: int, seconds: float) -> None:
+        self._call.result = None
+        run_marked(label, self._call.plain, self._restore, self._backend.finish, calls, seconds)
 
     def conclude(self, *, inspect: bool) -> tuple[Message, list[Tensor]]:
         """The outputs to judge, the last timed one among them. An inspection calls the kernel again."""

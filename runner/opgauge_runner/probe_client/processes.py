@@ -141,7 +141,7 @@ class Probe:
         log, name = tempfile.mkstemp(dir=parent.scratch.name)
         self._log = Path(name)
         try:
-            self._pid = parent.fork(theirs, log, device)
+            self.pid = parent.fork(theirs, log, device)
         finally:
             theirs.close()
             os.close(log)
@@ -175,7 +175,7 @@ class Probe:
 
         def waiting() -> None:
             self._parent.tick()
-            process = psutil.Process(self._pid)
+            process = psutil.Process(self.pid)
             if process.status() == psutil.STATUS_ZOMBIE:  # a child of the kernel may still hold the socket
                 raise EOFError
             if process.memory_info().rss > self._memory_limit:
@@ -183,7 +183,7 @@ class Probe:
                 raise ProbeLost("crash", f"used more than {self._memory_limit / 1e9:.3g} GB of memory")
             excused = min(busy.seconds(), compiling) if compiling else 0
             if time.monotonic() - started > timeout + excused:
-                for child in descendants(self._pid):  # ninja gives each compiler a process group of its own
+                for child in descendants(self.pid):  # ninja gives each compiler a process group of its own
                     with suppress(psutil.Error):
                         child.kill()
                 self.close()
@@ -212,10 +212,10 @@ class Probe:
         if not self.alive:
             return 0
         self.alive = False
-        kill_group(self._pid)
+        kill_group(self.pid)
         self._channel.close()
         self._log.unlink(missing_ok=True)
         try:
-            return self._parent.reap(self._pid)
+            return self._parent.reap(self.pid)
         except (EOFError, OSError):
             return -signal.SIGKILL

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opgauge.dtypes import FLOATS
 from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
@@ -12,7 +12,8 @@ from opgauge.verdicts import latency as rules
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
-from opgauge_runner.timing.results import Timed, result_of
+from opgauge_runner.timing.profiling import Slowdown, profile_finding
+from opgauge_runner.timing.results import BUDGET_SPENT, Timed, explained, result_of
 from opgauge_runner.timing.sampling import Sampler
 from opgauge_runner.timing.series import Series
 from opgauge_runner.timing.throughput import device_peak
@@ -50,6 +51,7 @@ class LatencyCheck:
                     races = self._races(group)
                     for series in group:
                         self._results[series.workload.id] = result_of(series, races.get(series.workload.id), peak)
+                    self._explain(sides, group)
         return self._results
 
     def _tell(self, settled: int) -> None:
@@ -114,6 +116,27 @@ class LatencyCheck:
             while (not until_deadline or self._has_time()) and next(steps, None):
                 self._tell(0)
 
+    def _explain(self, sides: Sequence[Side], group: Sequence[Series]) -> None:
+        findings: dict[str, list[Slowdown]] = {}
+        for series in group:
+            workload = series.workload
+            timed = self._results[workload.id]
+            latency = timed.latency
+            if workload.explain:
+                self._results[workload.id] = replace(timed, latency=workload.explain(latency))
+            elif latency.verdict == "slower" and latency.base and latency.head:
+                slowdown = Slowdown(series, (latency.base.seconds, latency.head.seconds))
+                findings.setdefault(workload.id.partition("/")[0], []).append(slowdown)
+        for done, slowdowns in enumerate(findings.values()):
+            self.progress("Profiling", done, len(findings))
+            if self._has_time():
+                profile_finding(sides, sorted(slowdowns, key=lambda each: each.seconds[0] / each.seconds[1]))
+            for slowdown in slowdowns:
+                slowdown.gaps += [] if slowdown.is_profiled or slowdown.gaps else [BUDGET_SPENT]
+                case_id = slowdown.series.workload.id
+                self._results[case_id] = explained(self._results[case_id], slowdown)
+            self.progress("Profiling", done + 1, len(findings))
+
     def _races(self, group: Sequence[Series]) -> dict[str, Series]:
         """The head against each baseline, paired as it is against the base."""
         by_side: dict[Side, list[Series]] = {}
@@ -131,8 +154,8 @@ class LatencyCheck:
 def _groups(workloads: Sequence[Workload], sides: int) -> Iterator[list[Series]]:
     group, size = [], 0
     for workload in workloads:
-        requests, is_judged = [workload.request] * sides, workload.judge is not None
-        group.append(Series(workload, requests, workload.tensors(), is_judged, wants_inspection=True))
+        requests = [workload.base_request or workload.request, workload.request][-sides:]
+        group.append(Series(workload, requests, workload.tensors(), workload.judge is not None, wants_inspection=True))
         size += sum(tensor.data.nbytes for tensor in group[-1].tensors)
         if size > _GROUP_BYTES or workload is workloads[-1]:
             yield group

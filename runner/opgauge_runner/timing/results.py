@@ -1,7 +1,7 @@
 """From what was measured of a case to its part of the report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opgauge.evidence import CaseEvidence
@@ -10,10 +10,11 @@ from opgauge.records import Accuracy, Latency, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
 from opgauge_runner.probe.wire import Message
+from opgauge_runner.timing.profiling import Slowdown
 from opgauge_runner.timing.series import Samples, Series
 from opgauge_runner.timing.throughput import timing_of
 
-_BUDGET_SPENT = "the time budget was spent"
+BUDGET_SPENT = "the time budget was spent"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ def result_of(series: Series, race: Series | None, peak: Message) -> Timed:
     return Timed(latency, CaseEvidence.model_validate({"seconds": blocks}).stored(), accuracy)
 
 
+def explained(timed: Timed, slowdown: Slowdown) -> Timed:
+    causes, reason = slowdown.causes, timed.latency.reason
+    if slowdown.gaps:
+        reason += f"; {'profiled only in part' if causes else 'its cause is unknown'}: {slowdown.gaps[0]}"
+    elif not causes:
+        reason += "; in its profiles no op or function grew by more than chance"
+    latency = timed.latency.model_copy(update={"causes": causes, "reason": reason})
+    profiles = CaseEvidence(profiles=slowdown.profiles).stored() if slowdown.profiles else {}
+    return replace(timed, latency=latency, evidence=timed.evidence | profiles)
+
+
 def _accuracy(series: Series) -> Accuracy | None:
     *bases, head = series.sides
     if head.failure and not any(base.failure for base in bases):
@@ -75,7 +87,7 @@ def _why_unsure(series: Series) -> str:
     if series.failure:
         return _failures(series)
     is_hopeless = rules.is_hopeless(series.observations, series.workload.threshold)
-    return "too near the threshold or too noisy" if is_hopeless else _BUDGET_SPENT
+    return "too near the threshold or too noisy" if is_hopeless else BUDGET_SPENT
 
 
 def _failures(series: Series, other: str = "base") -> str:
@@ -99,4 +111,4 @@ def _race_gaps(race: Series, is_wrong: bool) -> Iterator[str]:
     if is_wrong:
         yield "no speedup is given, since its output is wrong"
     elif len(race.observations) < 2:
-        yield f"not timed against its baseline: {_failures(race, 'baseline') or _BUDGET_SPENT}"
+        yield f"not timed against its baseline: {_failures(race, 'baseline') or BUDGET_SPENT}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opgauge.cases.case import Case
-from opgauge.records import Accuracy
+from opgauge.records import Accuracy, Latency
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.probe_client.side import Side
@@ -37,6 +37,9 @@ class Workload:
     arithmetic: Arithmetic | None = None
     baseline: Contender | None = None  # the time to beat
     judge: Judge | None = None
+    base_request: Message | None = None  # where it differs from the head's
+    # In place of the profilers, whatever the verdict: adds what its source knows of where the time goes.
+    explain: Callable[[Latency], Latency] | None = None
 
 
 def case_workload(case: Case, seed: int) -> Workload:

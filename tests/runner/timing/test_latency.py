@@ -29,6 +29,12 @@ def exp(x):
 """
 
 
+@pytest.fixture(autouse=True)
+def no_profiling(monkeypatch):
+    """A profiler reads the real clock."""
+    monkeypatch.setattr("opgauge_runner.timing.latency.profile_finding", lambda sides, slowdowns: None)
+
+
 def kernel(nanoseconds="1e5", body="return np.exp(x)"):
     return KERNEL.format(nanoseconds=nanoseconds, body=body)
 
@@ -108,6 +114,24 @@ def test_faster_by_being_wrong_is_not_faster(repository):
     assert measurement.report.cases[0].accuracy.verdict == "regressed"
 
 
+@pytest.mark.parametrize(
+    "is_wrong", ["calls > 200", "calls == 137", "not gc.isenabled()"], ids=["once warm", "once", "only when timed"]
+)
+def test_a_kernel_that_is_wrong_while_it_is_timed_is_not_faster_and_does_not_pass(repository, is_wrong):
+    head = "import gc" + kernel("1e3", f"return x.copy() if {is_wrong} else np.exp(x)")
+    measurement, latency = compared(repository, head, base=kernel("2e3"))
+    assert (latency.verdict, measurement.report.verdict) == ("unsure", "regressed")
+    assert latency.reason.startswith("its output is wrong")
+    assert repository.run().verdict == "failed"
+
+
+def test_outputs_that_vary_harmlessly_or_as_the_base_s_do_pass(repository):
+    varying = kernel("1e3", "return np.nextafter(np.exp(x), np.float32(calls % 3))")
+    assert compared(repository, varying, base=kernel("1e3"))[0].report.verdict == "passed"
+    wrong = kernel("1e3", "return x.copy() if calls == 137 else np.exp(x)")
+    assert compared(repository, wrong + "# edited", base=wrong)[0].report.verdict == "passed"
+
+
 def test_a_slower_first_call_regresses(repository):
     measurement, latency = compared(repository, kernel("1e5 if calls > 1 else 5e8"))
     assert (latency.verdict, latency.first_call.verdict) == ("same", "regressed")
@@ -130,10 +154,20 @@ def test_an_in_place_kernel_gets_fresh_inputs(repository):
     assert latency.head.details["inputs"] == "restored before each call"
 
 
-def test_a_kernel_that_crashes_only_when_timed_is_not_passed(repository):
-    measurement, latency = compared(repository, kernel(body="return np.exp(x) if calls < 5 else os.abort()"))
-    assert "SIGABRT" in latency.reason
+@pytest.mark.parametrize("order", ["", "exclusive: true, "])
+def test_a_kernel_that_crashes_only_when_timed_is_not_passed(repository, order):
+    crashing = kernel(body="return np.exp(x) if calls < 30 else os.abort()")
+    measurement, latency = compared(repository, crashing, SUITE.replace("{shapes", "{" + order + "shapes"))
+    assert "the head failed when timed: killed by SIGABRT" in latency.reason
     assert measurement.report.verdict == "regressed"
+
+
+def test_a_base_that_crashes_when_timed_is_named_and_hides_no_fault_of_the_head(repository):
+    crashing = kernel(body="return np.exp(x) if calls < 30 else os.abort()")
+    wrong = kernel(body="return np.exp(x) if calls < 30 else x.copy()")
+    measurement, latency = compared(repository, wrong, base=crashing)
+    assert "the base failed when timed" in latency.reason
+    assert measurement.report.exit_status == 1
 
 
 def test_torch_is_timed_forward_and_backward_eager_and_compiled(repository):

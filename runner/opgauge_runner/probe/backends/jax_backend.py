@@ -11,10 +11,12 @@ import jax.scipy.special
 import jaxlib.version
 import numpy as np
 
+from opgauge_runner.probe.backends import jax_profiling
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.jax_entries import ENTRIES
 from opgauge_runner.probe.calls import as_list
 from opgauge_runner.probe.clocks import Call, Clock, HostClock
+from opgauge_runner.probe.profiling import OpTime
 from opgauge_runner.probe.wire import Message, Tensor
 
 _NARROW = ("float32", "float16", "bfloat16", "complex64", "int8", "int16", "int32", "uint8", "bool")
@@ -136,6 +138,9 @@ class JaxBackend(Backend):
     def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
         # Even with one thread, XLA may run a kernel on a thread of its own while this one waits for the core.
         return HostClock(call, restore, cache, self.finish, serial=False)
+
+    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float]:
+        return jax_profiling.profile_ops(call, self.finish, calls)
 
     def means_unsupported(self, error: BaseException) -> bool:
         said = any(sign in str(error) for sign in _UNSUPPORTED)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from opgauge_runner.probe.backends import ascend
+from opgauge_runner.probe.backends import ascend, torch_profiling
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
@@ -19,6 +19,7 @@ from opgauge_runner.probe.backends.torch_devices import EventClock, open_device,
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from opgauge_runner.probe.calls import as_list
 from opgauge_runner.probe.clocks import Call, Clock
+from opgauge_runner.probe.profiling import OpTime
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _SIGNED_BITS = {"uint16": (np.int16, torch.int16), "uint8": (np.int8, torch.int8)}
@@ -210,6 +211,9 @@ class TorchBackend(Backend):
         if hasattr(self._module, "Event") and cache == "warm":
             return EventClock(self._module, call, restore)
         return super().clock(call, restore, cache)
+
+    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float]:
+        return torch_profiling.profile_ops(call, restore, self.finish, calls, self._device.type)
 
     def peak_memory(self, call: Call) -> int | None:
         return cuda_peak_memory(call) if self._device.type == "cuda" else super().peak_memory(call)
