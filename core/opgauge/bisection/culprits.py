@@ -4,8 +4,9 @@ Each case is traced by itself, so that two faults get two culprits. Cases that n
 and a commit that is built already is tried before one that is not.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -46,13 +47,27 @@ class _Place(NamedTuple):
 
 class CulpritSearch:
     def __init__(
-        self, graph: Graph, good: str, bad: str, report: Report, findings: Sequence[Finding], most_builds: int
+        self,
+        graph: Graph,
+        good: str,
+        bad: str,
+        report: Report,
+        findings: Sequence[Finding],
+        most_builds: int,
+        undoing: Callable[[str], Collection[str]] = lambda commit: (),
     ) -> None:
+        """`undoing` gives the later commits that take back some of a commit's changes."""
+        self._undoing = undoing
         self._graph, self._good, self._bad, self._findings = graph, good, bad, findings
         self.comparisons = Comparisons(most_builds)
         self.comparisons.record(Step(good, bad, frozenset(result.id for result in report.cases)), report)
 
     def next_step(self) -> Step | None:
+        """Every case gets its culprit before any build is spent on doubting one."""
+        return self._first_lacking(has_answers=False) or self._first_lacking(has_answers=True)
+
+    def _first_lacking(self, *, has_answers: bool) -> Step | None:
+        self.comparisons.has_answers = has_answers
         wanted: dict[tuple[str, str], set[str]] = defaultdict(set)
         for finding in self._findings:
             for case in finding.cases:
@@ -97,7 +112,7 @@ class CulpritSearch:
         """One place for each time that the case got worse."""
         good, bad = self._good, self._bad
         while original := self._latest(good, bad, case):
-            place = self._locate(kind, original, good, bad)
+            place = self._locate_present(kind, original, good, bad)
             yield place
             if place.doubt or place.bad == bad or not grows_later(kind, self._latest(good, place.bad, case), original):
                 return
@@ -105,13 +120,27 @@ class CulpritSearch:
             if self._measured(kind, None, case, good, bad) != "bad":
                 return
 
-    def _locate(self, kind: Check, original: CaseResult, good: str, bad: str) -> _Place:
-        line = self._graph.line(good, bad)
+    def _locate_present(self, kind: Check, original: CaseResult, good: str, bad: str) -> _Place:
+        """Halving may find a fault that was mended since, and came back. The commit that brought it back is wanted."""
+        line, judge = self._graph.line(good, bad), self._judge(kind, original, good)
+        spare = 2 * math.ceil(math.log2(len(line))) + 1  # about twice what one halving builds
+        place = self._locate(kind, original, good, line)
+        while place.doubt in (None, "untestable"):
+            line = line[line.index(place.bad) :]
+            start = self.comparisons.recovery(good, line, judge, self._undoing(place.shown_by[1]), spare)
+            if start is None or (later := self._locate(kind, original, good, line[start:])).doubt == "unconfirmed":
+                break  # the second: a reading near the limit fell on its other side
+            place = later
+        return place
 
-        def judge(commit: str) -> Reading | None:
-            return self.comparisons.reading(good, commit, original.id, partial(read, kind, original=original))
+    def _judge(self, kind: Check, original: CaseResult, good: str) -> Callable[[str], Reading | None]:
+        reading = partial(read, kind, original=original)
+        return lambda commit: self.comparisons.reading(good, commit, original.id, reading)
 
-        last_good, first_bad, lasted = self.comparisons.narrow(good, line, judge)
+    def _locate(self, kind: Check, original: CaseResult, good: str, line: Sequence[str]) -> _Place:
+        """`line` leads from a commit that is as good as `good` to a bad one."""
+        bad = line[-1]
+        last_good, first_bad, lasted = self.comparisons.narrow(good, line, self._judge(kind, original, good))
         parent, suspect = line[last_good], line[first_bad]
         if first_bad - last_good > 1:
             return _Place(parent, suspect, (good, suspect), "untestable" if lasted else "budget")
@@ -126,7 +155,7 @@ class CulpritSearch:
             if on_branch is None:
                 return _Place(parent, suspect, (parent, suspect), "budget")
             if on_branch == "bad":
-                inner = self._locate(kind, original, start, tip)
+                inner = self._locate_present(kind, original, start, tip)
                 if inner.doubt is None and inner.shown_by[1] in self._graph.between(parent, suspect):
                     return _Place(parent, suspect, inner.shown_by)
                 if inner.doubt in ("budget", "untestable"):

@@ -4,7 +4,7 @@ A search keeps no other state: it starts over each time, and stops at the first 
 So the service can rebuild one from its stored runs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Comparisons:
     def __init__(self, most_builds: int, built: Sequence[str] = ()) -> None:
         self.built = set(built)
         self.stopped = False  # no more is measured
+        self.has_answers = False  # so builds may be spent on looking for a recovery
         self._most_builds = most_builds
         self._made: dict[tuple[str, str], list[tuple[frozenset[str], dict[str, CaseResult], Report]]] = {}
         self._working = set(built)
@@ -39,6 +40,7 @@ class Comparisons:
         self.built |= {step.base, step.head}
         results = {result.id: result for result in report.cases}
         self._made.setdefault((step.base, step.head), []).append((step.cases, results, report))
+        # A report that ends in an error may still have judged some cases, which count.
         if results:
             self._working |= {step.base, step.head}
         elif step.base in self._working and step.head not in self._working:
@@ -63,6 +65,30 @@ class Comparisons:
         """Returns only where the budget does not allow the comparison."""
         if not self.stopped and ({base, head} <= self.built or len(self.built | {base, head}) <= self._most_builds):
             raise Lacking(base, head)
+
+    def recovery(
+        self,
+        base: str,
+        line: Sequence[str],
+        judge: Callable[[str], Reading | None],
+        likely: Collection[str],
+        spare: int,
+    ) -> int | None:
+        """The place of the last good commit on a line that begins and ends with bad ones, if one is found.
+
+        The `likely` commits are tried, and then others from the widest gap, while fewer than `spare` are built.
+        """
+        known = {place: reading for place in range(1, len(line) - 1) if (reading := judge(line[place]))}
+        if good := [place for place, reading in known.items() if reading == "good"]:
+            return max(good)
+        untried = [place for place in range(1, len(line) - 1) if place not in known and self.has_answers]
+        for place in reversed(untried):
+            if line[place] in likely or line[place] in self.built:
+                self.ask(base, line[place])
+        if untried and len(self.built) < spare:
+            left, right = max(pairwise([0, *known, len(line) - 1]), key=lambda gap: (gap[1] - gap[0], gap))
+            self.ask(base, line[(left + right) // 2])
+        return None
 
     def narrow(self, base: str, line: Sequence[str], judge: Callable[[str], Reading | None]) -> tuple[int, int, bool]:
         """The places of the last good and the first bad commit, and whether the budget lasted."""

@@ -3,6 +3,7 @@
 import math
 import random
 from datetime import UTC, datetime
+from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -31,7 +32,7 @@ class History:
     def __init__(self, parents, effects, broken=(), raising=(), unsure=()):
         self.parents, self.effects, self.broken, self.raising, self.unsure = parents, effects, broken, raising, unsure
         self.cases = sorted({case for each in effects.values() for case in each})
-        self.steps = []
+        self.steps, self.undoing = [], {}
 
     @classmethod
     def line(cls, length, effects, **more):
@@ -93,7 +94,15 @@ class History:
             if name in inside
         ]
         report = self.compare(good, bad, self.cases)
-        search = CulpritSearch(Graph(commits), sha(good), sha(bad), report, report.findings, most_builds)
+        search = CulpritSearch(
+            Graph(commits),
+            sha(good),
+            sha(bad),
+            report,
+            report.findings,
+            most_builds,
+            lambda commit: self.undoing.get(commit, ()),
+        )
         self.drive(search)
         self.blames = search.blames()
         return sorted(
@@ -192,3 +201,32 @@ def test_a_fix_is_the_commit_that_restores_the_old_level_and_not_one_that_only_h
     search = FixSearch(sha("c1"), [sha(f"c{n}") for n in range(4, 17)], "latency", ["sum/timed"], 30)
     history.drive(search)
     assert search.fix() == (fix and sha(fix))
+
+
+def came_back(came, mended, back):
+    return {f"c{came}": {"exp/a": 100}, f"c{mended}": {"exp/a": 0.01}, f"c{back}": {"exp/a": 100}}
+
+
+def test_on_a_short_line_a_fault_that_was_mended_and_came_back_is_laid_at_its_return():
+    for came, mended, back in combinations(range(1, 9), 3):
+        assert History.line(8, came_back(came, mended, back)).bisect("c0", "c8") == [(f"c{back}", ["exp/a"])]
+
+
+@given(st.sets(st.integers(1, 200), min_size=3, max_size=3).map(sorted))
+def test_on_a_long_line_the_commit_that_undoes_the_first_culprit_leads_to_the_return(places):
+    came, mended, back = places
+    history = History.line(200, came_back(*places))
+    history.undoing = {sha(f"c{came}"): [sha(f"c{mended}")]}
+    assert history.bisect("c0", "c200") == [(f"c{back}", ["exp/a"])]
+
+
+def test_a_report_that_ends_in_an_error_still_counts_for_the_cases_that_it_judged():
+    class Gaps(History):
+        def compare(self, base, head, cases):
+            report = super().compare(base, head, cases)
+            gap = CaseResult(id="log/a", op="log", dtype="float32", accuracy=Accuracy(verdict="unjudged"))
+            cases = [gap if each.id == "log/a" and head == "c8" else each for each in report.cases]
+            return report.model_copy(update={"cases": cases} | ({"verdict": "error"} if head == "c8" else {}))
+
+    history = Gaps.line(16, {"c9": {"exp/a": 100, "log/a": 100}})
+    assert history.bisect("c0", "c16") == [("c7..c9", ["log/a"]), ("c9", ["exp/a"])]
