@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import math
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -21,6 +22,15 @@ def _duration(text: str) -> float:
     return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
 
 
+def use_python(given: str | None) -> str | None:
+    """The runner reads the variable, and so do the processes that this one starts."""
+    if given:  # a bare name is looked for on PATH
+        os.environ["OPGAUGE_PYTHON"] = (
+            str(Path(given).expanduser().absolute()) if os.path.lexists(given) or "/" in given else given
+        )
+    return given
+
+
 REVISION_HELP = "A git ref, '.' for the working tree, or pip:REQUIREMENT."
 Repo = Annotated[str, typer.Option(metavar="DIR", help="The repository under test.")]
 SuiteOption = Annotated[Path | None, typer.Option(help="The suite file.", show_default="each revision's opgauge.yaml")]
@@ -33,6 +43,16 @@ Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Draws other inputs fo
 Budget = Annotated[
     float | None,
     typer.Option(parser=_duration, metavar="TIME", help="Stop measuring after this long, such as 90s or 5m."),
+]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        envvar="OPGAUGE_PYTHON",
+        metavar="PATH",
+        callback=use_python,
+        help="The Python that has the framework.",
+        show_default="opgauge's own",
+    ),
 ]
 EvidenceOption = Annotated[
     Path | None, typer.Option(help="Write timing samples and worst elements here, as gzipped JSON.")

@@ -12,6 +12,7 @@ from opgauge.suite.planning import Plan
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.notes import result_notes, software_notes, suite_notes
 from opgauge.verdicts.overall import overall
+from opgauge_runner import cache
 from opgauge_runner.accuracy import AccuracyCheck
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.hardware import describe_hardware
@@ -91,6 +92,8 @@ def _report(job: Job, setup: Setup, results: Results, started: float) -> Report:
 
 
 def _setup_notes(setup: Setup) -> Iterator[str]:
+    yield from dict.fromkeys(note for side in (setup.head, setup.base) if side for note in side.notes)
+    yield from cache.repairs()
     if setup.base and setup.base_plan:
         yield from suite_notes(setup.base_plan, setup.plan)
         yield from software_notes(setup.base.revision, setup.head.revision)

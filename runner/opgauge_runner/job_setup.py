@@ -11,12 +11,14 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.model import Suite
 from opgauge.suite.planning import Plan, matches, plan_suite
-from opgauge.suite.reading import SUITE_NAME, SuiteFile, parse_suite, read_suite
+from opgauge.suite.reading import SUITE_NAME, SuiteFile
 from opgauge_runner.probe_client.repository_code import ProbedCode
 from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
+from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
+from opgauge_runner.revisions.suites import SuiteChoice
 from opgauge_runner.sources.baselines.kernels import Baselines
 
 
@@ -37,7 +39,7 @@ class Job:
     head: str
     base: str | None = None
     repository: str = "."  # a path or a git URL
-    suite_file: Path | None = None  # on this machine; it then serves both sides
+    suite_file: Path | None = None  # on this machine; it serves both sides, unless it is the head's own
     suite_in_repository: str = SUITE_NAME
     suite_text: str | None = None
     checks: tuple[Check, ...] | None = None  # by default the suite's
@@ -47,6 +49,7 @@ class Job:
     case_ids: frozenset[str] | None = None  # only these
     shard: tuple[int, int] = (0, 1)  # which of how many; an op is never split
     target: Target | None = None  # in place of the suite's own
+    hooks: BuildHooks | None = None
 
     def wants(self, case_id: str) -> bool:
         return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
@@ -85,13 +88,13 @@ class Setup:
 def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
     progress("Checking out", 0, 0)
     repository = locate(job.repository)
-    given = _given_suite(job)
-    sources = [obtain(repository, name) for name in (job.head, job.base) if name is not None]
-    head_suite = given or _own_suite(job, sources[0]) or _fallback_suite(job)
-    suites = [head_suite, *(given or _base_suite(job, source) or head_suite for source in sources[1:])]
+    head, *bases = [obtain(repository, name) for name in (job.head, job.base) if name is not None]
+    choice = _suite_choice(job, repository)
+    head_suite = choice.of_head(head)
+    revisions = [(head, head_suite), *(choice.of_base(base, head, head_suite) for base in bases)]
     if job.target:
-        suites = [job.target.imposed_on(each) for each in suites]
-    with running(job, repository, list(zip(sources, suites, strict=True)), progress) as setup:
+        revisions = [(source, job.target.imposed_on(suite_file)) for source, suite_file in revisions]
+    with running(job, repository, revisions, progress) as setup:
         yield setup
 
 
@@ -100,10 +103,10 @@ def running(
     job: Job, repository: Path, revisions: list[tuple[Source, SuiteFile]], progress: Repeating
 ) -> Iterator[Setup]:
     """`revisions` is the head, and then the base if there is one."""
-    prepared = [prepare(source, suite_file, repository, progress) for source, suite_file in revisions]
+    prepared = [prepare(source, suite_file, repository, progress, job.hooks) for source, suite_file in revisions]
     suite = prepared[0].suite
     with Parents(suite, progress.again) as parents:
-        sides = [Side(each, suite, parents) for each in prepared]
+        sides = [Side(each, suite, parents, prepared) for each in prepared]
         head, base = sides[0], sides[1] if len(sides) > 1 else None
         progress(f"Starting {suite.framework}", 0, 0)
         for side in sides:
@@ -132,37 +135,13 @@ def running(
 
 
 def head_suite_of(job: Job) -> SuiteFile:
-    return _given_suite(job) or _own_suite(job, obtain(locate(job.repository), job.head)) or _fallback_suite(job)
-
-
-def _given_suite(job: Job) -> SuiteFile | None:
-    return parse_suite(job.suite_text) if job.suite_text else read_suite(job.suite_file) if job.suite_file else None
-
-
-def _own_suite(job: Job, source: Source) -> SuiteFile | None:
-    if source.root is None or not (source.root / job.suite_in_repository).exists():
-        return None
-    where = "" if source.revision.snapshot else f"{source.revision.name}:"
-    return read_suite(source.root / job.suite_in_repository, where + job.suite_in_repository)
-
-
-def _base_suite(job: Job, source: Source) -> SuiteFile | None:
-    try:
-        return _own_suite(job, source)
-    except OpgaugeError:
-        return None  # otherwise the commit that mends a broken suite file could never pass
+    choice = _suite_choice(job, locate(job.repository))
+    return choice.of_head(obtain(choice.repository, job.head))
 
 
 def working_tree_suite(job: Job) -> Path | None:
-    candidates = (folder / job.suite_in_repository for folder in (Path(job.repository), locate(job.repository)))
-    return next((path for path in candidates if path.exists()), None)
+    return _suite_choice(job, locate(job.repository)).in_working_tree()
 
 
-def _fallback_suite(job: Job) -> SuiteFile:
-    """For `pip:` revisions, and for commits older than the suite file."""
-    if path := working_tree_suite(job):
-        return read_suite(path)
-    raise OpgaugeError(
-        f"the revision {job.head!r} has no {job.suite_in_repository}. Add one to the repository's root "
-        "(it needs no more than 'framework: torch'), or name a suite file with --suite"
-    )
+def _suite_choice(job: Job, repository: Path) -> SuiteChoice:
+    return SuiteChoice(repository, Path(job.repository), job.suite_in_repository, job.suite_file, job.suite_text)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import entry_points
 from itertools import product
 
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
 from opgauge.records import Report
 from opgauge.reporting.matrix import Matrix, tabulate
+from opgauge.suite.fields import frameworks as known_frameworks
 from opgauge.suite.model import Suite
 from opgauge_runner.job import measure
 from opgauge_runner.job_setup import Job, Target, head_suite_of
@@ -36,7 +36,7 @@ def choose_targets(
     suite: Suite, frameworks: Sequence[str], devices: Sequence[str], modes: Sequence[str]
 ) -> list[Target]:
     """With nothing named: the suite's device against the CPU, and its other modes against eager."""
-    backends = entry_points(group="opgauge.backends").names
+    backends = known_frameworks()
     for kind, names, valid in (("framework", frameworks, backends), ("mode", modes, _MODES)):
         for name in set(names) - set(valid):
             raise OpgaugeError(unknown_name(kind, name, valid))

@@ -3,11 +3,16 @@
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Json, Only, OnlyOption, Pattern, Repo, SuiteOption
+from opgauge_cli.options import Json, Only, OnlyOption, Pattern, Python, Repo, SuiteOption
 
 
 def audit(
-    repo: Repo = ".", suite: SuiteOption = None, only: OnlyOption = None, pattern: Pattern = None, as_json: Json = False
+    repo: Repo = ".",
+    suite: SuiteOption = None,
+    only: OnlyOption = None,
+    pattern: Pattern = None,
+    as_json: Json = False,
+    python: Python = None,
 ) -> None:
     """Say which wrong kernels the suite's cases would let through."""
     from opgauge_cli.terminal import print_lines, progress_bar

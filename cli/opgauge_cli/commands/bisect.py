@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Repo, Seed, SuiteOption
+from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Python, Repo, Seed, SuiteOption
 
 
 def bisect(
@@ -22,6 +22,7 @@ def bisect(
         int | None,
         typer.Option(min=2, help="Build no more commits than this, both ends among them.", show_default="30"),
     ] = None,
+    python: Python = None,
 ) -> None:
     """Name the first bad commit of each regression."""
     from opgauge.bisection.search import DEFAULT_BUILDS

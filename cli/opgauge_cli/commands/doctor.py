@@ -2,10 +2,10 @@
 
 import typer
 
-from opgauge_cli.options import Json
+from opgauge_cli.options import Json, Python
 
 
-def doctor(as_json: Json = False) -> None:
+def doctor(as_json: Json = False, python: Python = None) -> None:
     """Measure this machine's noise, and say what would lower it."""
     from opgauge_cli.terminal import print_lines, progress_bar
     from opgauge_runner.timing.doctor import diagnose, diagnosis_lines

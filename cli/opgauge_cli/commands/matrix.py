@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Repo, SuiteOption
+from opgauge_cli.options import Budget, Json, OnlyOption, Pattern, Python, Repo, SuiteOption
 
 _SEVERAL = "Repeat it, or separate names by commas."
 
@@ -20,6 +20,7 @@ def matrix(
     pattern: Pattern = None,
     as_json: Json = False,
     budget: Budget = None,
+    python: Python = None,
 ) -> None:
     """Tabulate support, error and speed on several frameworks, devices or modes.
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge_cli.options import Python
 
 
 def repro(
@@ -14,6 +15,7 @@ def repro(
     repo: Annotated[
         str | None, typer.Option(metavar="DIR", help="The repository.", show_default="the report's")
     ] = None,
+    python: Python = None,
 ) -> None:
     """Print a stand-alone script with the smallest input that shows a fault."""
     from pydantic import ValidationError

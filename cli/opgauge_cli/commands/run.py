@@ -16,6 +16,7 @@ from opgauge_cli.options import (
     MarkdownOption,
     OnlyOption,
     Pattern,
+    Python,
     Repo,
     Seed,
     SuiteOption,
@@ -43,6 +44,7 @@ def run(
     record_known: Annotated[
         bool, typer.Option("--record-known", help="List today's failures as known, in a file beside the suite.")
     ] = False,
+    python: Python = None,
 ) -> None:
     """Check one revision against its tolerances, and time it."""
     from opgauge_runner.job import Job
@@ -74,6 +76,7 @@ def compare(
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
     ] = False,
+    python: Python = None,
 ) -> None:
     """Compare two revisions on this machine."""
     from opgauge_runner.job import Job

@@ -11,7 +11,7 @@ import typer
 
 from opgauge.errors import OpgaugeError
 from opgauge_cli.logs import start_logging
-from opgauge_cli.options import ServiceUrl
+from opgauge_cli.options import Python, ServiceUrl, use_python
 from opgauge_cli.remote import service_token
 
 
@@ -31,6 +31,7 @@ def worker(
     fork_wrapper: Annotated[str, typer.Option(help="Run a fork's jobs through this command instead.")] = "",
     pulse: Annotated[Path | None, typer.Option(help="Touch this file whenever the service answers.")] = None,
     attached: Annotated[bool, typer.Option("--attached", hidden=True)] = False,  # as the child of `serve`
+    python: Python = None,
 ) -> None:
     """Register this machine with a service and measure its jobs."""
     import shlex
@@ -45,6 +46,7 @@ def worker(
     from opgauge_runner.worker.privacy import hide_own_memory
 
     hide_own_memory()
+    use_python(python)
     start_logging("warning" if attached else "info")
     try:
         executor = Executor(Confinement(shlex.split(wrapper), shlex.split(fork_wrapper), user))

@@ -34,6 +34,20 @@ _MOST_SPELLED_OUT = 20
 T = TypeVar("T")
 
 
+# The runner adds the backends of the Python that it measures in, where that is not its own.
+FRAMEWORK_FINDERS: list[Callable[[], Iterable[str]]] = []
+
+
+def _inside_repository(folder: str) -> str:
+    if folder.startswith(("/", "~")) or ".." in folder.split("/"):
+        raise ValueError(f"give a folder of the repository, relative to its root, not {folder!r}")
+    return folder
+
+
+def frameworks() -> set[str]:
+    return entry_points(group="opgauge.backends").names.union(*(find() for find in FRAMEWORK_FINDERS))
+
+
 def builtin_suites() -> dict[str, str]:
     """Their texts, by name."""
     folder = resources.files("opgauge.suite") / "builtin"
@@ -143,7 +157,8 @@ def _arguments(given: Any) -> Any:
 Many = Annotated[list[T], nested(1)]
 Arguments = Annotated[list[str], _Lenient(_arguments, lambda _: {"type": ["array", "string"]})]
 Device = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\w+(:\d+)?$")]
-Framework = Annotated[str, one_of("framework", lambda: entry_points(group="opgauge.backends").names)]
+Folder = Annotated[str, AfterValidator(_inside_repository)]
+Framework = Annotated[str, one_of("framework", frameworks)]
 Dtype = Annotated[str, one_of("dtype", lambda: dtypes.ALL)]
 OpName = Annotated[str, one_of("op", lambda: CATALOGUE)]
 BuiltinName = Annotated[str, one_of("built-in suite", builtin_suites)]

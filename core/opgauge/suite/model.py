@@ -16,6 +16,7 @@ from opgauge.suite.fields import (
     BuiltinName,
     Device,
     Dtype,
+    Folder,
     FormName,
     Framework,
     ImportPath,
@@ -137,6 +138,7 @@ class Suite(Selection):
     modes: Many[Mode] = Field(["eager"], min_length=1)
     requirements: Many[Requirement] = []
     build: str | None = None
+    python_path: Many[Folder] = []  # of the repository, to import from
     wheel: str | None = None  # a path or URL with {commit}, installed in place of building
     options: KeywordValues = {}  # the backend's own settings
     checks: Many[Annotated[Check, one_of("check", lambda: ("accuracy", "latency"))]] = Field(

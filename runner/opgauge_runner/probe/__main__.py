@@ -12,9 +12,10 @@ import os
 import socket
 import sys
 import traceback
-from importlib.metadata import entry_points
+from importlib.metadata import distributions
+from typing import Any
 
-from opgauge_runner.probe import system, wire
+from opgauge_runner.probe import modules, system, wire
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.session import serve
 
@@ -25,7 +26,7 @@ def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
     # Collections during the import only cost time; frozen objects are not copied into each child.
     gc.disable()
     try:
-        backend: type[Backend] = entry_points(group="opgauge.backends")[framework].load()
+        backend: type[Backend] = _backend_class(framework)
     except ModuleNotFoundError as error:
         control.sendall(wire.encode({"missing": error.name}))
         raise
@@ -43,6 +44,7 @@ def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
         request, _ = wire.receive(control)
         reply = {}
         if request["do"] == "fork":
+            modules.look()
             reply["pid"] = _fork(control, descriptors, backend, request)
         elif request["do"] == "reap":
             reply["status"] = os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])
@@ -51,8 +53,13 @@ def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
         control.sendall(wire.encode(reply))
 
 
-def _preload(modules: list[str]) -> None:
-    for name in modules:
+def _backend_class(framework: str) -> Any:
+    listed = (each for package in distributions() for each in package.entry_points)
+    return next(each for each in listed if (each.group, each.name) == ("opgauge.backends", framework)).load()
+
+
+def _preload(names: list[str]) -> None:
+    for name in names:
         with contextlib.suppress(ImportError):  # the child that needs it will say so
             importlib.import_module(name)
     gc.freeze()

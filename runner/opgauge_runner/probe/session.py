@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge_runner.probe import devices, system, wire
+from opgauge_runner.probe import devices, modules, system, wire
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
@@ -33,8 +33,9 @@ def serve(channel: socket.socket, backend_class: type[Backend]) -> None:
             request, tensors = wire.receive(channel)
         except EOFError:
             return
-        for reply in session.answer(request, tensors):
-            channel.sendall(wire.encode(*reply))
+        for reply, outputs in session.answer(request, tensors):
+            loaded = modules.newly_loaded()  # a kernel may import only once it is called
+            channel.sendall(wire.encode(reply | {"loaded": loaded} if loaded else reply, outputs))
 
 
 class _Session:

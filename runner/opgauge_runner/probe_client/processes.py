@@ -59,7 +59,7 @@ class Parent:
         self.import_seconds = 0.0
         self._replies_owed = 1
         variables = environment.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        self._command = [str(environment.python), "-P", "-m", "opgauge_runner.probe", str(theirs.fileno()), framework]
+        self._command = [str(environment.python), "-m", "opgauge_runner.probe", str(theirs.fileno()), framework]
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 self._command,
@@ -147,6 +147,7 @@ class Probe:
             os.close(log)
         self._channel.settimeout(_POLL_SECONDS)
         self.alive = True
+        self.on_import: Callable[[Message], None] = lambda files: None  # gets those of new modules, by name
         self.compiled: set[str] = set()  # the signatures that it has been called with
 
     def send(self, message: Message, tensors: Sequence[Tensor] = ()) -> None:
@@ -200,6 +201,8 @@ class Probe:
             raise ProbeLost("crash", f"{cause}: {last_words}" if last_words else cause) from None
         if reply.pop("device_lost", False):
             self.close()
+        if loaded := reply.pop("loaded", None):
+            self.on_import(loaded)
         return reply, tensors
 
     def ask(

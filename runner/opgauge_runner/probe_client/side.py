@@ -1,6 +1,6 @@
 """One side of a comparison, running: where its probes come from and what they found on starting."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.activity import clear_abandoned_builds
 from opgauge_runner.probe_client.processes import Parent, Probe, ProbeLost
 from opgauge_runner.revisions.environments import Environment
+from opgauge_runner.revisions.origins import Origins
 from opgauge_runner.revisions.preparation import Prepared
 
 START_SECONDS = 600  # importing a kernel may compile it
@@ -70,8 +71,8 @@ class Parents:
 
 
 class Side:
-    def __init__(self, prepared: Prepared, suite: Suite, parents: Parents) -> None:
-        """`suite` is the head's, whose cases both sides run."""
+    def __init__(self, prepared: Prepared, suite: Suite, parents: Parents, sides: Sequence[Prepared] = ()) -> None:
+        """`suite` is the head's, whose cases both `sides` run."""
         if suite.device.partition(":")[0] == "ipu":  # a second process cannot attach it
             suite = suite.model_copy(update={"latency": suite.latency.model_copy(update={"exclusive": True})})
         self.prepared, self.suite, self.parents = prepared, suite, parents
@@ -79,6 +80,7 @@ class Side:
         self._kernels = {name: prepared.suite.kernels.get(name, kernel) for name, kernel in suite.kernels.items()}
         limit = suite.memory_limit_gb
         self._memory_limit = int(limit * 1e9 if limit else psutil.virtual_memory().total / 3)
+        self.origins = Origins(prepared, sides)
         self.import_errors: dict[str, str] = {}
         self._without_axis: set[str] = set()
         self._checked: Message = {}
@@ -95,12 +97,13 @@ class Side:
         prepared = self.prepared
         parent = self.parents.of(prepared.environment)
         probe = Probe(parent, self._memory_limit, self.suite.device)
+        probe.on_import = self.origins.check
         clear_abandoned_builds(self._jit / "torch_extensions_dir")
         probe.send(
             {
                 "do": "start",
                 "folders": [str(folder) for folder in prepared.import_folders],
-                "after": str(prepared.environment.packages) if prepared.suite.build else None,
+                "after": str(prepared.environment.packages) if prepared.installs else None,
                 "last_folders": [str(prepared.beside_suite)] if prepared.beside_suite else [],
                 "folder": str(prepared.root or parent.scratch.name),
                 "variables": {name: str(self._jit / name.lower()) for name in _JIT_CACHES},
@@ -137,25 +140,11 @@ class Side:
         return probe
 
     def check_origin(self, path: str, origin: str | None) -> None:
-        """A copy installed on this machine would make both sides alike, and every comparison pass."""
-        prepared = self.prepared
-        if origin is None or prepared.root is None:
-            return
-        file, package = Path(origin).resolve(), path.partition(":")[0].partition(".")[0]
-        own = [prepared.root, prepared.environment.packages, prepared.beside_suite]
-        if any(folder and file.is_relative_to(folder) for folder in own):
-            return
-        in_revision = any(
-            (each / package).is_dir() or (each / f"{package}.py").exists() for each in prepared.import_folders
-        )
-        third_party = any(
-            file.is_relative_to(layer) and layer.name.endswith("-packages") for layer in prepared.environment.below
-        )
-        if in_revision or not third_party:
-            raise OpgaugeError(
-                f"{path} was imported from {file}, not from the revision {prepared.name}. "
-                "Uninstall that copy, or give the suite a 'build' that installs the revision's own."
-            )
+        self.origins.check_named(path, origin)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.prepared.notes, *self.origins.notes]
 
     @cached_property
     def description(self) -> Message:

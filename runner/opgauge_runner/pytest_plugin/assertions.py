@@ -1,5 +1,7 @@
 """Measuring one call of an assertion: its error, the share of its tolerance that it uses, and whether it can fail."""
 
+from __future__ import annotations
+
 import hashlib
 import inspect
 import math
@@ -50,7 +52,7 @@ class Assertion(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, fields: Sequence[Any]) -> "Assertion":
+    def of(cls, fields: Sequence[Any]) -> Assertion:
         raw = cls(*fields)
         tolerance = raw.tolerance and Tolerance(*raw.tolerance)
         return raw._replace(distance=Distance(*raw.distance), tolerance=tolerance, shape=tuple(raw.shape))
@@ -77,7 +79,7 @@ class Call:
         precision = narrowest(*(name for pair in pairs for name in (pair[0].dtype, _true_dtype(pair[1]))))
         stated = [self._tolerance(*pair) for pair in pairs]
         rules = [held_to or rule for rule in stated]
-        found = pooled([_distance(*pair, precision, rule) for pair, rule in zip(pairs, rules, strict=True)])
+        found = pooled([_distance(*pair, precision, rule) for pair, rule in zip(pairs, rules)])
         expected = np.concatenate([pair[1].values.reshape(-1) for pair in pairs])
         if stated[0] is None:
             zeros_pass = len(pairs) == 1 and self._passes(np.zeros_like(pairs[0][0].values))
@@ -85,7 +87,7 @@ class Call:
         else:
             zeros_pass = all(
                 rule and (np.abs(pair[1].values) * (1 - rule.rtol) <= rule.atol).all()
-                for pair, rule in zip(pairs, stated, strict=True)
+                for pair, rule in zip(pairs, stated)
             )
         # The verdict is the function's own, unless it is about the values and another tolerance is to decide.
         if held_to and stated[0] and (passed or any(_is_beyond(*pair, stated[0]) for pair in pairs)):

@@ -1,5 +1,7 @@
 """What the runner asks of a pytest process, and what that writes back, one line of JSON at a time."""
 
+from __future__ import annotations
+
 import json
 import re
 import zlib
@@ -26,7 +28,7 @@ class RecordedTest(NamedTuple):
         return json.dumps(self)
 
     @classmethod
-    def decoded(cls, text: str) -> "RecordedTest":
+    def decoded(cls, text: str) -> RecordedTest:
         raw = cls(*json.loads(text))
         return raw._replace(assertions={int(place): Assertion.of(each) for place, each in raw.assertions.items()})
 
@@ -40,7 +42,7 @@ class Request(NamedTuple):
     held_to: Mapping[str, tuple[float, float]] = {}  # rtol and atol by case, in place of the test's own
 
     @classmethod
-    def read(cls, path: str) -> "Request":
+    def read(cls, path: str) -> Request:
         return cls(*json.loads(Path(path).read_text(encoding="utf-8")))
 
     def chosen(self, tests: Mapping[str, str]) -> set[str]:

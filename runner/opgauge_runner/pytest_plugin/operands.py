@@ -1,5 +1,7 @@
 """What a test hands to an assertion, as arrays."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -40,8 +42,8 @@ def operand_pairs(actual: Any, expected: Any) -> Iterator[tuple[Operand, Operand
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
         for key in (key for key in actual if key in expected):
             yield from operand_pairs(actual[key], expected[key])
-    elif _holds_arrays(actual) and isinstance(expected, list | tuple):
-        for pair in zip(actual, expected, strict=False):
+    elif _holds_arrays(actual) and isinstance(expected, (list, tuple)):
+        for pair in zip(actual, expected):
             yield from operand_pairs(*pair)
     elif (first := operand(actual)) and (second := operand(expected)):
         with contextlib.suppress(ValueError):  # the shapes differ, which the assertion itself will say
@@ -53,13 +55,13 @@ def operand_pairs(actual: Any, expected: Any) -> Iterator[tuple[Operand, Operand
 
 
 def _holds_arrays(value: Any) -> bool:
-    return isinstance(value, list | tuple) and not all(isinstance(each, int | float | np.generic) for each in value)
+    return isinstance(value, (list, tuple)) and not all(isinstance(each, (int, float, np.generic)) for each in value)
 
 
 def like(value: Any, values: Array) -> Any:
     """`values` in the type and dtype of `value`, and on its device; None where that is no plain array or number."""
     if is_tensor(value):
         return value.new_tensor(values if value.is_complex() else values.real)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return values.astype(value.dtype)
-    return type(value)(values) if isinstance(value, float | complex) else None
+    return type(value)(values) if isinstance(value, (float, complex)) else None

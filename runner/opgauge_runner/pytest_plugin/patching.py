@@ -1,5 +1,7 @@
 """Putting an observer around comparison functions, wherever tests get them from."""
 
+from __future__ import annotations
+
 import functools
 import importlib.abc
 import importlib.util
@@ -69,7 +71,7 @@ class Patcher(importlib.abc.MetaPathFinder):
         owner = functools.reduce(lambda outer, inner: getattr(outer, inner, None), parents, owner)
         in_class = isinstance(owner, type)
         original = inspect.getattr_static(owner, name, None)
-        function = original.__func__ if isinstance(original, staticmethod | classmethod) else original
+        function = original.__func__ if isinstance(original, (staticmethod, classmethod)) else original
         if not inspect.isroutine(function) and not isinstance(function, functools.partial):
             return False
         if function in self._wrappers:

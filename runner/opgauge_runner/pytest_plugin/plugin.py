@@ -1,5 +1,7 @@
 """The pytest plugin. Every pytest run loads it, so it imports the recorder only once --opgauge is given."""
 
+from __future__ import annotations
+
 import pytest
 
 

@@ -1,5 +1,7 @@
 """The hooks that seed each test and record its assertions."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import json
@@ -14,6 +16,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+from opgauge_runner.probe.modules import newly_loaded
 from opgauge_runner.pytest_plugin.assertions import Assertion, Call, Tolerance
 from opgauge_runner.pytest_plugin.journal import MOST_ASSERTIONS, RecordedTest, Request, case_id
 from opgauge_runner.pytest_plugin.patching import Patcher
@@ -185,7 +188,7 @@ class _Journalist:
 
     def _write(self, **entry: Any) -> None:
         with Path(self._request.journal).open("a", encoding="utf-8") as journal:
-            journal.write(json.dumps(entry) + "\n")
+            journal.write(json.dumps(entry | {"loaded": newly_loaded()}) + "\n")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:

@@ -1,5 +1,7 @@
 """Giving a test the same random inputs in every run, whichever tests run beside it."""
 
+from __future__ import annotations
+
 import random
 import sys
 import zlib

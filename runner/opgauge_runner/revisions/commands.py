@@ -8,11 +8,11 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.revisions import outlets
+from opgauge_runner.revisions.hooks import BuildHooks
 
 _SECRET = re.compile(
     r"^OPGAUGE_|^DBOS_|^SSH_AUTH_SOCK$|DATABASE_URL|PASSWORD|PGPASS|SECRET|CREDENTIAL|(^|_)(TOKEN|JWT|PASS|APIKEY|KEY)($|_)",
@@ -46,9 +46,8 @@ def _hear_of_parents_death() -> None:
 
 
 def run_logged(
-    what: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], log: Path, tick: Callable[[], None]
+    what: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], log: Path, hooks: BuildHooks
 ) -> None:
-    """`tick` is called while it runs, and may raise to end it."""
     with log.open("wb") as output:
         process = subprocess.Popen(
             [*_SUPERVISOR, *command],
@@ -64,11 +63,11 @@ def run_logged(
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with log.open("rb") as written:
             while process.returncode is None:
-                tick()
+                hooks.tick()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(0.25)
                 if text := decoder.decode(written.read(1 << 20)):
-                    outlets.log(text)
+                    hooks.log(text)
     finally:
         kill_group(process.pid)
         process.wait()

@@ -1,4 +1,4 @@
-"""Thin virtual environments, layered over the runner's own so that torch is not installed again.
+"""Thin virtual environments, layered over the interpreter's own so that torch is not installed again.
 
 The requirements are one layer, shared by both sides of a comparison, so that a release which appears between two
 builds is not blamed on a commit. A revision with a build command gets a layer of its own above that.
@@ -7,13 +7,10 @@ builds is not blamed on a commit. A revision with a build command gets a layer o
 import hashlib
 import os
 import shlex
-import site
 import sys
-import sysconfig
-import venv
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -24,6 +21,9 @@ from opgauge.errors import OpgaugeError
 from opgauge.revision_names import is_wheel_path
 from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.revisions.commands import environment_without_secrets, run_logged
+from opgauge_runner.revisions.hooks import BuildHooks
+from opgauge_runner.revisions.interpreter import interpreter
+from opgauge_runner.revisions.packages import distributions_in, installed_from
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,13 @@ class Environment:
     def python(self) -> Path:
         return self.folder / "venv" / "bin" / "python"
 
+    @property
+    def pip_install(self) -> list[str]:
+        return [str(self.python.with_name("pip")), "install", "--no-input", "--no-warn-conflicts"]
+
     @cached_property
     def packages(self) -> Path:
-        return Path(sysconfig.get_path("purelib", "venv", {"base": self.folder / "venv"}))
+        return self.folder / "venv" / "lib" / "python{}.{}".format(*interpreter().release) / "site-packages"
 
     @property
     def layers(self) -> tuple[Path, ...]:
@@ -51,22 +55,17 @@ class Environment:
         tools = [layer.parents[2] / "bin" for layer in self.layers if layer.name == "site-packages"]
         variables["PATH"] = os.pathsep.join([*map(str, tools), variables.get("PATH", os.defpath)])
         variables["VIRTUAL_ENV"] = str(self.folder / "venv")
+        if not interpreter().is_own:
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"  # it is only ever read
         return variables
 
     def versions(self) -> dict[str, str]:
         return _versions(self.layers)
 
     def installed(self) -> dict[str, str]:
-        """The versions of what was installed over the runner's packages."""
-        return _versions([layer for layer in self.layers if layer not in inherited_folders()])
-
-
-@cache
-def inherited_folders() -> tuple[Path, ...]:
-    folders = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *site.getsitepackages()]
-    if site.ENABLE_USER_SITE:
-        folders.append(site.getusersitepackages())
-    return tuple(dict.fromkeys(Path(folder).resolve() for folder in folders if folder and Path(folder).is_dir()))
+        """The versions of what was installed over the interpreter's packages."""
+        inherited = interpreter().layers()
+        return _versions([layer for layer in self.layers if layer not in inherited])
 
 
 def _versions(folders: Sequence[Path]) -> dict[str, str]:
@@ -74,22 +73,17 @@ def _versions(folders: Sequence[Path]) -> dict[str, str]:
     return {canonicalize_name(package.name): package.version for package in found if package.name}
 
 
-@cache
-def _machine_key() -> str:
-    # The folders' names hold each package's version, and cost far less to read than their metadata.
-    packages = [sorted(entry.name for entry in folder.glob("*-info")) for folder in inherited_folders()]
-    return key_of(sys.version, sys.executable, inherited_folders(), packages)
-
-
 def create(environment: Environment) -> None:
-    venv.create(environment.folder / "venv", symlinks=True)
+    interpreter().make_venv(environment.folder / "venv")
     # addsitedir, unlike a bare path, also follows the editable installs of the layers below.
     lines = [f"import site; site.addsitedir({str(folder)!r})\n" for folder in environment.below]
     # Sorted last, so that the revision's own editable install comes first.
     (environment.packages / "~layers.pth").write_text("".join(lines), encoding="utf-8")
+    python = str(environment.python)
+    pip = [python, "-m", "pip"] if interpreter().has("pip") else [sys.executable, "-m", "pip", "--python", python]
     for name in ("pip", "pip3"):
         script = environment.python.with_name(name)
-        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(environment.python))} -m pip "$@"\n', encoding="utf-8")
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(pip)} "$@"\n', encoding="utf-8")
         script.chmod(0o755)
 
 
@@ -102,8 +96,12 @@ def package_name(requirement: str) -> str:
         raise OpgaugeError(str(error)) from None
 
 
-def with_requirements(requirements: Sequence[str], tick: Callable[[], None]) -> Environment:
-    """Wheels are given by absolute path."""
+def with_requirements(requirements: Sequence[str], hooks: BuildHooks, pinned: Sequence[str] = ()) -> Environment:
+    """Wheels are given by absolute path. Those of the requirements that are `pinned` are the revision itself."""
+    inherited = interpreter().layers()
+    # pip would take a working tree that is installed under the same version for the release.
+    local = {name for name, each in distributions_in(inherited) if pinned and installed_from(each)}
+    forced = [each for each in requirements if is_wheel_path(each) or (each in pinned and package_name(each) in local)]
     wheels = [Path(each) for each in requirements if is_wheel_path(each)]
     for wheel in wheels:
         if not wheel.is_file():
@@ -111,15 +109,15 @@ def with_requirements(requirements: Sequence[str], tick: Callable[[], None]) -> 
     contents = [hashlib.sha256(wheel.read_bytes()).hexdigest() for wheel in wheels]
 
     def install(folder: Path) -> None:
-        environment = Environment(folder, inherited_folders())
+        environment = Environment(folder, inherited)
         create(environment)
-        pip = [str(environment.python), "-m", "pip", "install", "--no-input", "--no-warn-conflicts"]
+        pip = environment.pip_install
         steps = [[*pip, *requirements]] if requirements else []
-        if wheels:  # pip passes over a wheel whose version it finds in a layer below
-            steps.insert(0, [*pip, "--ignore-installed", "--no-deps", *map(str, wheels)])
+        if forced:  # pip passes over a wheel whose version it finds in a layer below
+            steps.insert(0, [*pip, "--ignore-installed", "--no-deps", *forced])
         for step in steps:
             what = f"Installing {' '.join(requirements)}"
-            run_logged(what, step, folder, environment.variables(), folder / "install.log", tick)
+            run_logged(what, step, folder, environment.variables(), folder / "install.log", hooks)
 
-    key = key_of(_machine_key(), sorted(requirements), contents)
-    return Environment(made_once("environments", key, install), inherited_folders())
+    key = key_of(interpreter().key, inherited, sorted(requirements), forced, contents)
+    return Environment(made_once("environments", key, install), inherited)

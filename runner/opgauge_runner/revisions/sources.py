@@ -1,6 +1,7 @@
 """The files of a revision, copied into the cache. The user's checkout is only ever read."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -13,10 +14,15 @@ from pathlib import Path
 from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
 from opgauge.revision_names import WORKING_TREE, check_repository, check_revision, pip_requirements
+from opgauge_runner import manifests
 from opgauge_runner.cache import cache_folder, key_of, made_once
+from opgauge_runner.revisions.ignored import MOST_BYTES, ignored_modules
 
 # Git sets these for its hooks; they would point every command here at the user's own repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_FACTS = "source.json"
+_SUITE_FILE = re.compile(r"(^|/)opgauge(\.known)?\.yaml$")
+_SUBMODULE_MODE = "160000 "
 
 # For each site, its address with the password that came in a repository's. Git gets these through its environment,
 # so that none is written into a checkout, where a build could read it.
@@ -28,6 +34,9 @@ _fetched: set[str] | None = None
 class Source:
     revision: Revision
     root: Path | None  # None for a `pip:` revision
+    ignored: frozenset[Path] = frozenset()  # a working tree's modules that git ignores
+    notes: tuple[str, ...] = ()
+    built_from: str | None = None  # a working tree's files less its suite, an edit of which needs no new build
 
     @property
     def identity(self) -> str:
@@ -118,7 +127,9 @@ def obtain(repository: Path, name: str) -> Source:
         return _working_tree(repository)
     commit = commit_of(repository, name)
     subject = os.fsencode(git(repository, "log", "-1", "--format=%s", commit)).decode(errors="replace")
-    folder = made_once("sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree"))
+    folder = made_once(
+        "sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree", repository)
+    )
     return Source(Revision(name=name, commit=commit, subject=subject), folder / "tree")
 
 
@@ -145,8 +156,9 @@ def commit_of(repository: Path, name: str) -> str:
 def obtain_again(repository: Path, revision: Revision) -> Source:
     """The very files that a report was made from, even if its refs or its working tree have moved since."""
     kept = cache_folder("sources") / str(revision.snapshot) / "tree"
-    if revision.snapshot and kept.exists():
-        return Source(revision, kept)
+    if revision.snapshot and (kept.parent / _FACTS).exists() and not manifests.damage(kept.parent):
+        ignored, built_from = json.loads((kept.parent / _FACTS).read_text())
+        return Source(revision, kept, frozenset(map(Path, ignored)), (), built_from)
     return obtain(repository, revision.name if revision.snapshot else revision.commit or revision.name)
 
 
@@ -154,12 +166,14 @@ def _clone(repository: Path, tree: Path) -> None:
     git(tree.parent, "clone", "--quiet", "--shared", "--no-checkout", "--", str(repository), str(tree))
 
 
-def _check_out(repository: Path, commit: str, tree: Path) -> None:
+def _check_out(repository: Path, commit: str, tree: Path, checkout: Path) -> None:
+    """`checkout` is where the user has this repository's files, and so its submodules."""
     _clone(repository, tree)
-    if (repository / ".git" / "shallow").exists():  # such a clone shares no objects, and gets only the branches
+    if git(repository, "rev-parse", "--is-shallow-repository") == "true":
+        # Such a clone shares no objects, and gets only the branches.
         git(tree, "fetch", "--quiet", "--update-shallow", "origin", commit)
     git(tree, "checkout", "--quiet", "--detach", commit)
-    if not (tree / ".gitmodules").exists():
+    if not (submodules := _submodules(tree)):
         return
     # Relative submodule addresses are relative to where the repository came from.
     origin = _git_or_none(repository, "config", "--get", "remote.origin.url") or str(repository)
@@ -167,13 +181,44 @@ def _check_out(repository: Path, commit: str, tree: Path) -> None:
     # A remote repository must not get to name paths on this machine.
     local = origin.startswith(("/", "file://"))
     policy = f"protocol.file.allow={'always' if local else 'user'}"
-    git(tree, "-c", policy, "submodule", "update", "--quiet", "--init", "--recursive")
+    for path, wanted in submodules.items():
+        # The user's own clone needs no network, and has the commits that were never pushed.
+        clones = _clones_of_submodule(repository, checkout / path)
+        if clone := next((each for each in clones if _has_commit(each, wanted)), None):
+            _check_out(clone, wanted, tree / path, checkout / path)
+        elif (tree / ".gitmodules").exists():
+            update = ["submodule", "update", "--quiet", "--init", "--recursive"]
+            git(tree, "--literal-pathspecs", "-c", policy, *update, "--", str(path))
+
+
+def _submodules(checkout: Path) -> dict[Path, str]:
+    """Their commits, by path."""
+    entries = (entry.partition("\t") for entry in git(checkout, "ls-files", "-z", "--stage").split("\0"))
+    return {Path(path): facts.split()[1] for facts, _, path in entries if facts.startswith(_SUBMODULE_MODE)}
+
+
+def _clones_of_submodule(repository: Path, checkout: Path) -> Iterator[Path]:
+    if (checkout / ".git").exists():
+        yield checkout
+    # Git keeps them there also after a submodule was moved or removed.
+    for parent, folders, files in os.walk(repository / git(repository, "rev-parse", "--git-common-dir") / "modules"):
+        if "HEAD" in files:
+            folders.clear()
+            yield Path(parent)
+
+
+def _has_commit(repository: Path, commit: str) -> bool:
+    return _git_or_none(repository, "cat-file", "-e", f"{commit}^{{commit}}") is not None
 
 
 def _working_tree(repository: Path) -> Source:
     files = _files_of(repository)
     commit = _git_or_none(repository, "rev-parse", "--verify", "--quiet", "HEAD")
-    snapshot = key_of(commit, [(str(file), _fingerprint(repository / file)) for file in files])
+    ignored, too_large = ignored_modules(repository, _ignored_in(repository))
+    files = sorted({*files, *ignored})
+    listed = [(str(file), _fingerprint(repository / file)) for file in files]
+    snapshot = key_of(commit, listed)
+    built_from = key_of(commit, [each for each in listed if not _SUITE_FILE.search(each[0])])
 
     def copy(folder: Path) -> None:
         tree = folder / "tree"
@@ -184,9 +229,26 @@ def _working_tree(repository: Path) -> Source:
         for file in files:
             (tree / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(repository / file, tree / file, follow_symlinks=False)
+        (folder / _FACTS).write_text(json.dumps([list(map(str, ignored)), built_from]))
 
     revision = Revision(name=WORKING_TREE, commit=commit, snapshot=snapshot)
-    return Source(revision, made_once("sources", snapshot, copy) / "tree")
+    notes = tuple(
+        f"The working tree ran without the modules in {each}, which git ignores and which is too large to copy "
+        f"({MOST_BYTES >> 20} MiB in all are taken)."
+        for each in too_large
+    )
+    return Source(revision, made_once("sources", snapshot, copy) / "tree", frozenset(ignored), notes, built_from)
+
+
+def _ignored_in(folder: Path) -> list[Path]:
+    """Files, and folders that are ignored whole; in submodules too."""
+    listed = _git_or_none(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    entries = {Path(name) for name in (listed or "").split("\0") if name and name != "./"}
+    submodules = [
+        path for path in (_submodules(folder) if listed is not None else ()) if (folder / path / ".git").exists()
+    ]
+    inner = [path / entry for path in submodules for entry in _ignored_in(folder / path)]
+    return [*sorted(entry for entry in entries if entries.isdisjoint(entry.parents)), *inner]
 
 
 def _fingerprint(file: Path) -> object:

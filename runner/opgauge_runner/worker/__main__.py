@@ -38,9 +38,11 @@ def _serve(request: Message, channel: Channel) -> None:
     from opgauge.errors import OpgaugeError
     from opgauge_runner import cache
     from opgauge_runner.hardware import describe_hardware
+    from opgauge_runner.revisions.interpreter import interpreter
 
     if request.kind == "describe":
         try:
+            interpreter()  # so that a wrong one stops the worker, and fails no job
             return channel.send("hardware", describe_hardware(request.body).model_dump())
         except OpgaugeError as error:
             return channel.send("refusal", str(error))

@@ -23,7 +23,7 @@ from opgauge_runner.worker.outcomes import Broken, Measured, Outcome, TooLarge
 # All that waits says so several times a second, but for git and the reference of a large case.
 STALL_SECONDS = 1800.0
 STOP_SECONDS = 8.0
-_PASSED_ON = ("OPGAUGE_CACHE_DIR", "OPGAUGE_CACHE_GB")
+_PASSED_ON = ("OPGAUGE_CACHE_DIR", "OPGAUGE_CACHE_GB", "OPGAUGE_PYTHON")
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from opgauge.suite.planning import Plan
 from opgauge_runner.cache import private_cache
 from opgauge_runner.job import Job, measure
 from opgauge_runner.job_setup import head_suite_of
-from opgauge_runner.revisions import outlets
+from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.sources import commit_of, fetching_once, locate
 from opgauge_runner.worker import health
 from opgauge_runner.worker.artifacts import artifacts_for, with_chosen_base
@@ -76,7 +76,6 @@ class Link:
 
 def carry_out(assignment: Assignment, link: Link) -> None:
     """Ends with one message: `split`, `trouble` or `delivery`."""
-    outlets.log, outlets.builds = link.log, link
     with _cache_for(assignment), fetching_once():
         evidence: Evidence = {}
         artifacts = None
@@ -123,6 +122,7 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
         checks=tuple(assignment.checks) if assignment.checks else None,
         case_ids=None if assignment.case_ids is None else frozenset(assignment.case_ids),
         shard=(assignment.shard, assignment.shards),
+        hooks=BuildHooks(link.log, link),
     )
     asked = with_chosen_base(asked, assignment.errand)
     pinned = link.pin(Commits(head=_commit(asked, asked.head), base=_commit(asked, asked.base)))

@@ -1,7 +1,6 @@
 """Running a revision's tests in its own environment. A test that crashes or hangs its process costs only itself."""
 
 import json
-import os
 import signal
 import subprocess
 import tempfile
@@ -22,6 +21,8 @@ from opgauge_runner.revisions.commands import end_of, kill_group
 
 _TEST_SECONDS = 300  # unless the suite has a timeout: its default is meant for one call of one kernel
 _POLL_SECONDS = 0.05
+# Unlike `-m pytest`, this does not put the sources in the current folder before the package built from them.
+_PYTEST = "import runpy, sys; sys.path[:] = filter(None, sys.path); runpy.run_module('pytest', {}, '__main__', True)"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _JIT_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
 
@@ -38,16 +39,9 @@ class Recording:
     unfinished: int = 0  # tests that the time budget did not reach
 
 
-def _own_folders(side: Side) -> list[Path]:
-    """A base that has no suite file borrows the head's, but must never import what lies beside that."""
-    root, beside = side.prepared.root, side.prepared.beside_suite
-    borrowed = root and beside and beside.is_relative_to(cache_folder()) and not beside.is_relative_to(root)
-    return [folder for folder in (root, None if borrowed else beside) if folder]
-
-
 def folder_of_tests(side: Side, settings: PytestSettings) -> Path | None:
     """The revision's root, or else the suite file's folder, if that is where the tests are."""
-    folders = _own_folders(side)
+    folders = [each for each in (side.prepared.root, side.prepared.beside_suite) if each]
     having = (each for each in folders if any((each / test.partition("::")[0]).exists() for test in settings.tests))
     return next(having, folders[0] if folders else None)
 
@@ -130,6 +124,7 @@ class _Process:
 
     def _take(self, entry: dict[str, Any]) -> None:
         self._heard = time.monotonic()
+        self.side.origins.check(entry["loaded"])
         self._open = entry if "started" in entry else None
         if "test" in entry:
             test = RecordedTest.decoded(entry["test"])
@@ -164,7 +159,7 @@ class _Process:
         settings = self.settings
         installed = any(not (self._folder / test.partition("::")[0]).exists() for test in settings.tests)
         return [
-            *(str(self.side.prepared.environment.python), "-P", "-m", "pytest", "-p", "opgauge"),
+            *(str(self.side.prepared.environment.python), "-c", _PYTEST, "-p", "opgauge"),
             *(f"--opgauge-request={self.scratch / 'request'}", f"--opgauge-seed={seed}"),
             *(f"--opgauge-assertion={name}" for name in settings.assertions),
             *(f"--rootdir={self._folder}", f"--basetemp={self.scratch / 'tmp'}", "-p", "no:randomly"),
@@ -176,17 +171,10 @@ class _Process:
 
     def _variables(self) -> dict[str, str]:
         prepared = self.side.prepared
-        # A built revision's installed package comes before its sources, as it does in the probe.
-        installed = [prepared.environment.packages] if prepared.suite.build else []
-        folders = [*installed, *prepared.import_folders, *_own_folders(self.side)]
-        inherited = {
-            name: value for name, value in prepared.environment.variables().items() if name != "PYTEST_ADDOPTS"
-        }
+        inherited = {name: value for name, value in prepared.variables().items() if name != "PYTEST_ADDOPTS"}
         return {
             **inherited,
             **dict.fromkeys(_THREAD_VARIABLES, str(self.side.suite.latency.threads)),
             **{name: str(cache_folder("jit") / prepared.key / name.lower()) for name in _JIT_CACHES},
-            "PYTHONPATH": os.pathsep.join(map(str, folders)),
-            "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONHASHSEED": "0",
         }
