@@ -111,7 +111,7 @@ class TimedCall:
             self._block(1)
             cost = (perf_counter_ns() - started) / 1e9
         elif cost < _WARM_UP_SECONDS:
-            cost = self._block(math.ceil(_WARM_UP_SECONDS / cost))
+            cost = min(cost, self.settled_block(math.ceil(_WARM_UP_SECONDS / cost), warm=0, check=False))
         reply = {"first_call": self._first_call, "bytes": self._bytes, "cost": cost, "check_cost": self._check_cost}
         return {**reply, "clock_costs": self._clock.costs} if isinstance(self._clock, DualClock) else reply
 
