@@ -66,6 +66,8 @@ class Score(Record):
     unscored: Annotated[int, _OMITTED_IF_FALSE] = 0  # further outputs, which have no right value
     scaled_error: Annotated[float | None, _OMITTED_IF_NONE] = None  # the absolute one, over the size of the values
     bias: Annotated[float | None, _OMITTED_IF_NONE] = None  # the mean signed error, less what chance explains
+    sqnr: Annotated[float | None, _OMITTED_IF_NONE] = None  # in decibels, where the tolerance is a lossy op's
+    flat: Annotated[bool, _OMITTED_IF_FALSE] = False  # the right output barely depends on the inputs
     deterministic: bool = True
     intermittent: Annotated[bool, _OMITTED_IF_FALSE] = False  # other calls on the same inputs did far better
     wrapped: Annotated[bool, _OMITTED_IF_FALSE] = False  # its one output came in a list or tuple
@@ -81,6 +83,7 @@ class Accuracy(Record):
     reason: str = ""
     base: Score | None = None
     head: Score | None = None
+    bar: Annotated[Score | None, _OMITTED_IF_NONE] = None  # of the plain code that the head fell short of
     rank: Annotated[Rank | None, _OMITTED_IF_NONE] = None
     known: Annotated[str | None, _OMITTED_IF_NONE] = None  # why this failure fails no run
 

@@ -114,6 +114,7 @@ class Signature(NamedTuple):
     random: bool = False
     labels: tuple[tuple[str, ...], ...] = ()  # the keys, texts and Nones that a result may hold
     outlined: bool = False  # the result's form is a last output, for a validator
+    untrusted: bool = False  # its calls are watched for work that is left unfinished or not done again
 
     @property
     def state(self) -> int:

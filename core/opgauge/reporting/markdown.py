@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from opgauge.records import Finding, Report, Verdict
 from opgauge.reporting.coverage import coverage_line, gap_lines
-from opgauge.reporting.text import revision_label, total_lines
+from opgauge.reporting.text import revision_label, speedup_text, total_lines
 from opgauge.units import counted
 
 _CASES_SHOWN = 3
 _NOTES_SHOWN = 10
+_SPEEDUPS_SHOWN = 10
 _SPAN_LENGTH = 400
 _REASON_LENGTH = 6000
 _RANKS = {"ordinary": "", "extreme": ", on extreme inputs", "negligible": ", with a negligible absolute error"}
@@ -88,7 +89,7 @@ def markdown(sections: Sequence[Section], title: str, *, most_bytes: int, footer
     return "\n\n".join(filter(None, [start, *texts, left_out and f"Left out for length: {left_out}.", footer])) + "\n"
 
 
-_FRAME, _FINDING, _REPRODUCER = range(3)
+_FRAME, _FINDING, _SPEEDUPS, _REPRODUCER = range(4)
 
 
 class _Block(NamedTuple):
@@ -119,6 +120,11 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
         if reproducer:
             script = fenced(reproducer, "python")
             yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
+    speedups = [(each.id, each.latency.speedup) for each in report.cases if each.latency and each.latency.speedup]
+    if speedups:
+        lines = [f"- {code(case)}: {speedup_text(speedup)}" for case, speedup in speedups[:_SPEEDUPS_SHOWN]]
+        lines += [f"- and {counted(len(rest), 'more timed case')}" for rest in [speedups[_SPEEDUPS_SHOWN:]] if rest]
+        yield _Block(_SPEEDUPS, "\n".join(lines))
     if covered := coverage_line(report):
         yield _Block(_FRAME, "\n".join([covered, *(f"- {code(line)}" for line in gap_lines(report))]))
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opgauge.records import RANKS, CaseResult, Finding, Latency, Report, Revision
+from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.units import counted, format_quantity, format_seconds
 
@@ -68,7 +68,9 @@ def _timing_lines(report: Report) -> Iterator[Line]:
     rows = [
         (result.id, _timing_text(result.latency))
         for result in report.cases
-        if result.latency and result.latency.head and result.latency.verdict in ("measured", "faster", "unsure")
+        if result.latency
+        and result.latency.head
+        and (result.latency.speedup or result.latency.verdict in ("measured", "faster", "unsure"))
     ]
     if rows:
         yield Line()
@@ -79,20 +81,30 @@ def _timing_lines(report: Report) -> Iterator[Line]:
         yield Line(f"and {len(rows) - _TIMINGS_SHOWN:,} more; --json has them all", "dim")
 
 
+def speedup_text(speedup: Speedup) -> str:
+    return f"speedup {speedup.ratio:.2f}× over the baseline (from {speedup.low:.2f} to {speedup.high:.2f})"
+
+
 def _timing_text(latency: Latency) -> str:
     assert latency.head is not None
     head = latency.head
     text = f"{format_seconds(head.seconds):>9}"
+    if latency.speedup:
+        text += f"  {speedup_text(latency.speedup)}"
     if latency.verdict != "measured":
         return f"{text}  {latency.verdict}: {latency.reason}"
     rate = format_quantity(head.flops, "FLOP/s") if head.flops else format_quantity(head.bytes_per_second or 0, "B/s")
     return f"{text}  {rate:>12}" + (f"  {head.share_of_peak:4.0%} of peak" if head.share_of_peak else "")
 
 
+def _standing(accuracy: Accuracy) -> str:
+    if accuracy.known and accuracy.known.startswith("shared with "):
+        return "with a fault shared with " + ("the baseline" if "its baseline" in accuracy.known else "the framework")
+    return "known" if accuracy.known else accuracy.verdict
+
+
 def total_lines(report: Report) -> Iterator[Line]:
-    accuracy = Counter(
-        "known" if result.accuracy.known else result.accuracy.verdict for result in report.cases if result.accuracy
-    )
+    accuracy = Counter(_standing(result.accuracy) for result in report.cases if result.accuracy)
     if "known" in accuracy:
         accuracy["with a known fault"] = accuracy.pop("known")
     latency = Counter(result.latency.verdict for result in report.cases if result.latency)

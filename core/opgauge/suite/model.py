@@ -61,6 +61,7 @@ class Kernel(Section):
     init: KeywordValues | None = None  # for the constructors of both modules
     share_parameters: bool = True  # otherwise both modules are built under one seed, and keep their own
     random: bool = False
+    untrusted: bool = False
     input_classes: Many[InputClass] | None = None
     layouts: bool = True
     shapes: Annotated[list[list[ShapeField]], nested(3)] = []
@@ -220,8 +221,8 @@ def _check_yardstick(kernel: Kernel, *path: str) -> None:
     if kernel.reference and kernel.has_signature:
         other = "baseline" if kernel.baseline else "validate"
         raise Mistake(f"give 'reference' or {other!r}, not both", *path, other)
-    for key in ("examples", "init"):
-        if getattr(kernel, key) is not None and not kernel.has_signature:
+    for key in ("examples", "init", "untrusted"):
+        if getattr(kernel, key) not in (None, False) and not kernel.has_signature:
             raise Mistake(f"{key!r} goes with a 'baseline' or with 'validate'", *path, key)
     if kernel.random and not kernel.baseline:
         raise Mistake("'random' goes with a 'baseline', whose distribution the kernel is held to", *path, "random")

@@ -33,6 +33,8 @@ def signature_cases(
         wanted = []
     if op.classes != ():
         cases += generate(bare, dtype, forms, gradients=gradients, exhaustive=exhaustive)
+    if op.signature and op.signature.untrusted and not op.signature.random:
+        cases += [replace(case, options={"calls": "repeated"}, draws=1) for case in cases[:1]]
     for case in cases:
         whole = _with_state(op, case, bool(case.gradient) and case.gradient == _floats(case))
         if whole.gradient or not case.gradient:

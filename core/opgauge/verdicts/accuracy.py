@@ -16,6 +16,10 @@ WRONG_VALUES = "wrong values"  # the symptom of integers and bools, which no rou
 NO_VALUES = ("exception", "crash", "timeout")
 # Truncation moves the mean signed error by 0.27 to 0.5 ULP, and any way of rounding by less than 0.1.
 BIAS_ULP = 0.2
+# Other roundings of a 4-bit product moved its signal-to-noise ratio by under 0.01 dB, and one bit less costs 4 to 6.
+LOST_DECIBELS = 1
+_LOSSY_DECIBELS = 100  # above this the noise is float32's own rounding, which any reordering moves
+_DECIBELS_OF_ONE_OUTPUT = 4  # the spread of the ratio between two roundings, which falls with the root of the count
 # A base whose errors stay below this has no rare large ones, which could make one draw look much worse than another.
 _STEADY_ULP = 8
 _GROSS_FACTOR = 16
@@ -71,7 +75,10 @@ def worsening(base: Score, head: Score, facts: Facts) -> Worsening | None:
 
 def _growth(base: Score, head: Score, facts: Facts) -> Worsening | None:
     if base.max_error is None or head.max_error is None or base.rms_error is None or head.rms_error is None:
-        return None
+        # A validator or a distribution says only yes or no.
+        return Worsening(head.detail or "", False) if _is_refused_anew(base, head) else None
+    if base.sqnr is not None and head.sqnr is not None and min(base.sqnr, head.sqnr) < _LOSSY_DECIBELS:
+        return _loss(base, head)
     growth = f"maximum error {format_ulp(head.max_error)}, was {format_ulp(base.max_error)}"
     if head.within_tolerance and head.tolerance_share is not None and base.tolerance_share is not None:
         shares = format_share(head.tolerance_share), format_share(base.tolerance_share)
@@ -103,6 +110,20 @@ def _growth(base: Score, head: Score, facts: Facts) -> Worsening | None:
     return None
 
 
+def _is_refused_anew(base: Score, head: Score) -> bool:
+    return base.fault is None and base.outputs > 0 and head.fault == "tolerance" and head.max_error is None
+
+
+def _loss(base: Score, head: Score) -> Worsening | None:
+    assert base.sqnr is not None and head.sqnr is not None
+    figures = f"signal-to-noise ratio {head.sqnr:.1f} dB, was {base.sqnr:.1f} dB"
+    if base.within_tolerance and not head.within_tolerance:
+        return Worsening(f"out of tolerance: {figures}", False)
+    # Over few outputs, another rounding is a new throw of the dice.
+    chance = 4 * _DECIBELS_OF_ONE_OUTPUT / max(head.outputs, 1) ** 0.5
+    return Worsening(figures, True) if base.sqnr - head.sqnr >= max(LOST_DECIBELS, min(chance, 12)) else None
+
+
 def _factor_beyond_chance(outputs: int) -> int:
     """The fewer the outputs, the luckier a base can be."""
     return 128 if outputs < 2 else 32 if outputs < 8 else 8
@@ -122,6 +143,8 @@ def is_newly_biased(base: Score, head: Score) -> bool:
 def is_far_worse(base: Score, head: Score) -> bool:
     """By more than another order of evaluation could make it."""
     if _SEVERITY.get(head.fault, 0) > _SEVERITY.get(base.fault, 0):
+        return True
+    if _is_refused_anew(base, head):
         return True
     exact = head.symptom == WRONG_VALUES and base.max_error == 0
     grew = (head.max_error or 0) > _GROSS_FACTOR * max(base.max_error or 0, 1)
@@ -152,6 +175,8 @@ def worst(scores: Sequence[Score]) -> Score:
     figures = ("max_error", "rms_error", "wrong_kind", "wrong_zero_sign", "gross")
     most = {name: max(getattr(score, name) or 0 for score in scores) for name in figures}
     most["bias"] = max((score.bias for score in scores), key=lambda bias: abs(bias or 0))
+    if lead.sqnr is not None:
+        most["sqnr"] = min(score.sqnr for score in scores if score.sqnr is not None)
     if lead.usual_error is not None:
         most["usual_error"] = max(
             (each.max_error if each.usual_error is None else each.usual_error) or 0 for each in scores

@@ -34,6 +34,16 @@ class CaseInfo(NamedTuple):
     settled: Accuracy | None = None  # its verdict, where it is not to be run
 
 
+class Bar(NamedTuple):
+    """How plain code did on the same inputs: the kernel's baseline, or the framework's own op."""
+
+    name: str  # as in "its baseline"
+    own: Score
+    head: Score  # like `own`, without the outputs that both get wrong
+    decides: bool  # it stands in place of a tolerance; otherwise it only excuses
+    wrong: int = 0  # how many outputs both get wrong
+
+
 class Scores(NamedTuple):
     """One run of one case on each side. A side that does not have the case has no score."""
 
@@ -44,6 +54,7 @@ class Scores(NamedTuple):
     remark: str = ""
     digests: tuple[str, ...] = ()  # of the outputs, the head's last, from a source that is cheap to run again
     evidence: Callable[[], dict[str, Any]] | None = None
+    bar: Bar | None = None
 
     @property
     def agrees(self) -> bool:

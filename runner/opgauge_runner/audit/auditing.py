@@ -1,20 +1,24 @@
 """Running wrong kernels through a suite's cases."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
 from opgauge.cases.case import Case
-from opgauge.cases.tolerances import Tolerance, Ulp
+from opgauge.cases.tolerances import Sqnr, Tolerance, Ulp
 from opgauge.catalogue.definition import Op
 from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
 from opgauge.records import Record
 from opgauge.reporting.text import Line
 from opgauge.suite.generation import accuracy_cases
+from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases
 from opgauge.units import counted
+from opgauge_runner.audit.validators import audit_validator
 from opgauge_runner.audit.wrong_kernels import WrongKernel, wrong_kernels
 from opgauge_runner.job_setup import Job, set_up
 from opgauge_runner.probe.wire import Tensor
@@ -25,6 +29,7 @@ from opgauge_runner.scoring.score import score
 
 _WITNESS_SEED = 7919
 _LARGEST_WITNESS = 100_000
+_NO_FAULT_IF_LOSSY = ("lower precision", "NaN read as 0", "subnormals flushed")
 
 
 class OpAudit(Record):
@@ -55,8 +60,14 @@ def audit_suite(job: Job, progress: Progress) -> Audit:
         results = []
         for done, (name, cases) in enumerate(groups.items()):
             progress("Auditing", done, len(groups))
+            if ops[name].validator and cases:
+                caught, through, equivalent = audit_validator(setup.head, cases)
+                results.append(OpAudit(op=name, caught=caught, through=through, equivalent=equivalent))
+                continue
             kinds = {case.dtype for case in plan.cases.values() if case.op.name == name}
-            gradients = setup.head.abilities.gradients and plan.suite.gradients
+            kernel = plan.suite.kernels.get(name)
+            wanted = plan.suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
+            gradients = setup.head.abilities.gradients and wanted
             results.append(
                 audit_op(
                     ops[name], kinds, cases, plan.tolerances, gradients=gradients, flushes=plan.suite.flushes_subnormals
@@ -75,21 +86,24 @@ def audit_op(
     flushes: bool = False,
 ) -> OpAudit:
     kernels = wrong_kernels(op)
+    if any(isinstance(tolerances[case.id], Sqnr) for case in cases):
+        kernels = {name: kernel for name, kernel in kernels.items() if name not in _NO_FAULT_IF_LOSSY}
     caught = _first_failures(
         kernels, ((Trial.of(case, 0, flushes=flushes), tolerances[case.id]) for case in _cheapest_first(cases)), flushes
     )
     # A survivor is wrong if other inputs show it to differ from the reference by more than rounding does.
     survivors = {name: kernel for name, kernel in kernels.items() if name not in caught}
     forms = {case.form for case in cases} & {"out", "inplace"}
+    generate = partial(signature_cases, accuracy_cases) if op.signature else accuracy_cases
+    # An example that is kept as given may be all that hides a fault.
+    free = replace(op, classes=op.classes or ORDINARY_CLASSES) if op.example else op
     usual = [
-        case
-        for dtype in sorted(kinds)
-        for case in accuracy_cases(op, dtype, forms, gradients=gradients, exhaustive=False)
+        case for dtype in sorted(kinds) for case in generate(free, dtype, forms, gradients=gradients, exhaustive=False)
     ]
     witnesses = (
         (Trial.of(case, _WITNESS_SEED, flushes=flushes), Ulp(2 if op.conditioned else 0.5))
         for case in _cheapest_first(usual)
-        if _size(case) < _LARGEST_WITNESS
+        if _size(case) < _LARGEST_WITNESS or op.signature
     )
     wrong = _first_failures(survivors, witnesses, flushes)
     return OpAudit(
@@ -124,9 +138,13 @@ def _first_failures(
             return [each.values for each in expected]
 
         for name, kernel in kernels.items():
-            with np.errstate(all="ignore"):
-                outputs = None if name in failures else kernel(trial, right)
-            if outputs is not None and right():
+            try:
+                with np.errstate(all="ignore"):
+                    outputs = None if name in failures else kernel(trial, right)
+                is_judged = outputs is not None and bool(right())
+            except OpgaugeError:
+                break  # a case with no right value catches nothing
+            if outputs is not None and is_judged:
                 tensors = [
                     Tensor(each.dtype, each.stored(output)) for output, each in zip(outputs, expected, strict=False)
                 ]

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from opgauge_runner.probe import signatures
+from opgauge_runner.probe import signatures, untrusted
 from opgauge_runner.probe.backends.base import Backend, Unsupported, input_names
 from opgauge_runner.probe.wire import Message
 
+_FRAMEWORKS = ("torch", "numpy", "scipy", "jax", "paddle")
 _ARRAY_MODULES = {"TorchBackend": "torch", "JaxBackend": "jax.numpy", "NumpyBackend": "numpy"}
 # A random op is judged from this many calls, each cut down to about this many elements of each output.
 SEEDS, _MOST_SAMPLED = 65, 2**15
@@ -38,6 +39,7 @@ class _Kernel(NamedTuple):
     parameters: dict[str, bool] | None  # name: whether it is required; None where Python cannot tell
     takes_any_keyword: bool
     has_in_place_twin: bool
+    is_frameworks: bool  # the framework's own op, under whatever name
 
     def takes(self, keyword: str) -> bool:
         return self.parameters is None or self.takes_any_keyword or keyword in self.parameters
@@ -73,19 +75,27 @@ def load(path: str) -> tuple[Any, str | None]:
     return reduce(getattr, name.split("."), module), getattr(module, "__file__", None)
 
 
+def _is_frameworks(function: Any, module: str) -> bool:
+    # A class's `apply` or a module's instance is defined by the framework, and runs the user's code.
+    is_users = inspect.isclass(getattr(function, "__self__", None)) or not hasattr(function, "__name__")
+    home = "numpy" if type(function).__name__ == "ufunc" else getattr(function, "__module__", None) or ""
+    return any(each.partition(".")[0] in _FRAMEWORKS for each in (module, "" if is_users else home))
+
+
 def _examine(path: str) -> _Kernel:
     function, origin = load(path)
     if not callable(function):
         raise TypeError(f"{path} is not a function")
     module, _, name = path.partition(":")
     twin = hasattr(sys.modules[module], name + "_")
+    own = _is_frameworks(function, module)
     try:
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return _Kernel(module, name, origin, None, False, twin)
+        return _Kernel(module, name, origin, None, False, twin, own)
     named = [each for each in listed if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     parameters = {each.name: each.default is each.empty for each in named}
-    return _Kernel(module, name, origin, parameters, any(each.kind is each.VAR_KEYWORD for each in listed), twin)
+    return _Kernel(module, name, origin, parameters, any(each.kind is each.VAR_KEYWORD for each in listed), twin, own)
 
 
 class Functions:
@@ -102,7 +112,10 @@ class Functions:
                 self._errors[name] = error
 
     def describe(self) -> Message:
-        found = {name: {"origin": each.origin, "axis": each.takes("axis")} for name, each in self._kernels.items()}
+        found = {
+            name: {"origin": each.origin, "axis": each.takes("axis"), "is_frameworks": each.is_frameworks}
+            for name, each in self._kernels.items()
+        }
         return found | {name: {"error": describe_error(error)} for name, error in self._errors.items()}
 
     def resolve(self, call: Message) -> Function:
@@ -126,7 +139,10 @@ class Functions:
         source = f"lambda {', '.join(parameters + extra)}: {body}"
         key = (source, *imports)
         if key not in self._compiled:
-            namespace = {**(vars(signatures) if call.get("signature") else {}), **self._backend.helpers}
+            namespace = {
+                **(vars(signatures) | vars(untrusted) if call.get("signature") else {}),
+                **self._backend.helpers,
+            }
             exec("\n".join(imports), namespace)
             self._compiled[key] = eval(source, namespace)
         if call.get("signature") and call["signature"]["random"]:
@@ -151,17 +167,25 @@ class Functions:
             if signature["init"] is None:
                 build = f"__import__('copy').deepcopy({build})"
             else:
-                build += f"({', '.join(_assigned(*item) for item in tuples(signature['init']).items())})"
+                build += f"({', '.join(keyword_sources(signature['init']))})"
             settings = [self._backend.device, call["dtype"], *(signature[key] for key in ("parameters", "buffers"))]
             settings += [signature["resets"], call.get("wide", False)]
             extra = [f"module=Module(lambda: {build}, {', '.join(map(repr, settings))})"]
-            arguments += [_assigned(*item) for item in tuples(call["defaults"] | call["keywords"]).items()]
+            arguments += keyword_sources(call["defaults"] | call["keywords"])
             body = f"module([{', '.join(names[len(names) - len(state) :])}], {', '.join(arguments)})"
         else:
             imports, body, form = self._kernel_call(call, arguments)
         if form == "plain":
             settings = [signature["labels"], True] if signature["outlined"] else [signature["labels"]]
             body = f"flatten(xp, {body}, {', '.join(map(repr, settings))})"
+        if (
+            signature["untrusted"]
+            and form == "plain"
+            and call["mode"] == "eager"
+            and not (call["timed"] or call["gradient"])
+        ):
+            inputs, again = ", ".join(names), call["options"].get("calls") == "repeated"
+            body = f"watched(xp, lambda {inputs}: {body}, [{inputs}], {again})"
         if signature["random"] and not call["timed"]:
             body = f"repeated(xp, lambda: {body}, {SEEDS}, {_MOST_SAMPLED})"
         return [*imports, f"import {array_module(self._backend)} as xp"], body, form, extra
@@ -173,7 +197,7 @@ class Functions:
                 raise Unsupported(f"{kernel.name} takes no keyword {keyword!r}")
         # The function's own defaults may differ from those of the reference.
         passed = {name: value for name, value in call["defaults"].items() if kernel.names(name) or call["own_op"]}
-        arguments = [*names, *(_assigned(*item) for item in tuples(passed | call["keywords"]).items())]
+        arguments = [*names, *keyword_sources(passed | call["keywords"])]
         first, dot, rest = kernel.name.partition(".")
         switchable = kernel.names("inplace") or kernel.names("out") or kernel.has_in_place_twin
         if form == "out":
@@ -194,6 +218,10 @@ class Functions:
 def literal(value: Any) -> str:
     unbounded = isinstance(value, float) and repr(value) in ("inf", "-inf", "nan")
     return f"float('{value}')" if unbounded else repr(value)
+
+
+def keyword_sources(keywords: dict[str, Any]) -> list[str]:
+    return [_assigned(*item) for item in tuples(keywords).items()]
 
 
 def _assigned(name: str, value: Any) -> str:

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,7 +19,7 @@ from opgauge_runner.probe import float64, signatures
 from opgauge_runner.probe.backends.base import Backend, input_names
 from opgauge_runner.probe.calls import upstream_for
 from opgauge_runner.probe.examples import read_examples, read_state
-from opgauge_runner.probe.functions import Functions, array_module, describe_error, load, tuples
+from opgauge_runner.probe.functions import Functions, array_module, describe_error, keyword_sources, load
 from opgauge_runner.probe.wire import Message, Tensor
 
 Array = NDArray[Any]
@@ -89,7 +90,8 @@ class Yardsticks:
         key = (backend.device, request["op"], request["path"])
         if key not in self._functions:
             self._functions[key] = Functions(backend, {request["op"]: request["path"]}, [])
-        return self._functions[key].resolve({**request, "form": "plain", "mode": "eager", **changes}).call
+        call = {**request, "form": "plain", "mode": "eager", **changes}
+        return self._functions[key].resolve(call | {"signature": call["signature"] | {"untrusted": False}}).call
 
 
 def _own_files() -> list[str]:
@@ -175,13 +177,19 @@ class _Baseline:
     def survey(self) -> Reply:
         """What planning needs: the result's form, and whether it depends on earlier calls or on chance."""
         inputs, signature = self._inputs(0), self._call["signature"]
-        *first, form = self._wide(inputs, 0, signature=signature | {"outlined": True})
+        outlined = signature | {"outlined": True}
+        *first, form = self._wide(inputs, 0, signature=outlined)
         found = {"labels": signatures.labels(json.loads(form.tobytes())), "resets": False, "random": False}
+        start = first
+        if (
+            self._call["thorough"]
+            and signature["is_module"]
+            and _differ(first, self._wide(inputs, 0, signature=outlined))
+        ):
+            found["resets"], outlined = True, outlined | {"resets": True}
+            start = self._wide(inputs, 0, signature=outlined)
         if self._call["thorough"]:
-            again = self._wide(inputs, 0, signature=signature | {"outlined": True})[:-1]
-            found["resets"] = signature["is_module"] and _differ(first, again)
-            calls = [self._wide(inputs, seed, signature=signature | {"resets": found["resets"]}) for seed in (0, 1)]
-            found["random"] = _differ(*calls)
+            found["random"] = _differ(start, self._wide(inputs, 1, signature=outlined))
         found["files"] = _own_files()
         return found, [Tensor(each.dtype.name, each) for each in first]
 
@@ -248,7 +256,7 @@ class _Baseline:
             # Closer than a kernel's own rounding can be told from.
             return all(
                 other.shape == value.shape
-                and np.isclose(other, value, rtol=eps, atol=max(2 * _size(moves), 1e-14), equal_nan=True).all()
+                and np.isclose(other, value, rtol=eps, atol=2 * _size(moves), equal_nan=True).all()
                 if _is_inexact(value)
                 else np.array_equal(other, value)
                 for other, value, moves in zip(others, first, movements)
@@ -286,18 +294,12 @@ def _validate(call: Message, tensors: list[Tensor]) -> Message:
     arrays = [
         _widened(each).astype(np.float32) if each.dtype != each.data.dtype.name else each.data for each in tensors
     ]
+    arguments = ", ".join([call["signature"]["arguments"], *keyword_sources(call["defaults"] | call["keywords"])])
     for draw in range(call["draws"]):
         own = [each[draw, ...].copy() for each in arrays]
-        output = _rebuilt(json.loads(own[-1].tobytes()), own[count:-1])
-        names = {"np": np, "xp": _Names(), "gather": lambda *args, **keywords: (args, keywords)}
-        args, keywords = eval(f"gather({call['signature']['arguments']})", names | dict(zip(input_names(count), own)))
-        try:
-            answer = validator(output, *args, **keywords, **tuples(call["defaults"] | call["keywords"]))
-        except AssertionError as error:
-            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-            return {"rejected": "; ".join(lines[:2])[:300] or "an assertion failed"}
-        if answer is not None and not np.all(answer):
-            return {"rejected": "it returned False"}
+        names = {"np": np, "xp": _Names(), "judge": partial(signatures.complaint, validator, own[count:])}
+        if found := eval(f"judge({arguments})", names | dict(zip(input_names(count), own))):
+            return {"rejected": found}
     return {}
 
 
@@ -306,11 +308,3 @@ class _Names:
 
     def __getattr__(self, name: str) -> str:
         return name
-
-
-def _rebuilt(form: Any, arrays: list[Array]) -> Any:
-    if isinstance(form, dict):
-        return {key: _rebuilt(each, arrays) for key, each in form.items()}
-    if isinstance(form, list):
-        return tuple(_rebuilt(each, arrays) for each in form)
-    return arrays[form] if isinstance(form, int) else form

@@ -59,6 +59,26 @@ def flatten(xp: Any, result: Any, expected: Sequence[Sequence[str]] = (), outlin
     return [xp.asarray(each) if isinstance(each, (int, float, complex)) else each for each in arrays]
 
 
+def rebuilt(form: Any, arrays: Sequence[Any]) -> Any:
+    if isinstance(form, dict):
+        return {key: rebuilt(each, arrays) for key, each in form.items()}
+    if isinstance(form, list):
+        return tuple(rebuilt(each, arrays) for each in form)
+    return arrays[form] if isinstance(form, int) else form
+
+
+def complaint(validator: Callable[..., Any], outputs: Sequence[Any], /, *arguments: Any, **keywords: Any) -> str | None:
+    """What the validator has against a result, which comes as NumPy arrays with its outline last."""
+    import json
+
+    try:
+        answer = validator(rebuilt(json.loads(outputs[-1].tobytes()), outputs), *arguments, **keywords)
+    except AssertionError as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        return "; ".join(lines[:2])[:300] or "an assertion failed"
+    return None if answer is None or np.all(answer) else "it returned False"
+
+
 def repeated(xp: Any, call: Callable[[], list[Any]], seeds: int, most: int) -> list[Any]:
     """Each output under each seed, and under the first again. Of a large output, evenly spaced rows."""
 

@@ -82,6 +82,7 @@ class Side:
         self._memory_limit = int(limit * 1e9 if limit else psutil.virtual_memory().total / 3)
         self.origins = Origins(prepared, sides)
         self.import_errors: dict[str, str] = {}
+        self.framework_ops: set[str] = set()  # kernels that are the framework's own op
         self._without_axis: set[str] = set()
         self._checked: Message = {}
         # The framework's own ops compile alike in every revision that shares its environment.
@@ -134,6 +135,8 @@ class Side:
                 self.import_errors[name] = f"cannot import {self._kernels[name].call}: {found['error']}"
                 continue
             self.check_origin(self._kernels[name].call, found["origin"])
+            if found["is_frameworks"]:
+                self.framework_ops.add(name)
             if not found["axis"]:
                 self._without_axis.add(name)
         self._checked = reply

@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +12,14 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.reference_values import evaluate
-from opgauge.cases.tolerances import Tolerance, rule_for
+from opgauge.cases.tolerances import Sqnr, Tolerance, rule_for
 from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
-from opgauge.records import CaseResult, Report, Revision
+from opgauge.records import CaseResult, Report, Revision, Score
 from opgauge.reporting.text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
-from opgauge.verdicts.accuracy import masked_drift
+from opgauge.verdicts.accuracy import STATISTICAL_OUTPUTS, masked_drift
 from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.judging import rank_of
 from opgauge_runner.job_setup import Job, Setup, running
@@ -26,15 +27,22 @@ from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.repro.script import Check, write_script
+from opgauge_runner.repro.script import Check, array_source, write_script
 from opgauge_runner.repro.shrinking import shrink, single_draws
+from opgauge_runner.repro.signatures import (
+    comparing_distributions,
+    has_no_expected_values,
+    holding_to_decibels,
+    validating,
+)
 from opgauge_runner.revisions.sources import locate, obtain_again
-from opgauge_runner.scoring.expectation import expect
+from opgauge_runner.scoring.expectation import Expected, expect
 from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
 from opgauge_runner.sources.selection import sources_of
 
 _TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
 _IMPORT_SECONDS = 30
+_FAR_WORSE = 16
 
 
 def reproduce(report: Report, wanted: str, repository: str | None, progress: Progress) -> str:
@@ -93,6 +101,7 @@ class _Reproduction:
         assert self.result.accuracy is not None
         base, head = self.result.accuracy.base, self.result.accuracy.head
         self._fault = head.fault if head else "exception"
+        self._detail = (head and head.detail) or ""
         self._is_gross = self._fault == "tolerance" and self.result.accuracy.rank in ("ordinary", "extreme")
         self._loses_digits = bool(head and head.gross)
         self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
@@ -100,7 +109,15 @@ class _Reproduction:
         self._base = Executor(self.setup.base) if self.setup.base else None
         # Drift has no tolerance to leave, so the line is drawn between the two sides' errors.
         self._drift_limit = None
-        if self._base and base and head and (self._fault is None or base.fault == self._fault == "tolerance"):
+        is_drift = self._base and base and (self._fault is None or base.fault == self._fault == "tolerance")
+        self._least_decibels = None
+        if head and head.sqnr is not None and isinstance(self._tolerance, Sqnr) and self._fault in (None, "tolerance"):
+            halfway = is_drift and base and base.sqnr is not None and (base.sqnr + head.sqnr) / 2
+            self._least_decibels = halfway or self._tolerance.decibels
+        # A head that is within the default tolerance may still fall short of its bar.
+        if (bar := self.result.accuracy.bar) and head and self._fault == "tolerance" and bar.max_error is not None:
+            base, is_drift = bar, True
+        if is_drift and base and head:
             before, after = masked_drift(base, head) or (base.max_error or 0, head.max_error or 0)
             before = max(before, 0.5)
             self._drift_limit = max(math.sqrt(before * after), 1.25 * before)
@@ -110,7 +127,8 @@ class _Reproduction:
             start = next(filter(self._fails, single_draws(trial)), None)
             if start is None:
                 raise OpgaugeError(f"{self.result.id} does not fail on this machine, or not every time")
-            slow = self._fault == "timeout" or trial.case.mode != "eager"
+            is_random = trial.case.op.signature and trial.case.op.signature.random
+            slow = self._fault == "timeout" or trial.case.mode != "eager" or is_random
             smallest = shrink(start, self._fails, most_tries=_TRIES_WHEN_SLOW) if slow else shrink(start, self._fails)
             # A fault may depend on what else its process has run, so the original is the fallback.
             for candidate in (smallest, start):
@@ -133,14 +151,12 @@ class _Reproduction:
             expected = (
                 [] if case.must_raise else expect(case, trial.inputs, flushes=self.setup.yardstick.flushes_subnormals)
             )
+            (head,) = self._head.run([trial])
+            scored = self._score(trial, head, expected)
         except (OpgaugeError, ValueError, IndexError):
             return None  # the smaller shapes do not fit together
-        (head,) = self._head.run([trial])
-        scored = (
-            None
-            if head.unsupported
-            else score_without_values(case, head) or score(trial, head, expected, self._tolerance)
-        )
+        if self._least_decibels is not None:
+            return [] if self._loses(trial, scored, expected, self._least_decibels) else None
         fault = scored.fault if scored else "exception"
         if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
             return None
@@ -153,6 +169,9 @@ class _Reproduction:
             return [] if base is None or base.fault == "exception" else None
         if base and (base.fault or base.unsupported):
             return None
+        if has_no_expected_values(case):
+            before = base and self._score(trial, base, expected)
+            return None if before and before.fault else []
         ideal = Outcome([Tensor(each.dtype, each.stored(each.values)) for each in expected])
         head_errors, base_errors = (errors_of(trial, each or ideal, expected) for each in (head, base))
         if isinstance(base_errors, str):
@@ -168,15 +187,34 @@ class _Reproduction:
         checks = [self._check(trial, each, limit) for each, limit in zip(base_errors, limits, strict=True)]
         return [each._replace(any_sign=True) for each in checks] if case.op.canonical else checks
 
+    def _loses(self, trial: Trial, head: Score | None, expected: Sequence[Expected], least: float) -> bool:
+        """Whether the head is noisier than that, and the base is not. Few outputs would show only luck."""
+        assert self.result.accuracy is not None and self.result.accuracy.head is not None
+        enough = min(
+            STATISTICAL_OUTPUTS, self.result.accuracy.head.outputs // self.setup.plan.cases[self.result.id].draws
+        )
+        if not head or head.sqnr is None or head.sqnr >= least - 0.01 or head.outputs < enough:
+            return False
+        base = self._score(trial, self._base.run([trial])[0], expected) if self._base else None
+        return not self._base or bool(base and base.sqnr is not None and base.sqnr >= least + 0.01)
+
+    def _score(self, trial: Trial, outcome: Outcome, expected: Sequence[Expected]) -> Score | None:
+        if outcome.unsupported:
+            return None
+        return score_without_values(trial.case, outcome) or score(trial, outcome, expected, self._tolerance)
+
     def _limit(self, trial: Trial, base: Errors) -> Array:
-        """For each element, the absolute error allowed; infinite where the base fails too."""
+        """For each element, the absolute error allowed; infinite where the base has the wrong kind of value too."""
         expected = base.expected
         with np.errstate(all="ignore"):
             limit = allowance(rule_for(self._tolerance, trial.case, expected.dtype), base)
             if self._drift_limit:
                 limit = expected.unit * self._drift_limit
             limit = np.where(np.isfinite(limit), limit, 0)
-            return np.where(expected.scored & ~_beyond(base, limit), limit, np.inf)
+            # Where the base is out of tolerance itself, the head can still be far worse, or NaN.
+            far = np.minimum(_FAR_WORSE * base.ulp * expected.unit, np.finfo(float).max)
+            limit = np.where(_beyond(base, limit), far, limit)
+            return np.where(expected.scored & ~base.wrong_kind & ~base.wrong_zero_sign, limit, np.inf)
 
     def _check(self, trial: Trial, errors: Errors, limit: Array) -> Check:
         expected, case = errors.expected, trial.case
@@ -208,10 +246,23 @@ class _Reproduction:
             return None
         if trial.case.gradient:
             function["output_shapes"] = [output.shape[1:] for output in evaluate(trial.case, trial.inputs)]
+        if self._least_decibels is not None:
+            expected = [
+                each.values[0].astype(np.result_type(each.values, float)) for each in expect(trial.case, trial.inputs)
+            ]
+            function["judging"] = holding_to_decibels(list(map(array_source, expected)), self._least_decibels)
+        elif has_no_expected_values(trial.case):
+            function["judging"] = self._judging(trial)
         title = f"{self.result.id}: fails on {revision_label(setup.head.revision)}"
         title += f", passes on {revision_label(setup.base.revision)}." if setup.base else "."
         prelude = setup.head.description["script"]
-        return write_script(title, trial, function, prelude, checks, self._fault, self._seconds(trial))
+        return write_script(title, trial, function, prelude, checks, self._fault, self._seconds(trial), self._detail)
+
+    def _judging(self, trial: Trial) -> list[str]:
+        case, baselines = trial.case, self.setup.baselines
+        if validator := baselines.yardsticks[case.op.name].entry.validate:
+            return validating(case, validator)
+        return comparing_distributions(case, _source(baselines.side_of(case.op.name), trial))
 
     def _seconds(self, trial: Trial) -> float:
         return self.setup.head.suite.timeout + (_IMPORT_SECONDS if trial.case.mode == "eager" else COMPILE_SECONDS)

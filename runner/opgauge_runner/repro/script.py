@@ -17,7 +17,9 @@ from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.calls import out_arrangement, storage_format_of
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import Trial
+from opgauge_runner.repro.signatures import helpers_for
 
+STATUSES = "Exits with 1 while the fault is there, with 0 once it is gone, and with 2 where an import fails."
 _MOST_WRITTEN_OUT = 128
 
 _CHECK = """
@@ -36,6 +38,16 @@ def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False):
         at = np.unravel_index(np.argmin(right), right.shape)
         return f"got {actual[at]}, expected {expected[at]} within {allowed[at]:.3g}"
 """
+_CANNOT_TELL = """
+def cannot_tell(kind, error, trace):
+    sys.__excepthook__(kind, error, trace)
+    if issubclass(kind, ImportError){unless}:
+        print("Cannot tell: run this in the checkout's root, with its packages installed.", file=sys.stderr, flush=True)
+        os._exit(2)
+
+
+sys.excepthook = cannot_tell
+"""
 _WATCH = """
 if __name__ == "__main__":
     if sys.argv[1:] == ["--here"]:
@@ -45,7 +57,7 @@ if __name__ == "__main__":
         status = subprocess.run([sys.executable, __file__, "--here"], timeout={timeout}).returncode
     except subprocess.TimeoutExpired:
         sys.exit("no answer within {timeout} s")
-    sys.exit(f"killed by signal {{-status}}" if status < 0 else min(status, 1))
+    sys.exit(f"killed by signal {{-status}}" if status < 0 else min(status, 2))
 """
 _DIRECT = """
 if __name__ == "__main__":
@@ -64,7 +76,16 @@ class Check(NamedTuple):
     any_sign: bool = False  # a factorisation fixes its vectors only up to sign
 
 
-def _literal(array: Array) -> str:
+def import_guard(detail: str = "") -> str:
+    """Source that keeps a failed import from passing for the fault, unless `detail` says that it is the fault."""
+    kind, _, message = detail.partition(": ")
+    is_the_fault = kind in ("ImportError", "ModuleNotFoundError")
+    # The rest of the message may name the file, which lies elsewhere in each checkout.
+    start = message.partition(" (")[0]
+    return _CANNOT_TELL.format(unless=f" and not str(error).startswith({start!r})" if is_the_fault else "").rstrip()
+
+
+def array_source(array: Array) -> str:
     """Source for a NumPy array of the same values."""
     if array.dtype.kind not in "biuc" and array.dtype != np.float64:
         array = array.astype(np.float64 if array.itemsize > 8 else np.float32)
@@ -90,7 +111,7 @@ def _number(value: Any) -> str:
 def _buffer(name: str, array: Array, dtype: str, layout: str) -> list[str]:
     if dtypes.is_narrow(dtype):
         array = array.astype(np.float32)
-    native = f'to_native({_literal(layouts.buffer_for(Tensor("", array), layout))}, "{dtype}")'
+    native = f'to_native({array_source(layouts.buffer_for(Tensor("", array), layout))}, "{dtype}")'
     return (
         [f"{name} = {native}"]
         if layout == CONTIGUOUS
@@ -139,7 +160,7 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
         if operand.scalar:
             lines.append(f"{name} = {_number(array[0].item())}")
         elif position == case.options.get("host_operand"):
-            lines.append(f"{name} = {_literal(array[0, ...])}")
+            lines.append(f"{name} = {array_source(array[0, ...])}")
         else:
             lines += _buffer(name, array[0, ...], operand.dtype, operand.layout)
             lines += _dressing(name, case.options, position)
@@ -181,9 +202,11 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
     else:
         lines += [f"result = call({arguments})", "results = result if isinstance(result, (tuple, list)) else [result]"]
     lines += [f"if before != {snapshot}:", '    return "an input was changed"'] if watch_inputs else []
+    if "judging" in function:
+        return [*lines, *function["judging"]]
     verdicts = []
     for index, each in enumerate(checks):
-        lines += [f"expected{index} = {_literal(each.expected)}", f"allowed{index} = {_literal(each.allowed)}"]
+        lines += [f"expected{index} = {array_source(each.expected)}", f"allowed{index} = {array_source(each.allowed)}"]
         options = ", zero_signs=True" * each.zero_signs + ", any_sign=True" * each.any_sign
         verdicts.append(f"check(results[{index}], expected{index}, allowed{index}, {each.dtype!r}{options})")
     return [*lines, f"return {' or '.join(verdicts)}"]
@@ -197,8 +220,9 @@ def write_script(
     checks: Sequence[Check],
     fault: str | None,
     timeout: float,
+    detail: str = "",
 ) -> str:
-    """`function` is the probe's description of the call, and `prelude` the backend's helpers."""
+    """`function` is the probe's description of the call, `prelude` the backend's helpers, and `detail` the fault's."""
     body = "\n".join(_body(trial, function, checks, watch_inputs=fault == "mutation"))
     ending = _WATCH.format(timeout=round(timeout)) if fault in ("crash", "timeout") else _DIRECT
     modules = [
@@ -206,17 +230,22 @@ def write_script(
         for name in ("base64", "os", "subprocess", "sys", "zlib")
         if name in ("os", "sys") or f"{name}." in body + ending
     ]
-    header = [*textwrap.wrap(title, 115), "Exits with 1 while the fault is there, and with 0 otherwise."]
+    header = [*textwrap.wrap(title, 115), STATUSES]
     already = {"import numpy as np", *prelude.splitlines()}
     imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
+    main = f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n"
+    helpers = helpers_for(main) if trial.case.op.signature else []
+    header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"] * bool(helpers)
     parts = [
-        "\n".join([*(f"# {line}" for line in header), *(f"import {name}" for name in modules)]),
+        "\n".join([*header, *(f"import {name}" for name in modules)]),
+        import_guard(detail),
         "import numpy as np\nfrom numpy import inf, nan",
         "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
-        f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n",
+        main,
         prelude.strip() + "\n",
         *([layouts.BROADCAST.strip() + "\n"] if " = broadcast(" in body else []),
-        _CHECK.strip() + "\n",
+        *(each + "\n" for each in helpers),
+        *([_CHECK.strip() + "\n"] if "check(" in body else []),
         ending.lstrip(),
     ]
     return "\n\n".join(parts)

@@ -66,7 +66,7 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
             yield from _with_indices_clipped(trial, arrays, len(kept))
     leading = {
         index: array[:, 0]
-        for index, array in enumerate(trial.inputs[: len(case.operands)])
+        for index, array in enumerate(trial.inputs[: _arguments(trial)])
         if array.ndim > 2 and array.shape[1] == 1
     }
     # The axis that becomes the first need not repeat, as a broadcast one must.
@@ -76,10 +76,16 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
     yield from _simpler_values(trial)
 
 
+def _arguments(trial: Trial) -> int:
+    """How many operands may be cut: a module's state has the shapes that it was built with."""
+    signature = trial.case.op.signature
+    return len(trial.case.operands) - (signature.state if signature else 0)
+
+
 def _axis_groups(trial: Trial) -> list[Axes]:
     """Axes of equal length most likely belong together; failing that, fewer of them are cut at once."""
     by_length: dict[int, Axes] = {}
-    for operand, shape in enumerate(trial.case.shapes):
+    for operand, shape in enumerate(trial.case.shapes[: _arguments(trial)]):
         for axis, length in enumerate(shape):
             if length > 1:
                 by_length.setdefault(length, []).append((operand, axis))

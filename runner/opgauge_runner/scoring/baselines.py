@@ -55,18 +55,12 @@ def sampled(trial: Trial, outcome: Outcome, samples: Sequence[tuple[str, Array]]
         if array.dtype.name != dtype:
             detail = f"dtype {array.dtype.name}, expected {dtype}"
             return Score(within_tolerance=False, fault="dtype", symptom=f"a {array.dtype.name} result", detail=detail)
-        if np.isfinite(theirs).all() and not np.isfinite(own).all():
-            return _verdict(count, "NaN or infinity", "some outputs are not finite; the baseline's all are")
-        if trial.case.timed:
-            continue  # one call shows no distribution
-        if found := difference(own[:-1], theirs[:-1], dtypes.precision(dtype).eps if dtypes.is_inexact(dtype) else 0):
-            return _verdict(count, "another distribution", found)
-        if _repeats(theirs) and not _repeats(own):
-            return _verdict(count, "not repeatable", "two calls under the same seed gave different outputs")
+        eps = dtypes.precision(dtype).eps if dtypes.is_inexact(dtype) else 0
+        if trial.case.timed:  # one call shows no distribution
+            broken = np.isfinite(theirs).all() and not np.isfinite(own).all()
+            found = ("NaN or infinity", "some outputs are not finite") if broken else None
+        else:
+            found = difference(own, theirs, eps)
+        if found:
+            return _verdict(count, *found)
     return _verdict(count, "", None)
-
-
-def _repeats(calls: Array) -> bool:
-    """A parallel sum may round otherwise; other random numbers do far more."""
-    scale = np.abs(np.nan_to_num(calls[0])).max(initial=0)
-    return bool(np.allclose(calls[0], calls[-1], rtol=0, atol=1e-4 * scale, equal_nan=True))

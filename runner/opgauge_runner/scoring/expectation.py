@@ -26,6 +26,7 @@ class Expected(NamedTuple):
     values: Array
     unit: Array
     scored: Array
+    flat: bool = False  # it barely depends on the inputs
 
     def stored(self, values: Array) -> Array:
         """Wide values, as a kernel would return them."""
@@ -61,8 +62,8 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
 def _of_oracle(case: Case, output: OracleOutput, inputs: Sequence[Array]) -> Expected:
     unit, scored = unit_and_scored(case, output, inputs)
     if not dtypes.is_inexact(output.dtype):
-        return _exact(output.dtype, output.values, scored)
-    return Expected(output.dtype, output.values, unit, scored)
+        return _exact(output.dtype, output.values, scored)._replace(flat=output.flat)
+    return Expected(output.dtype, output.values, unit, scored, output.flat)
 
 
 def canonical(case: Case, outputs: list[Array]) -> list[Array]:

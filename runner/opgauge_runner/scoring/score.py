@@ -7,7 +7,7 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import Case
-from opgauge.cases.tolerances import Ascend, Compared, Rule, Tolerance, Ulp, passes, rule_for
+from opgauge.cases.tolerances import Ascend, Compared, Rule, Sqnr, Tolerance, Ulp, passes, rule_for, sqnr
 from opgauge.dtypes import Array
 from opgauge.records import Fault, Score
 from opgauge.units import counted, format_ulp
@@ -122,7 +122,11 @@ def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], toleranc
         bias=bias_of(case, [(each.expected, each.actual) for each in errors]) if not fault else None,
         outputs=count,
         unscored=0 if count else sum(each.ulp.size for each in errors),
-        gross=sum(map(_gross, errors)) if fault else 0,
+        gross=sum(int(gross_outputs(each).sum()) for each in errors) if fault else 0,
+        sqnr=min(
+            (_sqnr(each) for each, rule in zip(errors, rules, strict=True) if isinstance(rule, Sqnr)), default=None
+        ),
+        flat=any(each.flat for each in expected),
         wrong_kind=wrong_kind,
         wrong_zero_sign=sum(int(each.wrong_zero_sign.sum()) for each in errors),
         fault=fault,
@@ -164,11 +168,11 @@ def _largest_absolute(errors: Errors) -> Any:
 
 def _scale(trial: Trial, errors: Sequence[Errors]) -> float:
     """The size of the values. Large inputs excuse no error in small outputs, as those of a softmax are."""
-    outputs = max((_typical_size(each.expected.values) for each in errors), default=0)
-    return max(outputs, min(_typical_size(trial.inputs[0]), 1))
+    outputs = max((typical_size(each.expected.values) for each in errors), default=0)
+    return max(outputs, min(typical_size(trial.inputs[0]), 1))
 
 
-def _typical_size(values: Array) -> float:
+def typical_size(values: Array) -> float:
     sample = values.reshape(-1)[:: values.size // _SAMPLED | 1]
     with np.errstate(all="ignore"):
         sizes = np.abs(sample.astype(complex if sample.dtype.kind == "c" else float))
@@ -176,11 +180,16 @@ def _typical_size(values: Array) -> float:
     return float(np.median(sizes)) if sizes.size else 0
 
 
-def _gross(errors: Errors) -> int:
-    """How many outputs are of a wrong kind, or off by more than a sixteenth."""
+def _sqnr(errors: Errors) -> float:
+    judged = errors.expected.scored & ~errors.wrong_kind
+    return round(sqnr(errors.actual[judged], errors.expected.values[judged]), 2)
+
+
+def gross_outputs(errors: Errors) -> Array:
+    """Which outputs are of a wrong kind, or off by more than a sixteenth."""
     dtype = errors.expected.dtype
     limit = max(1 / (16 * dtypes.precision(dtype).eps), 4) if dtypes.is_inexact(dtype) else 0
-    return int((errors.wrong_kind | (errors.ulp > limit)).sum())
+    return np.asarray(errors.wrong_kind | (errors.ulp > limit))
 
 
 def _within(case: Case, errors: Errors, rule: Rule) -> bool:
@@ -218,6 +227,9 @@ def _fault(
                 "a zero of the wrong sign",
                 describe_element(trial, each, int(each.wrong_zero_sign.argmax())),
             )
+        if isinstance(rule, Sqnr):
+            found = Sqnr(round(_sqnr(each), 1), rule.as_ratio)
+            return "tolerance", str(found), f"the whole output has {found}; allowed {rule}"
         where = describe_element(trial, each, _worst_for(rule, each))
         if not dtypes.is_inexact(each.expected.dtype):
             return "tolerance", WRONG_VALUES, where

@@ -96,6 +96,8 @@ class Scorer:
 
     def recall(self, run: str) -> str | None:
         key = xxhash.xxh3_128_digest(run.encode())
+        if key in self._new_outputs:
+            return self._new_outputs[key]
         return next((digest for (digest,) in self._rows("SELECT digest FROM outputs WHERE key = ?", key)), None)
 
     def evidence(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
@@ -142,10 +144,9 @@ class Scorer:
     def _computed(self, trial: Trial) -> list[Expected]:
         started = time.monotonic()
         expected = expect(trial.case, trial.inputs, flushes=self.flushes)
-        if time.monotonic() - started > _SECONDS_PER_KEPT_BYTE * sum(
-            2 * each.values.nbytes + 20_000 for each in expected
-        ):
-            for output, (dtype, values, unit, scored) in enumerate(expected):
+        reading = _SECONDS_PER_KEPT_BYTE * sum(2 * each.values.nbytes + 20_000 for each in expected)
+        if time.monotonic() - started > reading and not any(each.flat for each in expected):
+            for output, (dtype, values, unit, scored, _) in enumerate(expected):
                 wide = values.dtype.char
                 blobs = values.tobytes(), unit.astype(wide.lower()).tobytes(), scored.tobytes()
                 self._new_rows.append((self._key(trial), output, dtype, " ".join(map(str, values.shape)), wide, *blobs))

@@ -11,22 +11,25 @@ from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, needs_extende
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, Gap, Score
 from opgauge.suite.left_out import left_out
-from opgauge.verdicts.accuracy import NO_VALUES, worsening
+from opgauge.verdicts import bars
+from opgauge.verdicts.accuracy import NO_VALUES, is_garbage, worsening
 from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.judging import judge_timed
-from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge.verdicts.scores import Bar, CaseInfo, Scores
 from opgauge_runner.cache import key_of
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe_client.both_sides import BothSides
 from opgauge_runner.probe_client.outcomes import Batch, Outcome, Trial
 from opgauge_runner.probe_client.trials_ahead import TrialsAhead
 from opgauge_runner.scoring.scorer import Scorer
+from opgauge_runner.sources.baselines.bars import Bars
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.workload import Workload, case_workload
 
 _REMOVED = Accuracy(verdict="removed", reason="the head's suite no longer has this case")
 _TOO_PRECISE = Accuracy(verdict="unjudged", reason="this machine has no precision beyond float64 to judge float64 by")
 _PERFECT = Score(within_tolerance=True, max_error=0, rms_error=0)
+_WRONG = ("failed", "regressed")
 _UNSCORED = Score(within_tolerance=True)  # of a timed output that is the base's to the bit
 
 
@@ -44,6 +47,7 @@ class CatalogueSource(Source):
         runnable = (case for case in self._cases.values() if not _settled(case))
         self._ahead = TrialsAhead(sorted(runnable, key=lambda case: case.timed), partial(self._trial, job.seed))
         self._sides = BothSides(setup.base, setup.head, self._ahead.work)
+        self._bars = Bars(setup)
         self._latest: tuple[object, Batch] | None = None
 
     @cached_property
@@ -62,10 +66,14 @@ class CatalogueSource(Source):
         is_first = self._ahead.is_due(cases[0].id)
         batch = self._batch(cases, seed)
         outcomes = self._first_outcomes(cases, batch) if is_first else self._sides.run(batch, self._sides.all)
-        return map(self._scores, batch.trials, *outcomes)
+        found = map(self._scores, batch.trials, *outcomes)
+        return self._bars.unless_mismatched(
+            batch.trials[0].case, map(self._with_bar, batch.trials, outcomes[-1], found)
+        )
 
     def restart(self) -> None:
         self._sides.restart()
+        self._bars.restart()
 
     def close(self) -> None:
         self.restart()
@@ -96,6 +104,7 @@ class CatalogueSource(Source):
                     threshold=thresholds[case.id],
                     paired=bool(base if head else self._setup.base),
                     judge=partial(self._judge_timed, case) if head else None,
+                    baseline=None if accuracy.verdict in _WRONG and not accuracy.known else self._bars.contender(case),
                 )
 
     def _judge_timed(self, case: Case, base: Sequence[Outcome], head: Sequence[Outcome]) -> Accuracy | None:
@@ -104,8 +113,14 @@ class CatalogueSource(Source):
         trial = self._trial(self._job.seed, case)
         try:
             bases, heads = ([score for each in side if (score := self._score(trial, each))] for side in (base, head))
+            if not bases:
+                heads = [
+                    score for each, score in zip(head, heads, strict=False) if not self._meets_bar(trial, each, score)
+                ]
         except OpgaugeError as error:
             return Accuracy(verdict="unjudged", reason=str(error))
+        if not heads:
+            return None
         return judge_timed(self._info(case), bases, heads, self._setup.plan.known_reason(case.id))
 
     def _trial(self, seed: int, case: Case) -> Trial:
@@ -163,6 +178,23 @@ class CatalogueSource(Source):
             return Scores(None, None, unjudged=str(error), digests=digests)
         evidence = partial(self._evidence, trial, outcomes)
         return Scores(base, head, now.unsupported or "", "", now.unscored.get("nan", ""), digests, evidence)
+
+    def _with_bar(self, trial: Trial, outcome: Outcome, scores: Scores) -> Scores:
+        """A head is held to its bar where no base can stand in for that."""
+        base, head = scores.base, scores.head
+        if not head or (base and not (head.fault and (is_garbage(base) or trial.case.op.oracle))):
+            return scores
+        try:
+            return scores._replace(bar=self._bar(trial, outcome, head))
+        except OpgaugeError as error:
+            return scores._replace(remark=f"it has no bar: {error}")
+
+    def _bar(self, trial: Trial, outcome: Outcome, head: Score) -> Bar | None:
+        return self._bars.bar(trial, outcome, head, self._tolerances[trial.case.id], self._scorer)
+
+    def _meets_bar(self, trial: Trial, outcome: Outcome, head: Score) -> bool:
+        bar = head.fault and self._bar(trial, outcome, head)
+        return bool(bar and bars.standing(self._info(trial.case), [bar], 1) == "clear")
 
     def _score(self, trial: Trial, outcome: Outcome) -> Score | None:
         if outcome.unsupported:

@@ -56,6 +56,7 @@ class _Builder:
         self._signature = Signature(
             "", is_module=entry.init is not None, init=entry.init, outlined=bool(entry.validate)
         )
+        self._signature = self._signature._replace(untrusted=entry.untrusted)
         self._state: list[Input] = []
         if not entry.baseline:
             return

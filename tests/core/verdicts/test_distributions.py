@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from opgauge.verdicts.distributions import difference
+
+X = np.random.default_rng(0).standard_normal((32, 64))
+EPS = 2.0**-23
+
+
+def calls(op, salt):
+    return np.stack([op(np.random.default_rng([salt, seed])) for seed in [*range(65), 0]])
+
+
+def dropout(rng, p=0.1, shape=X.shape):
+    return X * (rng.random(shape) >= p) / (1 - p)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        dropout,
+        lambda rng: dropout(rng, shape=(32, 1)),  # whole rows, so that a call's elements are far from independent
+        lambda rng: rng.multinomial(3, [0.5, 0.3, 0.2]).astype(float),
+        lambda rng: X + rng.standard_cauchy(X.shape),
+    ],
+)
+def test_other_draws_of_one_distribution_pass(op):
+    baseline = calls(op, 0)
+    assert [difference(calls(op, salt) * (1 + EPS), baseline, EPS) for salt in range(1, 21)] == [None] * 20
+
+
+@pytest.mark.parametrize(
+    ("op", "said"),
+    [
+        (lambda rng: dropout(rng) * 0.9, "spread"),
+        (lambda rng: dropout(rng, 0.12) * (0.88 / 0.9) ** 0.5, "share of zeros"),
+        (lambda rng: dropout(rng)[::-1], "agreement"),
+        (lambda rng: dropout(np.random.default_rng(1)), "its "),
+        (lambda rng: dropout(rng, shape=(64,)), "joint change of rows"),
+        (lambda rng: dropout(np.random.default_rng()), "under the same seed"),
+        (lambda rng: dropout(rng) * np.nan, "not finite"),
+    ],
+)
+def test_another_distribution_is_told_apart(op, said):
+    assert said in difference(calls(op, 1), calls(dropout, 0), EPS)[1]
