@@ -15,6 +15,7 @@ from opgauge_cli.commands import (
     audit,
     backups,
     bisect,
+    check,
     demo,
     doctor,
     findings,
@@ -37,6 +38,7 @@ __all__ = ["main"]
 
 # In the order of the help: what needs no service comes first.
 COMMANDS: dict[str, Callable[..., None]] = {
+    "check": check.check,
     "init": suite.init,
     "run": run.run,
     "compare": run.compare,

@@ -1,0 +1,117 @@
+"""`opgauge check`."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opgauge.errors import OpgaugeError
+from opgauge_cli.options import Json, OnlyOption, Seed
+
+if TYPE_CHECKING:
+    from opgauge.records import Report
+    from opgauge.reporting.text import Line
+
+_WORDS = {"passed": "RIGHT", "failed": "WRONG", "error": "COULD NOT JUDGE"}
+
+
+def check(
+    candidate: Annotated[str, typer.Argument(help="The kernel: file.py:name, or a file.py that has ModelNew.")],
+    baseline: Annotated[
+        str, typer.Option(metavar="FILE", help="The plain version: file.py:name, or a KernelBench problem's file.py.")
+    ],
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help="The inputs' shapes, as 64x512,512 or [[64, 512], [512]]. May be repeated."),
+    ] = None,
+    examples: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="A function that yields (args, keywords) for each case.")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Override a top-level size in the baseline's file."),
+    ] = None,
+    init: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A keyword for both classes' constructors.")
+    ] = None,
+    framework: Annotated[
+        str | None, typer.Option(help="torch, jax or numpy.", show_default="what the files import")
+    ] = None,
+    device: Annotated[str, typer.Option(help="Where both run, such as cuda.")] = "cpu",
+    dtype: Annotated[
+        str | None, typer.Option(help="Of the floating inputs.", show_default="the example's, or float32")
+    ] = None,
+    only: OnlyOption = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Say whether a kernel is right, and how much faster it is than its baseline."""
+    from opgauge.records import Report
+    from opgauge_cli.terminal import print_lines, print_report, progress_bar
+    from opgauge_runner import check as checking
+
+    try:
+        with progress_bar() as progress:
+            report = checking.check(
+                candidate,
+                baseline,
+                shapes=[case for text in shapes or () for case in _shapes(text)],
+                examples=examples,
+                overrides=_assignments("--set", sizes),
+                init=_assignments("--init", init),
+                framework=framework,
+                device=device,
+                dtype=dtype,
+                only=only.value if only else None,
+                seed=seed,
+                progress=progress,
+            )
+    except OpgaugeError as error:
+        if as_json:
+            print_report(Report(verdict="error", reason=str(error).encode(errors="replace").decode()), as_json=True)
+        raise
+    if as_json:
+        print_report(report, as_json=True)
+    else:
+        print_lines(_lines(report, candidate))
+    raise typer.Exit(report.exit_status)
+
+
+def _lines(report: "Report", candidate: str) -> Iterator["Line"]:
+    from opgauge.reporting.text import report_lines, speedup_text
+
+    first, *rest = report_lines(report)
+    speedups = [each.latency.speedup for each in report.cases if each.latency and each.latency.speedup]
+    speed = f": {speedup_text(speedups[0])}" if len(speedups) == 1 and report.verdict == "passed" else ""
+    yield first._replace(text=f"{_WORDS[report.verdict]}  {candidate}{speed}")
+    yield from rest
+
+
+def _shapes(text: str) -> list[Any]:
+    """One list of shapes for each case."""
+    if re.fullmatch(r"\s*\d+(x\d+)*([,\s]+\d+(x\d+)*)*\s*", text):
+        return [[[int(length) for length in shape.split("x")] for shape in re.findall(r"[\dx]+", text)]]
+    value = inner = _literal(text, f"--shapes takes shapes such as 64x512,512 or [[64, 512], [512]], not {text!r}")
+    depth = 0
+    while isinstance(inner, list | tuple):
+        depth, inner = depth + 1, inner[0] if inner else None
+    for _ in range(3 - depth):
+        value = [value]
+    return list(value)
+
+
+def _assignments(option: str, texts: list[str] | None) -> dict[str, Any]:
+    found = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        found[name] = _literal(value, f"{option} takes a name and a Python value, as in batch_size=16, not {text!r}")
+    return found
+
+
+def _literal(text: str, complaint: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise OpgaugeError(complaint) from None

@@ -1,0 +1,43 @@
+"""Whether a kernel is right and how much faster it is, from two files: no repository and no suite."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opgauge.records import Check, Report
+from opgauge_runner.check.suite import write_suite
+from opgauge_runner.job import Job, measure
+from opgauge_runner.progress import Progress, silent
+
+__all__ = ["check"]
+
+
+def check(
+    candidate: str | Path,
+    baseline: str | Path,
+    *,
+    shapes: Sequence[Any] = (),
+    examples: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    init: Mapping[str, Any] | None = None,
+    framework: str | None = None,
+    device: str = "cpu",
+    dtype: str | None = None,
+    only: Check | None = None,
+    seed: int = 0,
+    python: str | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Each side is `file.py:name`, or `file.py` in KernelBench's format. The report's `exit_status` is 0 for a right
+    kernel, 1 for a wrong one and 2 where it could not be judged.
+
+    Raises OpgaugeError for arguments that make no sense. Call it on the main thread.
+    """
+    with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
+        settings = {"shapes": shapes, "init": init, "dtypes": dtype}
+        suite = write_suite(
+            Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings
+        )
+        job = Job(".", repository=folder, suite_text=suite, checks=only and (only,), seed=seed)
+        return measure(job, progress).report

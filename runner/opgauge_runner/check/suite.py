@@ -1,0 +1,134 @@
+"""The small repository that stands for a check's two files: a module for each, and a suite."""
+
+import ast
+import inspect
+import re
+from collections.abc import Mapping
+from importlib.util import decode_source
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+import yaml
+
+from opgauge.errors import OpgaugeError
+from opgauge.names import unknown_name
+from opgauge_runner.probe import files
+
+# Both signs, and a range far past that of any example.
+_CLASSES = ["normal", "positive", "negative", "large"]
+_OWN_BACKWARD = re.compile(r"def backward\b|custom_vjp|custom_jvp|register_autograd")
+_BUILD_SECONDS = 600  # a first call may compile, and a problem may be large
+_MODULE = '''"""Stands for {path!r}, whose digest is {digest}."""
+
+import opgauge_files
+
+file = opgauge_files.load({path!r}, {overrides!r})
+'''
+
+
+class _File(NamedTuple):
+    path: Path
+    name: str  # of the function or class, if one was given
+    text: str
+    tree: ast.Module
+
+    @property
+    def names(self) -> set[str]:
+        return {name for statement in self.tree.body for name in files.bound_names(statement)}
+
+    def module(self, overrides: Mapping[str, Any]) -> str:
+        own = {name: repr(value) for name, value in overrides.items() if name in self.names}
+        return _MODULE.format(path=str(self.path), overrides=own, digest=xxhash.xxh3_64_hexdigest(self.text.encode()))
+
+    def require(self, name: str, hint: str = "") -> str:
+        if name.partition(".")[0] not in self.names and "*" not in self.names:
+            raise OpgaugeError(f"{self.path} defines no {name}{hint}")
+        return name
+
+
+def _read(given: str) -> _File:
+    found = re.fullmatch(r"(.*\.py):([\w.]+)", given, re.DOTALL)
+    path = Path(found[1] if found else given).expanduser()
+    try:
+        text = decode_source(path.read_bytes())
+        return _File(path.resolve(), found[2] if found else "", text, ast.parse(text, path))
+    except OSError as error:
+        raise OpgaugeError(f"cannot read {path}: {error.strerror}; give file.py or file.py:name") from None
+    except (SyntaxError, ValueError) as error:
+        raise OpgaugeError(f"{path} is not valid Python: {error}") from None
+
+
+def _framework(*sides: _File) -> str:
+    imported = set()
+    for node in (node for side in sides for node in ast.walk(side.tree)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+            imported |= {name.partition(".")[0] for name in names}
+    return next((name for name in ("torch", "jax", "numpy") if name in imported), "torch")
+
+
+def write_suite(
+    folder: Path,
+    candidate: str,
+    baseline: str,
+    examples: str | None,
+    overrides: Mapping[str, Any],
+    framework: str | None,
+    device: str,
+    settings: Mapping[str, Any],
+) -> str:
+    """Fills the folder, and returns the suite's text. `settings` are further keys of its one kernel."""
+    kernel, plain = _read(candidate), _read(baseline)
+    for name in overrides:
+        if name not in plain.names:
+            raise OpgaugeError(f"{plain.path} has no top-level size to set: {unknown_name('name', name, plain.names)}")
+    hint = "; name a function or class, as in file.py:name"
+    modules = {"opgauge_candidate": kernel.module(overrides), "opgauge_baseline": plain.module(overrides)}
+    entry: dict[str, Any] = {
+        "call": f"opgauge_candidate:file.{kernel.require(kernel.name or 'ModelNew', hint)}",
+        "baseline": f"opgauge_baseline:file.{plain.require(plain.name or 'Model', hint)}",
+        "untrusted": True,
+        "input_classes": _CLASSES,
+        # Generated kernels take contiguous arrays, and most have no backward pass.
+        "layouts": False,
+        "gradients": bool(_OWN_BACKWARD.search(kernel.text)),
+        **{key: value for key, value in settings.items() if value},
+    }
+    is_problem = not plain.name or (plain.name == "Model" and {"get_inputs", "get_init_inputs"} <= plain.names)
+    if is_problem:
+        plain.require("get_init_inputs")
+        for key, module in (("call", "opgauge_candidate"), ("baseline", "opgauge_baseline")):
+            modules[module] += (
+                "\n\ndef build(**keywords):\n    import opgauge_baseline\n\n"
+                f"    return {entry[key].partition(':')[2]}(*opgauge_baseline.file.get_init_inputs(), **keywords)\n"
+            )
+            entry[key] = f"{module}:build"
+        # Importing the problem must not draw from the seed under which the candidate is built.
+        modules["opgauge_candidate"] += "\n\nimport opgauge_baseline\n"
+        entry |= {"init": entry.get("init", {}), "share_parameters": False}
+    if examples and "shapes" in entry:
+        raise OpgaugeError("give --shapes or --examples, not both")
+    if examples:
+        source = _read(examples if ":" in examples else f"{plain.path}:{examples}")
+        if source.path != plain.path:
+            modules["opgauge_examples_file"] = source.module({})
+        module = "opgauge_baseline" if source.path == plain.path else "opgauge_examples_file"
+        entry["examples"] = f"{module}:file.{source.require(source.name)}"
+    elif "shapes" in entry:
+        entry.setdefault("dtypes", "float32")
+    else:
+        plain.require("get_inputs", "; give the inputs with --shapes or --examples")
+        modules["opgauge_baseline"] += "\n\ndef examples():\n    yield tuple(file.get_inputs()), {}\n"
+        entry["examples"] = "opgauge_baseline:examples"
+
+    for module, text in {**modules, "opgauge_files": inspect.getsource(files)}.items():
+        (folder / f"{module}.py").write_text(text, encoding="utf-8")
+    name = re.sub(r"\W", "_", kernel.name or kernel.path.stem, flags=re.ASCII)
+    suite = {
+        "framework": framework or _framework(plain, kernel),
+        "device": device,
+        "timeout": _BUILD_SECONDS if device != "cpu" else 60,
+        "kernels": {name if name.isidentifier() else f"kernel_{name}": entry},
+    }
+    return yaml.safe_dump(suite, sort_keys=False)
