@@ -15,6 +15,7 @@ import psutil
 import yaml
 
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from support import HERE, commit, git, opgauge, opgauge_command
 
@@ -27,7 +28,7 @@ WIDER = {torch.float32: torch.float64, torch.float16: torch.float32, torch.bfloa
 def widened(kernel):
     @functools.wraps(kernel)
     def call(*inputs, **keywords):
-        dtype = inputs[0].dtype
+        dtype = next((each.dtype for each in inputs if each.dtype in WIDER), None)
         result = kernel(*(each.to(WIDER.get(each.dtype, each.dtype)) for each in inputs), **keywords)
         return result.to(dtype) if dtype in WIDER and result.is_floating_point() else result
 
@@ -38,10 +39,10 @@ def widened(kernel):
 def kernels_source(changed):
     parts = ["import functools\n\nimport torch\nimport torch.nn.functional as F\n", WIDENING]
     for op in OPS:
-        parameters = ", ".join([*"xyz"[: len(op.inputs)], *(f"{key}={value!r}" for key, value in op.keywords.items())])
-        parts.append(
-            f"{'@widened' * (op.name in changed)}\ndef {op.name}({parameters}):\n    return {ENTRIES[op.name].plain}\n"
-        )
+        keywords = [f"{key}={value!r}" for key, value in op.keywords.items()]
+        parameters, entry = ", ".join([*input_names(len(op.inputs)), *keywords]), ENTRIES[op.name]
+        body = entry.extended or entry.plain
+        parts.append(f"{'@widened' * (op.name in changed)}\ndef {op.name}({parameters}):\n    return {body}\n")
     return "\n".join(parts)
 
 

@@ -1,7 +1,7 @@
 """A case: one call of one op, named by all that makes it."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +43,7 @@ class Case:
     literal: tuple[Any, ...] | None = None  # the inputs, as nested lists
     options: Keywords = field(default_factory=dict)  # how the backend is to make the call, such as a storage format
     unsupported: str | None = None  # why it is listed but cannot be run
+    shares_inputs: bool = False  # with the case that differs by layouts alone, so that one reference serves both
 
     @property
     def shapes(self) -> Shapes:
@@ -62,7 +63,6 @@ class Case:
 
     @cached_property
     def id_in_any_mode(self) -> str:
-        """Seeds the inputs, so that every mode gets the same ones."""
         signature = self.op.signature
         shown = self.operands[: len(self.operands) - signature.state] if signature else self.operands
         own = [operand for operand, role in zip(shown, self.op.inputs, strict=False) if role.follows_case]
@@ -91,6 +91,14 @@ class Case:
         if self.must_raise:
             parts.append("raises")
         return "/".join(parts)
+
+    @cached_property
+    def inputs_id(self) -> str:
+        """Seeds the inputs. Every mode gets the same ones."""
+        if not self.shares_inputs:
+            return self.id_in_any_mode
+        operands = tuple(operand._replace(layout=CONTIGUOUS) for operand in self.operands)
+        return replace(self, operands=operands, upstream_layout=CONTIGUOUS).id_in_any_mode
 
     def _values_name(self) -> str:
         if self.literal is not None:

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from opgauge import dtypes
+from opgauge.cases.patterns import PATTERNS
 from opgauge.catalogue.definition import Op
 from opgauge.dtypes import Array, Precision, Shape
 
@@ -135,6 +137,22 @@ def _hard(request: Request) -> Array:
     return values.clip(-limits.largest, limits.largest)
 
 
+def _near_root(request: Request) -> Array:
+    # No nearer than the references keep all their digits.
+    nearness = request.between_powers(-min(request.limits.fraction_bits, 20), -3)
+    return np.asarray(request.rng.choice(np.array(request.op.roots, float), request.shape) * (1 + nearness))
+
+
+def _near_overflow(request: Request) -> Array:
+    """Complex, with one part just short of the largest value, or of where its exponential overflows."""
+    largest, uniform = request.limits.largest, partial(request.rng.uniform, size=request.shape)
+    part = request.signs() * np.where(
+        request.signs() > 0, largest * uniform(0.25, 1), math.log(largest) + uniform(-1, 1)
+    )
+    other = request.normal()
+    return np.where(request.signs() > 0, part + 1j * other, other + 1j * part)
+
+
 def _sweep(request: Request) -> Array:
     """Every binade in turn, with either sign; the rest goes to the binades that programs mostly use."""
     limits = request.limits
@@ -168,6 +186,9 @@ FLOAT_CLASSES: dict[str, Callable[[Request], Array]] = {
     "one_nan": _one_nan,
     "sweep": _sweep,
     "sorted": lambda request: np.sort(request.normal(), axis=None).reshape(request.shape),
+    "near_root": _near_root,
+    "near_overflow": _near_overflow,
+    **dict.fromkeys(PATTERNS, Request.normal),  # and arranged once all inputs are drawn
 }
 
 
@@ -201,8 +222,8 @@ BOOL_CLASSES: dict[str, Callable[[Request], Array]] = {
     "normal": lambda request: request.signs() > 0,
     "sparse": lambda request: _sparse(request) > 0,
 }
-# C99 leaves most complex results with infinite parts open, so no class here overflows.
-COMPLEX_CLASSES = ("normal", "positive", "tiny", "large", "offset")
+# C99 leaves most complex results with infinite parts open, so no input here has one.
+COMPLEX_CLASSES = ("normal", "positive", "tiny", "large", "offset", "near_root", "near_overflow")
 FLOAT8_CLASSES = ("normal", "positive", "ties", "sweep")
 
 NAMES = tuple({**FLOAT_CLASSES, **INTEGER_CLASSES})
@@ -225,11 +246,22 @@ def classes_for(op: Op, dtype: str, wanted: tuple[str, ...] | None) -> list[str]
     available: tuple[str, ...] = tuple(generators(dtype))
     if dtype in dtypes.COMPLEX + dtypes.FLOAT8:
         available = (COMPLEX_CLASSES + ("spread",) * op.algebraic) if dtype in dtypes.COMPLEX else FLOAT8_CLASSES
-    available = tuple(name for name in available if name != "hard" or op.hard)
+    available = tuple(name for name in available if _has_meaning(name, op, dtype))
     if wanted is None:
         skipped = _ON_REQUEST + (_OF_ROWS if op.family.elementwise else ())
         wanted = tuple(name for name in available if name not in skipped)
-    return [name for name in wanted if name in available and (op.classes is None or name in (*op.classes, "sorted"))]
+    allowed = (*(op.classes or ()), *op.patterns, "sorted")
+    return [name for name in wanted if name in available and (op.classes is None or name in allowed)]
+
+
+def _has_meaning(name: str, op: Op, dtype: str) -> bool:
+    if name in PATTERNS:
+        return bool(op.reference_key) or name in op.patterns
+    if name == "near_root":  # elsewhere the unit of error is relative already
+        return bool(op.roots) and (op.conditioned or dtype in dtypes.COMPLEX)
+    if name == "near_overflow":  # with a second input, the order of evaluation may decide what overflows
+        return dtype in dtypes.COMPLEX and len(op.inputs) == 1 and (op.family.elementwise or bool(op.reference_key))
+    return name != "hard" or op.hard is not None
 
 
 def generators(dtype: str) -> dict[str, Callable[[Request], Array]]:

@@ -8,6 +8,7 @@ import xxhash
 from opgauge import dtypes
 from opgauge.cases.case import GIVEN, Case
 from opgauge.cases.input_classes import Request, generators, uniform_range
+from opgauge.cases.patterns import arranged
 from opgauge.dtypes import Array
 
 EXHAUSTIVE_PREFIX = "all-"
@@ -22,10 +23,11 @@ def make_inputs(case: Case, seed: int = 0, *, flushes: bool = False) -> list[Arr
 
     A device that `flushes` gets no subnormal: it may read one as zero in one instruction and not in the next.
     """
-    case_seed = xxhash.xxh3_64_intdigest(case.id_in_any_mode.encode(), seed)
+    case_seed = xxhash.xxh3_64_intdigest(case.inputs_id.encode(), seed)
     rng = np.random.Generator(np.random.SFC64(case_seed))
     with np.errstate(all="ignore"):
         arrays = [_operand(case, position, rng, case_seed) for position in range(len(case.operands))]
+        arrays = arranged(case, arrays, rng)
     arrays = [_repeated(array, each.layout) for array, each in zip(arrays, case.operands, strict=True)]
     if flushes:
         arrays = [dtypes.flushed(array, each.dtype) for array, each in zip(arrays, case.operands, strict=True)]
@@ -53,11 +55,13 @@ def _operand(case: Case, position: int, rng: np.random.Generator, case_seed: int
         return dtypes.rounded(np.array(case.literal[position], wide), operand.dtype)[None]
     if case.values == GIVEN and case.op.example and position < len(case.op.example.arrays):
         return dtypes.rounded(case.op.example.arrays[position], operand.dtype)[None]
-    if operand.scalar:
+    if operand.scalar or (not operand.shape and "scalar" in case.options):
         usual = SCALARS["float" if dtypes.is_inexact(operand.dtype) else "integer"]
         values = np.resize(case.options.get("scalar", usual), shape)
     elif role.draw is not None:
         values = np.stack([role.draw(rng, operand.shape, case.shapes) for _ in range(case.draws)])
+        if role.padding in case.keywords:
+            values.reshape(case.draws, -1)[:, 1::3] = case.keywords[role.padding]
     elif math.prod(shape) == 0:
         values = np.zeros(shape)
     elif limits := uniform_range(case.values):
@@ -106,7 +110,10 @@ def _from_class(case: Case, position: int, rng: np.random.Generator, case_seed: 
         limits = dtypes.precision(real)
         values = np.clip(np.abs(values), limits.smallest_normal / limits.eps, limits.largest / 4)
         values = values * np.exp(2j * np.pi * rng.random(values.shape))
-    elif operand.dtype in dtypes.COMPLEX:
+    elif operand.dtype in dtypes.COMPLEX and name == "near_root":
+        root = np.array(case.op.roots)[np.abs(values[..., None] - case.op.roots).argmin(axis=-1)]
+        values = root + (values - root) * np.exp(2j * np.pi * rng.random(values.shape))
+    elif operand.dtype in dtypes.COMPLEX and name != "near_overflow":
         # Off the real axis, where the branch cuts lie.
         values = values + 1j * available["normal" if name == "offset" else name](request)
     elif role.fold and name in ("normal", "sorted") and dtypes.is_inexact(operand.dtype):

@@ -88,5 +88,5 @@ def output_dtypes(case: Case, outputs: Sequence[Array]) -> list[str]:
             integer = "int64" if dtypes.is_inexact(same) else same
             names.append({"b": "bool", "c": fixed["complex"], "f": fixed["real"]}.get(output.dtype.kind, integer))
         else:
-            names.append(fixed[rule])
+            names.append(fixed.get(rule, rule))
     return names

@@ -1,6 +1,7 @@
 """The elementwise functions of neural networks."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,20 @@ def _gated(name: str, gate: Reference, bound: Bound, **rest: Any) -> Op:
     return unary(name, lambda x: x * gate(x), bound, undefined=undefined.at_minus_infinity, **rest)
 
 
+def _geglu(gate: Array, up: Array, approximate: str) -> Any:
+    return (_gelu_tanh(gate) if approximate == "tanh" else gate * ndtr(gate)) * up
+
+
+def _linear_unit(name: str, reference: Reference, **rest: Any) -> Op:
+    """An activation of one projection times another, as the feed-forward layer of a transformer has."""
+    family = families.shaped(lambda shape: (shape, shape), families.GRID, families.ALIGNED, (0, 3), (3, 4099),
+                             timed=families.TIMED_SHAPES)  # fmt: skip
+    family = family.with_gradients(Setting(family.expand((2, 3, 48)), values=families.GRADIENT_CLASSES))
+    wrong = {"gate and up swapped": lambda gate, up, **keywords: reference(up, gate, **keywords)}
+    return Op(name, reference, replace(family, elementwise=True), CONDITIONED, families.MODEL_DTYPES, (ANY, WEIGHT),
+              undefined=undefined.at_minus_infinity, wrong=wrong, **rest)  # fmt: skip
+
+
 _PRELU = families.shaped(
     lambda shape: (shape, (shape[1],)),
     families.GRID,
@@ -101,4 +116,7 @@ OPS = [
     _gated("gelu", ndtr, CONDITIONED, hard=GAUSSIAN_TAILS, wrong={"the tanh form": _gelu_tanh}),
     unary("gelu_tanh", _gelu_tanh, CONDITIONED, hard=at(-10, -5, -3, 3, 5, math.sqrt(2)),
           undefined=undefined.at_minus_infinity),
+    _linear_unit("swiglu", lambda gate, up: gate * sigmoid(gate) * up, hard=_TAILS),
+    _linear_unit("geglu", _geglu, hard=GAUSSIAN_TAILS, keywords={"approximate": "none"},
+                 variants=[{"approximate": "tanh"}]),
 ]  # fmt: skip

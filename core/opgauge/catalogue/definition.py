@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,7 +15,9 @@ Keywords = Mapping[str, Any]
 Shapes = tuple[Shape, ...]
 Reference = Callable[..., Any]
 # "total" is the widened integer of a sum; "keyword" is the op's `dtype` keyword; "inferred" follows the reference.
-Result = Literal["same", "bool", "index", "real", "complex", "total", "keyword", "inferred"]
+Result = Literal[
+    "same", "bool", "index", "real", "complex", "total", "keyword", "inferred", "float32", "int8", "float8_e4m3fn"
+]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Input:
     dtype_from_draw: bool = False  # integers and bools that `draw` returns keep their dtype
     shape: Shape = ()  # of a module's parameter or buffer
     constant: bool = False  # a kernel need give no gradient for it, as for a mask
+    padding: str | None = None  # a keyword; where a case sets it, some of the elements take its value
 
     @property
     def follows_case(self) -> bool:
@@ -50,6 +53,12 @@ class Setting(NamedTuple):
     values: tuple[str, ...] | None = ("normal",)  # None: every class
     draws: int = 1
     dtypes: tuple[str, ...] | None = None
+    worth_compiling: bool = True  # a mode in which each shape costs seconds may choose it
+
+
+def further(shapes: Shapes, keywords: Keywords = MappingProxyType({}), **rest: Any) -> Setting:
+    """A setting that is worth a call, but not a compilation."""
+    return Setting(shapes, keywords, worth_compiling=False, **rest)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,12 @@ class Family:
     flops: Callable[[Shapes, Keywords], float] | None = None
     elementwise: bool = False
     fits: Callable[[Shape], bool] = lambda shape: True  # whether a first input may have this shape
+
+    def with_settings(self, *settings: Setting) -> "Family":
+        return replace(self, settings=[*self.settings, *settings])
+
+    def with_gradients(self, *settings: Setting) -> "Family":
+        return replace(self, gradients=[*self.gradients, *settings])
 
 
 class Bound(NamedTuple):
@@ -138,6 +153,19 @@ class OracleOutput(NamedTuple):
     flat: bool = False  # it barely depends on the inputs
 
 
+class Combination(Protocol):
+    """What a rule about cases with nothing to judge gets to see."""
+
+    @property
+    def values(self) -> str: ...
+    @property
+    def gradient(self) -> tuple[int, ...]: ...
+    @property
+    def all_keywords(self) -> Keywords: ...
+    @property
+    def terms(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -147,11 +175,15 @@ class Op:
     dtypes: tuple[str, ...] = dtypes.FLOATS
     inputs: tuple[Input, ...] = (Input(),)
     keywords: Keywords = field(default_factory=dict)  # the defaults
-    variants: Sequence[Keywords] = ()  # tried on the family's first setting
+    variants: Sequence[Keywords] = ()  # other values of the keywords
     result: tuple[Result, ...] = ("same",)
     classes: tuple[str, ...] | None = None  # the input classes that have a meaning; None for all
+    patterns: tuple[str, ...] = ()  # those of the classes in cases/patterns.py that have a meaning too
     hard: Callable[[Precision], Sequence[float]] | None = None  # roots, domain edges, tails, overflow
-    undefined: Callable[[Evaluation], Array] | None = None  # outputs that have no right value
+    roots: tuple[float, ...] = ()  # where an exact input is owed a result that is relatively accurate
+    # Outputs that have no right value: one mask for all of them, or one for each.
+    undefined: Callable[[Evaluation], Array | tuple[Array, ...]] | None = None
+    pointless: Callable[[Combination], bool] | None = None  # combinations in which no output has a right value
     canonical: Callable[..., tuple[Array, ...]] | None = None  # picks one of several right answers
     signed_zero: bool = False
     algebraic: bool = False  # complex inputs of any magnitude have a well-conditioned result
@@ -161,6 +193,8 @@ class Op:
     depends_on_order: bool = False  # sorted data is timed too
     operator: str | None = None
     wrong: Mapping[str, Reference] = field(default_factory=dict)  # plausible faults of this op, for audits
+    # Keywords that the op gained later. A kernel or an entry that does not know one is unsupported where it is set.
+    features: tuple[str, ...] = ()
     reference_key: str = ""  # identifies a user's reference, for the cache; empty in the catalogue
     # For a kernel with a baseline or a validator. Both functions take a case and its inputs; a validator then takes
     # the outputs, and returns what is wrong with them.

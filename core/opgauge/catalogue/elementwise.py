@@ -34,6 +34,11 @@ def _fmod(x: Array, y: Array) -> Any:
     return np.sign(x) * (abs(x) % abs(y)) if _is_integer(x) else np.fmod(x, y)
 
 
+def _power(x: Array, y: Array) -> Any:
+    # For one exponent NumPy takes short cuts, such as sqrt, that differ at -inf.
+    return np.power(x, np.broadcast_to(y, np.broadcast_shapes(np.shape(x), np.shape(y))).copy())
+
+
 def _round_half_away(x: Array) -> Any:
     return np.trunc(x + np.copysign(0.5, x))
 
@@ -83,7 +88,7 @@ OPS = [
            undefined=undefined.input_is_infinite, wrong={"truncating": lambda x, y: (x - _fmod(x, y)) // y}),
     binary("remainder", np.remainder, ROUNDED, y=DIVISOR, dtypes=REALS, operator="%", wrong={"C's fmod": _fmod}),
     binary("fmod", _fmod, EXACT, y=DIVISOR, dtypes=REALS, wrong={"Python's remainder": np.remainder}),
-    binary("pow", np.power, opencl(16), POSITIVE, EXPONENT, dtypes=NUMBERS, operator="**",
+    binary("pow", _power, opencl(16), POSITIVE, EXPONENT, dtypes=NUMBERS, operator="**",
            wrong={"positive bases only": lambda x, y: abs(x) ** y}),
     binary("maximum", np.maximum, EXACT, dtypes=REALS, wrong={"ignoring NaN": np.fmax}),
     binary("minimum", np.minimum, EXACT, dtypes=REALS, wrong={"ignoring NaN": np.fmin}),

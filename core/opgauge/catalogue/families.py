@@ -6,13 +6,19 @@ Lengths are odd, to leave a vector tail. Draws are chosen to give a case 256 out
 import math
 from collections.abc import Callable, Sequence
 
-from opgauge.catalogue.definition import Family, Keywords, Setting, Shapes
+from opgauge.catalogue.definition import Family, Keywords, Setting, Shapes, further
 from opgauge.dtypes import FLOATS, Shape
 
 ROWS = (256, 67)
 GRID = (16, 67)
 SMALL = (4, 67)
 MILLIONS = 2_100_013
+VOCABULARY = 131_101  # longer than the blocks in which any kernel reads a row of logits
+ALIGNED = (3, 4, 32)  # fills whole vectors, as a kernel's fast path may ask
+FEW = (2, 3, 8)  # a numerical gradient is cheap enough here to be taken in every layout
+MODEL_DTYPES = ("float32", "bfloat16", "float16")
+# Products of two such inputs stay far inside every dtype's range.
+MODERATE_CLASSES = ("normal", "positive", "negative", "ties", "near_one", "large", "offset", "constant", "dominant")
 TIMED_SHAPES = ((64,), (200, 256), (2000, 256))
 GRADIENT_CLASSES = ("normal", "ties", "large")
 LONG_CLASSES = ("normal", "positive", "constant", "special")
@@ -36,6 +42,7 @@ def elementwise(arity: int) -> Family:
         Setting(alike((7,)), values=("special", "hard"), draws=40),
         Setting(alike((2, 3, 5, 11))),
         Setting(alike((131, 1031)), dtypes=("float32",)),
+        further(alike(ALIGNED), dtypes=MODEL_DTYPES),
     ]
     gradients = [Setting(alike(SMALL), values=GRADIENT_CLASSES)]
     refused = []
@@ -79,6 +86,7 @@ def reduction(*, empty: bool = True, several_axes: bool = True, long: bool = Tru
         Setting(((1,),), draws=8),
         Setting(((256, 1),), {"axis": -1}),
         Setting(((0, 3),), {"axis": 1}),
+        further((ALIGNED,), {"axis": -1}, dtypes=MODEL_DTYPES),
     ]
     if several_axes:
         settings.append(Setting(((3, 256, 5),), {"axis": (0, 2)}))
@@ -94,6 +102,7 @@ def reduction(*, empty: bool = True, several_axes: bool = True, long: bool = Tru
             Setting(((MILLIONS,),), values=("constant", "positive", "one_nan"), dtypes=("float32",)),
         ]
     gradients = [Setting((SMALL,), {"axis": -1}, GRADIENT_CLASSES), Setting(((5, 53),), {"axis": 0}), Setting((SMALL,))]
+    gradients.append(further((FEW,), {"axis": -1}, dtypes=MODEL_DTYPES))
     refused = [Setting(((3, 4),), {"axis": 2})] + ([] if empty else [Setting(((3, 0),), {"axis": 1})])
     timed = [Setting((shape,)) for shape in TIMED_SHAPES] + [Setting(((2000, 256),), {"axis": -1})]
     return Family(settings, gradients, timed, single, refused, reduced_terms)
@@ -108,10 +117,12 @@ def along_axis(first: Keywords) -> Family:
         Setting(((67,),), draws=32),
         Setting(((1,),), draws=8),
         Setting(((0, 3),), first),
+        further((ALIGNED,), first, dtypes=MODEL_DTYPES),
         Setting(((16, 4099),), first, LONG_CLASSES),
         Setting(((8, 4099),), first, GUARDED_CLASSES, dtypes=("float32", "float16")),
     ]
     gradients = [Setting((SMALL,), first, GRADIENT_CLASSES), Setting(((5, 53),), {"axis": 0})]
+    gradients.append(further((FEW,), first, dtypes=MODEL_DTYPES))
     timed = [Setting((shape,), first) for shape in TIMED_SHAPES]
     return Family(settings, gradients, timed, single, [Setting(((3, 4),), {"axis": 2})], reduced_terms)
 

@@ -1,18 +1,20 @@
-"""The layers of neural networks: softmax, norms, convolution, pooling, attention, losses."""
+"""The layers of neural networks: softmax, norms, convolution, pooling."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from opgauge.catalogue import undefined
-from opgauge.catalogue.definition import ACCUMULATED, EXACT, Family, Input, Keywords, Op, Setting, Shapes
+from opgauge.catalogue.definition import ACCUMULATED, EXACT, Family, Input, Keywords, Op, Setting, Shapes, further
 from opgauge.catalogue.families import (
-    GRADIENT_CLASSES,
+    ALIGNED,
+    FEW,
     LONG_CLASSES,
+    MODEL_DTYPES,
+    MODERATE_CLASSES,
     ROWS,
     SMALL,
     TIMED_SHAPES,
@@ -25,16 +27,13 @@ from opgauge.catalogue.places import ANY, WEIGHT
 from opgauge.catalogue.reductions import accurate_sum, indices_into, split_logsumexp, variance
 from opgauge.dtypes import Array, Shape
 
-# Products of two such inputs stay far inside every dtype's range.
-MODERATE_CLASSES = ("normal", "positive", "negative", "ties", "near_one", "large", "offset", "constant", "dominant")
 
-
-def _softmax(x: Array, axis: int) -> Any:
+def softmax(x: Array, axis: int) -> Any:
     weights = np.exp(x - np.max(x, axis=axis, keepdims=True, initial=-np.inf))
     return weights / accurate_sum(weights, axis, True)
 
 
-def _log_softmax(x: Array, axis: int) -> Any:
+def log_softmax(x: Array, axis: int) -> Any:
     top, rest = split_logsumexp(x, axis)
     return (x - top) - rest
 
@@ -83,23 +82,21 @@ def _convolve(x: Array, weight: Array, stride: int, padding: int, dilation: int,
     return np.moveaxis(np.concatenate([np.tensordot(part, filters, axes) for part, filters in parts], axis=-1), -1, 1)
 
 
-def _attention(q: Array, k: Array, v: Array, causal: bool, scale: float | None) -> Any:
-    scores = q @ k.swapaxes(-1, -2) * (1 / np.sqrt(q.dtype.type(q.shape[-1])) if scale is None else scale)
-    if causal:
-        scores = np.where(np.tri(q.shape[-2], k.shape[-2]) > 0, scores, -np.inf)
-    return _softmax(scores, -1) @ v
-
-
-def _cross_entropy(logits: Array, target: Array) -> Any:
-    return -np.take_along_axis(_log_softmax(logits, -1), target[..., None], -1)[..., 0]
-
-
 def _row_norm(parameters: int) -> Family:
     def expand(shape: Shape) -> Shapes:
         return (shape,) + (shape[-1:],) * parameters
 
     long = Setting(expand((16, 4099)), values=(*LONG_CLASSES, "offset", "large"))
-    return shaped(expand, ROWS, (3, 5, 33), (0, 3), long, gradient=SMALL, timed=TIMED_SHAPES, terms=last_length)
+    family = shaped(expand, ROWS, (3, 5, 33), (0, 3), long, gradient=SMALL, timed=TIMED_SHAPES, terms=last_length)
+    return family.with_settings(further(expand(ALIGNED))).with_gradients(further(expand(FEW)))
+
+
+def _rms_norm(x: Array, weight: Array, eps: float) -> Any:
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + eps) * weight
+
+
+def _add_rms_norm(x: Array, residual: Array, weight: Array, eps: float) -> tuple[Array, Array]:
+    return _rms_norm(x + residual, weight, eps), x + residual
 
 
 def _convolution(main: Shape, gradient: Shape, timed: Shape) -> Family:
@@ -112,8 +109,9 @@ def _convolution(main: Shape, gradient: Shape, timed: Shape) -> Family:
         return 2.0 * x[0] * positions * math.prod(weight)
 
     grouped = Setting((main, (6, main[1] // 2) + (3,) * (len(main) - 2)), {"groups": 2})
+    few = further(((2, 2) + (5,) * (len(main) - 2), (2, 2) + (2,) * (len(main) - 2)), dtypes=MODEL_DTYPES)
     return shaped(expand, main, grouped, gradient=gradient, timed=[timed], flops=flops,
-                  terms=lambda shapes, keywords: math.prod(shapes[1][1:]))  # fmt: skip
+                  terms=lambda shapes, keywords: math.prod(shapes[1][1:])).with_gradients(few)  # fmt: skip
 
 
 def _pool(reduce: Any, fill: float) -> Any:
@@ -131,7 +129,7 @@ _CHANNELS = shaped(
     gradient=(4, 4, 17),
     timed=[(32, 64, 256)],
     terms=lambda shapes, keywords: math.prod(shapes[0]) // min(shapes[0][:2]),
-)
+).with_gradients(further(((2, 4, 2, 3), (4,), (4,)), dtypes=MODEL_DTYPES))
 _CONVOLUTION: Mapping[str, Any] = {
     "inputs": (ANY, WEIGHT),
     "keywords": {"stride": 1, "padding": 0, "dilation": 1, "groups": 1},
@@ -140,27 +138,12 @@ _CONVOLUTION: Mapping[str, Any] = {
     "undefined": undefined.sum_may_overflow,
 }
 _POOLS = shaped(single, (2, 5, 17, 19), gradient=(1, 2, 12, 12), timed=[(8, 32, 56, 56)],
-                terms=lambda shapes, keywords: keywords["kernel_size"] ** 2)  # fmt: skip
+                terms=lambda shapes, keywords: keywords["kernel_size"] ** 2,
+                ).with_gradients(further(((2, 2, 4, 4),), dtypes=MODEL_DTYPES))  # fmt: skip
 _POOL: Mapping[str, Any] = {
     "keywords": {"kernel_size": 2, "stride": None, "padding": 0},
     "variants": [{"kernel_size": 3, "stride": 2, "padding": 1}, {"stride": 1}],
 }
-_ATTENTION = shaped(
-    lambda shape: (shape,) * 3,
-    (2, 2, 33, 16),
-    Setting(((1, 2, 9, 16), (1, 2, 531, 16), (1, 2, 531, 16)), values=("normal", "positive")),
-    gradient=(1, 2, 17, 8),
-    timed=[(2, 4, 128, 64)],
-    terms=lambda shapes, keywords: sum(shapes[1][-2:]),
-    flops=lambda shapes, keywords: 4.0 * math.prod(shapes[0]) * shapes[1][-2],
-)
-_LOSSES = shaped(
-    lambda shape: (shape, shape[:-1]),
-    ROWS,
-    Setting(((256, 1031), (256,)), values=("normal", "large")),
-    timed=TIMED_SHAPES[1:],
-    terms=last_length,
-)
 _LINEAR = shaped(
     lambda shape: (shape, (64, shape[-1]), (64,)),
     (33, 67),
@@ -168,19 +151,33 @@ _LINEAR = shaped(
     timed=TIMED_SHAPES[1:],
     terms=last_length,
     flops=lambda shapes, keywords: 2.0 * math.prod(shapes[0]) * shapes[1][0],
+).with_gradients(Setting(((16, 17), (16, 17), (16,))), further(((2, 3, 4), (5, 4), (5,))))
+_SOFTMAX = along_axis({}).with_settings(
+    further(((2, 40_009),), values=("normal", "masked"), dtypes=MODEL_DTYPES)  # several blocks of 16,384
 )
+_SCORES: Mapping[str, Any] = {
+    "keywords": {"axis": -1},
+    "patterns": ("masked", "far_below"),
+    "undefined": undefined.row_has_infinite_weight,
+}
+_RESIDUAL = shaped(lambda shape: (shape, shape, shape[-1:]), (64, 67), ALIGNED, (0, 3), (4, 4099), gradient=FEW,
+                   timed=TIMED_SHAPES[1:], terms=last_length)  # fmt: skip
 
 OPS = [
-    Op("softmax", _softmax, along_axis({}), ACCUMULATED, keywords={"axis": -1},
-       undefined=undefined.row_has_infinite_weight,
+    Op("softmax", softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
        wrong={"no shift by the maximum": lambda x, axis: np.exp(x) / np.exp(x).sum(axis, keepdims=True)}),
-    Op("log_softmax", _log_softmax, along_axis({}), ACCUMULATED, keywords={"axis": -1},
-       undefined=undefined.row_has_infinite_weight),
+    Op("log_softmax", log_softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
+       pointless=lambda case: case.values == "masked" and bool(case.gradient)),
     Op("layer_norm", lambda x, weight, bias, eps: _standardised(x, eps) * weight + bias, _row_norm(2), ACCUMULATED,
        inputs=(ANY, WEIGHT, WEIGHT), keywords={"eps": 1e-5}, **_EPS,
        wrong={"no bias": lambda x, weight, bias, eps: _standardised(x, eps) * weight}),
-    Op("rms_norm", lambda x, weight, eps: x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + eps) * weight,
-       _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS),
+    Op("rms_norm", _rms_norm, _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS),
+    Op("add_rms_norm", _add_rms_norm, _RESIDUAL, ACCUMULATED, MODEL_DTYPES, (ANY, ANY, WEIGHT), {"eps": 1e-6},
+       [{"eps": 0.25}], ("same", "same"), (*MODERATE_CLASSES, "tiny"), patterns=("zero_blocks",),
+       wrong={"the residual is added after the norm":
+                  lambda x, residual, weight, eps: (_rms_norm(x, weight, eps) + residual, x + residual),
+              "the residual is returned as it came":
+                  lambda x, residual, weight, eps: (_rms_norm(x + residual, weight, eps), residual)}),
     Op("group_norm", _group_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
        keywords={"groups": 2, "eps": 1e-5}, variants=[{"groups": 1}, {"groups": 4}, {"eps": 0.25}]),
     Op("batch_norm", _batch_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
@@ -190,18 +187,15 @@ OPS = [
               terms=lambda shapes, keywords: keywords["size"]),
        ACCUMULATED, classes=MODERATE_CLASSES, keywords={"size": 5, "alpha": 2.0**-13, "beta": 0.75, "bias": 1.0},
        variants=[{"size": 3, "alpha": 0.5}, {"alpha": 2.0, "beta": 1.5}, {"bias": 2.0}]),
-    Op("linear", lambda x, weight, bias: x @ weight.T + bias,
-       replace(_LINEAR, gradients=[Setting(((16, 17), (16, 17), (16,)))]), ACCUMULATED,
+    Op("linear", lambda x, weight, bias: x @ weight.T + bias, _LINEAR, ACCUMULATED,
        inputs=(ANY, WEIGHT, WEIGHT), undefined=undefined.sum_may_overflow),
     Op("conv1d", _convolve, _convolution((2, 8, 67), (2, 2, 67), (8, 32, 1024)), ACCUMULATED, **_CONVOLUTION),
     Op("conv2d", _convolve, _convolution((2, 8, 13, 11), (1, 2, 12, 11), (4, 32, 56, 56)), ACCUMULATED, **_CONVOLUTION),
-    Op("max_pool2d", _pool(np.max, -np.inf), _POOLS, EXACT, **_POOL, wrong={"padded with zeros": _pool(np.max, 0)}),
+    Op("max_pool2d", _pool(np.max, -np.inf), _POOLS, EXACT, **_POOL, patterns=("masked", "far_below"),
+       wrong={"padded with zeros": _pool(np.max, 0)}),
     Op("avg_pool2d", _pool(np.mean, 0), _POOLS, ACCUMULATED, undefined=undefined.mean_may_overflow, **_POOL),
-    Op("attention", _attention, _ATTENTION, ACCUMULATED, inputs=(ANY, ANY, WEIGHT), classes=MODERATE_CLASSES,
-       keywords={"causal": False, "scale": None}, variants=[{"causal": True}, {"scale": 0.125}, {"scale": 1.5}]),
-    Op("cross_entropy", _cross_entropy, replace(_LOSSES, gradients=[Setting((SMALL, (4,)), values=GRADIENT_CLASSES)]),
-       ACCUMULATED, inputs=(ANY, indices_into(0, -1)), undefined=undefined.row_has_infinite_weight),
     Op("embedding", lambda indices, table: table[indices],
-       shaped(lambda shape: (shape[:-1], (17, shape[-1])), (4, 9, 33), (0, 33), gradient=(40, 16), timed=[(2000, 256)]),
+       shaped(lambda shape: (shape[:-1], (17, shape[-1])), (4, 9, 33), (0, 33), gradient=(40, 16), timed=[(2000, 256)]
+              ).with_gradients(further(((2, 6), (5, 8)))),
        EXACT, inputs=(indices_into(1, 0), Input())),
 ]  # fmt: skip

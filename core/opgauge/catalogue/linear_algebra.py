@@ -20,10 +20,10 @@ from opgauge.catalogue.definition import (
     Result,
     Setting,
     Shapes,
+    further,
 )
 from opgauge.catalogue.factorisations import transposed
-from opgauge.catalogue.families import GRID, ROWS, SMALL, TIMED_SHAPES, last_length, shaped, single
-from opgauge.catalogue.layers import MODERATE_CLASSES
+from opgauge.catalogue.families import GRID, MODERATE_CLASSES, ROWS, SMALL, TIMED_SHAPES, last_length, shaped, single
 from opgauge.catalogue.places import ANY, WEIGHT
 from opgauge.dtypes import COMPLEX, FLOAT8, FLOATS, INEXACT, NUMBERS, Array, Shape
 
@@ -131,8 +131,10 @@ _MATMUL = Family(
         Setting(((0, 3), (3, 4))),
         Setting(((3, 0), (0, 4))),
         Setting(((1, 1), (1, 1)), draws=8),
+        further(((2, 16, 32), (2, 32, 16)), dtypes=FLOATS),  # fills whole tiles, as a kernel's fast path may ask
+        further(((1, 67), (67, 35)), dtypes=FLOATS),
     ],
-    gradients=[Setting(((16, 17), (17, 19)))],
+    gradients=[Setting(((16, 17), (17, 19))), further(((2, 3, 4), (2, 4, 5)))],
     timed=[Setting(((size, size), (size, size))) for size in (8, 64, 256)],
     expand=lambda shape: (shape, (shape[-1], shape[-1])),
     refused=[Setting(((3, 4), (5, 6)))],

@@ -1,10 +1,22 @@
 """Every op of the catalogue, by name."""
 
-from opgauge.catalogue import activations, elementwise, layers, linear_algebra, reductions, special, transcendental
+from opgauge.catalogue import (
+    activations,
+    attention,
+    elementwise,
+    experts,
+    layers,
+    linear_algebra,
+    losses,
+    quantisation,
+    reductions,
+    special,
+    transcendental,
+)
 from opgauge.catalogue.definition import Op
 
-CATALOGUE: dict[str, Op] = {
-    op.name: op
-    for group in (elementwise, transcendental, special, activations, reductions, layers, linear_algebra)
-    for op in group.OPS
-}
+_GROUPS = (
+    elementwise, transcendental, special, activations, reductions, layers, attention, losses, experts, quantisation,
+    linear_algebra,
+)  # fmt: skip
+CATALOGUE: dict[str, Op] = {op.name: op for group in _GROUPS for op in group.OPS}

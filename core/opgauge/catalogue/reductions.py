@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from opgauge.catalogue import families, undefined
-from opgauge.catalogue.definition import ACCUMULATED, EXACT, ROUNDED, Bound, Family, Input, Op, Reference, Setting
+from opgauge.catalogue.definition import (
+    ACCUMULATED,
+    EXACT,
+    ROUNDED,
+    Bound,
+    Family,
+    Input,
+    Op,
+    Reference,
+    Setting,
+    further,
+)
 from opgauge.catalogue.families import ROWS, TIMED_SHAPES, along_axis, reduction, shaped, single
 from opgauge.catalogue.places import ANY
 from opgauge.dtypes import BOOL, FLOATS, INEXACT, NUMBERS, REALS, Array
@@ -132,6 +143,7 @@ _SPREAD: Mapping[str, Any] = {
     "keywords": {"correction": 0},
     "variants": [{"correction": 1}, {"correction": 2.5}],
     "undefined": undefined.deviations_may_overflow,
+    "pointless": lambda case: case.terms <= case.all_keywords["correction"],
 }
 _SORT: Mapping[str, Any] = {
     "keywords": {"axis": -1, "descending": False},
@@ -142,6 +154,10 @@ _SORT: Mapping[str, Any] = {
 _WHOLE = shaped(single, families.GRID, (67,), (0, 3), (1,), timed=TIMED_SHAPES)
 # The mean of nothing is NaN in some frameworks and an error in others.
 _MOMENTS = replace(_EXTREMES, refused=_SUMS.refused)
+_LOGITS = _MOMENTS.with_settings(
+    further(((2, families.VOCABULARY),), {"axis": -1}, values=("masked",), dtypes=families.MODEL_DTYPES)
+)
+_SCORES = ("masked", "far_below")
 
 OPS = [
     _accumulating("sum", accurate_sum, _SUMS, undefined=undefined.sum_may_overflow),
@@ -150,12 +166,13 @@ OPS = [
     _reduce("mean", _mean, ACCUMULATED, _MOMENTS, dtypes=INEXACT, undefined=undefined.mean_may_overflow),
     _reduce("var", variance, ACCUMULATED, _MOMENTS, **_SPREAD),
     _reduce("std", lambda x, **keywords: np.sqrt(variance(x, **keywords)), ACCUMULATED, _MOMENTS, **_SPREAD),
-    _reduce("logsumexp", _logsumexp, ACCUMULATED, _MOMENTS),
+    _reduce("logsumexp", _logsumexp, ACCUMULATED, _LOGITS, patterns=_SCORES),
     _reduce("vector_norm", _vector_norm, ACCUMULATED, _SUMS, dtypes=INEXACT, result=("real",), keywords={"ord": 2},
             variants=[{"ord": order} for order in (1, 3, np.inf)]),
-    _reduce("max", np.max, EXACT, _EXTREMES, dtypes=REALS, wrong={"ignoring NaN": np.fmax.reduce}),
+    _reduce("max", np.max, EXACT, _EXTREMES, dtypes=REALS, patterns=_SCORES, wrong={"ignoring NaN": np.fmax.reduce}),
     _reduce("min", np.min, EXACT, _EXTREMES, dtypes=REALS, wrong={"ignoring NaN": np.fmin.reduce}),
-    _reduce("argmax", np.argmax, EXACT, _POSITIONS, dtypes=REALS, result=("index",), depends_on_order=True),
+    _reduce("argmax", np.argmax, EXACT, _POSITIONS, dtypes=REALS, result=("index",), depends_on_order=True,
+            patterns=_SCORES),
     _reduce("argmin", np.argmin, EXACT, _POSITIONS, dtypes=REALS, result=("index",), depends_on_order=True),
     _reduce("all", lambda x, **keywords: np.all(x != 0, **keywords), EXACT, reduction(long=False),
             dtypes=REALS + BOOL, result=("bool",)),

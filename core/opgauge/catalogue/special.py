@@ -101,12 +101,17 @@ def _logit(p: Array) -> Any:
     return np.where(abs(p - 0.5) < 0.25, 2 * np.arctanh(2 * p - 1), np.log(p) - np.log1p(-p))
 
 
+def _log_of_rounded_odds(p: Array) -> Any:
+    return np.log((p / (1 - p)).astype(np.float32).astype(p.dtype))
+
+
 def _times(x: Array, logarithm: Array, y: Array) -> Any:
     return np.where((x == 0) & ~np.isnan(y), 0, x * logarithm)
 
 
 ndtr = _extended(special.ndtr, lambda x, _: _mp.ncdf(x), 40)
-_POLES = at(-3, -2, -1, 1, 1.4616321449683622, 2, 35.04, 171.6)
+_DIGAMMA_ROOT = 1.4616321449683622
+_POLES = at(-3, -2, -1, 1, _DIGAMMA_ROOT, 2, 35.04, 171.6)
 
 OPS = [
     unary("erf", _extended(special.erf, lambda x, _: _mp.erf(x), 7), opencl(16), hard=GAUSSIAN_TAILS),
@@ -114,16 +119,19 @@ OPS = [
     unary("erfinv", _extended(special.erfinv, _erfinv_step), opencl(16)._replace(basis="OpenCL's limit for erf"),
           WITHIN_ONE, hard=at(-1, 1)),
     unary("ndtr", ndtr, CONDITIONED, hard=GAUSSIAN_TAILS),
-    unary("ndtri", _extended(special.ndtri, _ndtri_step), CONDITIONED, PROBABILITY, hard=at(0.5, 1)),
+    unary("ndtri", _extended(special.ndtri, _ndtri_step), CONDITIONED, PROBABILITY, hard=at(0.5, 1),
+          roots=(0.5,)),
     unary("gamma", _extended(special.gamma, lambda x, _: _mp.gamma(x), 200), CONDITIONED, POSITIVE, hard=_POLES),
-    unary("gammaln", _extended(_gammaln, _log_gamma), CONDITIONED, POSITIVE, hard=_POLES),
-    unary("digamma", _extended(special.digamma, _digamma), CONDITIONED, POSITIVE, hard=_POLES),
+    unary("gammaln", _extended(_gammaln, _log_gamma), CONDITIONED, POSITIVE, hard=_POLES, roots=(1, 2)),
+    unary("digamma", _extended(special.digamma, _digamma), CONDITIONED, POSITIVE, hard=_POLES,
+          roots=(_DIGAMMA_ROOT,)),
     unary("i0", _extended(_scaled_bessel(special.i0e), lambda x, _: _mp.besseli(0, x)), CONDITIONED,
           hard=exponential_limits(8)),
     unary("i1", _extended(_scaled_bessel(special.i1e), lambda x, _: _mp.besseli(1, x)), CONDITIONED,
           hard=exponential_limits(8)),
     unary("expit", sigmoid, COMPOSED, hard=exponential_limits(-17, 17)),
-    unary("logit", _logit, CONDITIONED, PROBABILITY, hard=at(0.5, 1)),
+    unary("logit", _logit, CONDITIONED, PROBABILITY, hard=at(0.5, 1), roots=(0.5,),
+          wrong={"the logarithm of the odds, rounded first": _log_of_rounded_odds}),
     unary("entr", lambda x: np.where(x < 0, -np.inf, -_times(x, np.log(x), x)), COMPOSED, POSITIVE, hard=at(1)),
     binary("xlogy", lambda x, y: _times(x, np.log(y), y), COMPOSED, y=POSITIVE,
            wrong={"no guard for zero": lambda x, y: x * np.log(y)}),

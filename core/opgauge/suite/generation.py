@@ -1,16 +1,25 @@
 """The cases of one op in one dtype."""
 
 import math
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opgauge import dtypes
+from opgauge.cases import patterns
 from opgauge.cases.case import CONTIGUOUS, Case, Operand
 from opgauge.cases.input_classes import classes_for
-from opgauge.cases.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX
+from opgauge.cases.inputs import EXHAUSTIVE_CHUNK, EXHAUSTIVE_PREFIX, make_inputs
+from opgauge.cases.layouts import laid_out
+from opgauge.cases.reference_values import evaluate
 from opgauge.catalogue.definition import Op, Setting
 from opgauge.dtypes import Shape
+from opgauge.errors import OpgaugeError
+from opgauge.suite.combinations import Factors
 
 SWEEP_LENGTHS = {"float64": 8192, **dict.fromkeys(dtypes.FLOAT8, 256)}
 _DRAWS_WHEN_EXACT = 40  # one wrong output decides, so there are no statistics to pool for
@@ -24,6 +33,12 @@ OUT_LAYOUTS = (
     ("step4", "step2"),
     ("step8", "step3"),
 )
+# The classes that a guard is written for, which a second path through a kernel can lack.
+_CROSSED_CLASSES = ("special", "large", "offset", *patterns.PATTERNS)
+_CROSSED_DRAWS = 4
+# Second operands that libraries have a short cut for: sqrt, a product or a quotient in place of pow, or no work.
+_SPECIAL_SCALARS = (0.0, 1.0, -1.0, 2.0)
+_SPECIAL_EXPONENTS = (*_SPECIAL_SCALARS, 0.5, -0.5, -2.0, 3.0)
 
 
 def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) -> Case:
@@ -32,14 +47,50 @@ def make_case(op: Op, dtype: str, setting: Setting, values: str, **rest: Any) ->
     )
     exact = op.bound.ulp == 0 or not dtypes.is_inexact(dtype)
     draws = min(setting.draws, _DRAWS_WHEN_EXACT) if exact else setting.draws
+    if values == "zero_blocks":
+        draws = max(draws, 2)  # the last is all zeros
     return Case(op, dtype, operands, values, dict(setting.keywords), draws, **rest)
 
 
 def is_strided(case: Case) -> bool:
-    return case.out_layout not in (CONTIGUOUS, "resized") or any(each.layout != CONTIGUOUS for each in case.operands)
+    layouts = {case.out_layout, case.upstream_layout, *(each.layout for each in case.operands)}
+    return bool(layouts - {CONTIGUOUS, "resized"})
 
 
-def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:
+def accuracy_cases(
+    op: Op,
+    dtype: str,
+    forms: Collection[str],
+    *,
+    gradients: bool,
+    exhaustive: bool,
+    named: bool = False,
+    own_shapes: bool = False,
+) -> Iterator[Case]:
+    """All pairs are tried in a dtype that the suite has `named`, and otherwise only where they find the most."""
+    gradients = gradients and op.has_gradient and dtype in dtypes.FLOATS
+    cases = [*_one_at_a_time(op, dtype, forms, gradients=gradients, exhaustive=exhaustive)]
+    leading, is_plain = dtype == op.dtypes[0], op.family.elementwise and not own_shapes
+    factors = partial(_factors, op, dtype, forms, own_shapes=own_shapes)
+    combined: list[Case] = []
+    if named or (leading and not is_plain):
+        combined += [case for each in factors(gradients=gradients) for case in each.pairs()]
+        combined += _empty_inner_dimension(op, dtype)
+    elif leading:
+        forward, *backward = factors(gradients=gradients)
+        combined += [*forward.each_shape_once(), *forward.each_layout_once()]
+        combined += [case for each in backward for case in each.each_layout_once()]
+    elif dtype in ("float16", "bfloat16") and not is_plain:  # these often have a loop of their own
+        combined += [case for each in factors(gradients=False) for case in each.each_layout_once()]
+    cases += [case for case in filter(patterns.applies, combined) if not (op.pointless and op.pointless(case))]
+    unique: dict[str, Case] = {}
+    for case in cases:
+        unique.setdefault(case.id, case)
+    return iter(unique.values())
+
+
+def _one_at_a_time(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:
+    """The op's settings, and the first of them with one thing changed."""
     yield from _from_settings(op, dtype, op.family.settings)
     yield from _variants(op, dtype)
     yield from _sweeps(op, dtype, exhaustive)
@@ -49,8 +100,53 @@ def accuracy_cases(op: Op, dtype: str, forms: Collection[str], *, gradients: boo
     yield from _forms(plain, forms)
     if "raises" in forms and dtype == op.dtypes[0]:
         yield from (make_case(op, dtype, setting, "normal", must_raise=True) for setting in op.family.refused)
-    if gradients and op.has_gradient and dtype in dtypes.FLOATS:
+    if gradients:
         yield from _gradients(op, dtype)
+
+
+def _factors(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, own_shapes: bool) -> Iterator[Factors]:
+    in_place = "inplace" in forms and "operator" not in forms
+    crossed = _CROSSED_CLASSES[:1] if op.family.elementwise else _CROSSED_CLASSES
+    tried = classes_for(op, dtype, op.family.settings[0].values)
+    first = op.family.settings[0]
+    classes = [name for name in crossed if name in tried and patterns.applies(make_case(op, dtype, first, name))]
+    yield Factors(_plain_cases(op, dtype, op.family.settings), classes, op.variants, own_shapes, in_place)
+    if gradients:
+        plain = [*map(_with_gradient, _plain_cases(op, dtype, op.family.gradients))]
+        variants = [keywords for keywords in op.variants if "dtype" not in keywords]
+        classes = [name for name in classes if name in ("large", "masked", "confident")]
+        yield Factors(plain, classes, variants, own_shapes, in_place)
+
+
+def _plain_cases(op: Op, dtype: str, settings: Sequence[Setting]) -> list[Case]:
+    """One for each setting that has elements to lay out."""
+    cases = (
+        make_case(op, dtype, setting._replace(draws=min(setting.draws, _CROSSED_DRAWS)), "normal", shares_inputs=True)
+        for setting in settings
+        if dtype in (setting.dtypes or [dtype]) and all(map(math.prod, setting.shapes))
+    )
+    return [*{case.id: case for case in cases if math.prod(case.shapes[0]) > 1}.values()]
+
+
+def _empty_inner_dimension(op: Op, dtype: str) -> Iterator[Case]:
+    """Where the op sums over an axis that its first two inputs share, the sum of no terms."""
+    setting = op.family.settings[0]
+    if op.family.elementwise or len(setting.shapes) < 2 or min(map(len, setting.shapes[:2])) < 2:
+        return
+    if op.example or (op.signature and op.signature.state):
+        return  # some of its arrays have one shape only
+    first, second, *others = setting.shapes
+    for axis in (len(second) - 2, len(second) - 1):
+        if second[axis] == first[-1]:
+            shapes = ((*first[:-1], 0), (*second[:axis], 0, *second[axis + 1 :]), *others)
+            case = make_case(op, dtype, Setting(shapes, setting.keywords), "normal")
+            try:
+                with warnings.catch_warnings(action="ignore"):  # of the mean of nothing
+                    outputs = evaluate(case, make_inputs(case))
+            except (OpgaugeError, ValueError):
+                continue  # this axis is not such a one
+            if all(each.size and (each.dtype.kind != "f" or np.isfinite(each).all()) for each in outputs):
+                yield case
 
 
 def few_signatures(
@@ -60,7 +156,7 @@ def few_signatures(
 
     Further input classes cost nothing, and it is they that show most of a compiler's faults.
     """
-    first, *others = op.family.settings
+    first, *others = (setting for setting in op.family.settings if setting.worth_compiling)
     # For an elementwise op the scalar loop, and for others another axis or length.
     awkward = [each for each in others if "special" in (each.values or ())][:1]
     # Long sums are split among accumulators by code of their own.
@@ -72,7 +168,7 @@ def few_signatures(
     if leading:
         yield from _variants(op, dtype)
         plain = make_case(op, dtype, first, "normal")
-        yield _laid_out(plain, "transposed", first_only=True)
+        yield laid_out(plain, "transposed", only=0)
         written = (case for case in _forms(plain, forms) if case.form != "plain" and not case.must_raise)
         yield from (case for case in written if case.values == "normal" and not is_strided(case))
 
@@ -86,12 +182,13 @@ def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool,
         cases += [_with_gradient(case) for case in cases]
     if not settings and not own_shapes:
         middle = cases[min(1, len(usual) - 1)]
-        cases.append(_laid_out(middle, "step2", first_only=True))
+        cases.append(laid_out(middle, "step2", only=0))
         if op.depends_on_order:
             # Ordinary integers are few and repeat.
             distinct = ["spread"] if dtype in dtypes.INTEGERS else []
             cases += [replace(middle, values=values) for values in ("sorted", *distinct)]
         switches = [each for each in op.variants if all(value is None or value is True for value in each.values())]
+        switches = [each for each in switches if not each.keys() & op.features]
         cases += [replace(middle, keywords={**middle.keywords, **keywords}) for keywords in switches]
     return cases
 
@@ -99,7 +196,8 @@ def timed_cases(op: Op, dtype: str, shapes: Sequence[Shape], *, gradients: bool,
 def _from_settings(op: Op, dtype: str, settings: Sequence[Setting]) -> Iterator[Case]:
     for setting in settings:
         if setting.dtypes is None or dtype in setting.dtypes:
-            yield from (make_case(op, dtype, setting, values) for values in classes_for(op, dtype, setting.values))
+            cases = (make_case(op, dtype, setting, values) for values in classes_for(op, dtype, setting.values))
+            yield from filter(patterns.applies, cases)
 
 
 def _variants(op: Op, dtype: str) -> Iterator[Case]:
@@ -121,22 +219,13 @@ def _sweeps(op: Op, dtype: str, exhaustive: bool) -> Iterator[Case]:
             yield make_case(op, dtype, Setting(((EXHAUSTIVE_CHUNK,),)), f"{EXHAUSTIVE_PREFIX}{chunk:04}")
 
 
-def _laid_out(case: Case, layout: str, *, first_only: bool = False) -> Case:
-    least_rank = 2 if layout == "transposed" else 1
-    operands = tuple(
-        operand._replace(layout=layout) if len(operand.shape) >= least_rank and not (first_only and index) else operand
-        for index, operand in enumerate(case.operands)
-    )
-    return replace(case, operands=operands)
-
-
 def _layouts(plain: Case) -> Iterator[Case]:
-    yield _laid_out(plain, "transposed", first_only=True)
-    yield _laid_out(plain, "step2")
+    yield laid_out(plain, "transposed", only=0)
+    yield laid_out(plain, "step2")
     if plain.dtype == plain.op.dtypes[0]:
-        yield _laid_out(plain, "transposed")
-        yield _laid_out(plain, "step3", first_only=True)
-        yield _laid_out(plain, "offset")
+        yield laid_out(plain, "transposed")
+        yield laid_out(plain, "step3", only=0)
+        yield laid_out(plain, "offset")
 
 
 def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
@@ -144,7 +233,7 @@ def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
     leading = plain.dtype in (op.dtypes[0], "float64")
     if "out" in forms and len(op.result) == 1:
         for inputs, out in OUT_LAYOUTS if leading else OUT_LAYOUTS[:1]:
-            yield replace(_laid_out(plain, inputs), form="out", out_layout=out)
+            yield replace(laid_out(plain, inputs), form="out", out_layout=out)
         # Results that are exactly zero, which a kernel that trusts a cleared buffer never writes.
         if leading and classes_for(op, plain.dtype, ("ties",)):
             yield replace(plain, form="out", values="ties")
@@ -154,10 +243,12 @@ def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
     if "inplace" in forms and in_place:
         yield replace(plain, form="inplace")
         if leading:
-            yield replace(_laid_out(plain, "step2", first_only=True), form="inplace")
+            yield replace(laid_out(plain, "step2", only=0), form="inplace")
     has_operator = "operator" in forms and op.operator is not None
     if has_operator:
         yield replace(plain, form="operator")
+    if len(op.inputs) == 2 and plain.dtype in dtypes.FLOATS:
+        yield from _special_scalars(plain, forms)
     if not op.family.elementwise or len(op.inputs) != 2:
         return
     x, y = plain.operands
@@ -175,12 +266,31 @@ def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
         yield replace(plain, operands=(x, y._replace(dtype=str(partner))))
 
 
-def _differentiable(case: Case) -> tuple[int, ...]:
-    return tuple(index for index, operand in enumerate(case.operands) if dtypes.is_inexact(operand.dtype))
+def _special_scalars(plain: Case, forms: Collection[str]) -> Iterator[Case]:
+    """Special values in the tensor meet each second operand that may have a short cut."""
+    op, (x, y) = plain.op, plain.operands
+    as_number = "scalar" in forms and (op.family.elementwise or bool(op.reference_key))
+    as_array = not y.shape or any(not setting.shapes[1] for setting in op.family.settings)
+    if not dtypes.is_inexact(y.dtype) or not classes_for(op, plain.dtype, ("special",)):
+        return
+    is_power = op.operator == "**" or bool(op.reference_key)
+    seconds = [Operand(y.dtype, (), scalar=True)] * as_number + [Operand(y.dtype, ())] * (as_array and is_power)
+    for second in seconds if is_power or plain.dtype == op.dtypes[0] or "operator" not in forms else ():
+        for scalar in _SPECIAL_EXPONENTS if is_power else _SPECIAL_SCALARS:
+            yield replace(plain, operands=(x, second), values="special", options={"scalar": scalar})
+            if is_power and second.scalar and "operator" in forms:
+                yield replace(
+                    plain, operands=(x, second), values="special", options={"scalar": scalar}, form="operator"
+                )
+
+
+def differentiable(case: Case) -> tuple[int, ...]:
+    pairs = enumerate(zip(case.operands, case.op.inputs, strict=True))
+    return tuple(index for index, (operand, role) in pairs if dtypes.is_inexact(operand.dtype) and not role.constant)
 
 
 def _with_gradient(case: Case) -> Case:
-    return replace(case, gradient=_differentiable(case))
+    return replace(case, gradient=differentiable(case))
 
 
 def _gradients(op: Op, dtype: str) -> Iterator[Case]:
@@ -193,5 +303,5 @@ def _gradients(op: Op, dtype: str) -> Iterator[Case]:
         if "dtype" not in case.keywords:
             yield _with_gradient(case)
     plain = make_case(op, dtype, first, "normal")
-    if leading and len(_differentiable(plain)) > 1:
-        yield from (replace(plain, gradient=(index,)) for index in _differentiable(plain))
+    if leading and len(differentiable(plain)) > 1:
+        yield from (replace(plain, gradient=(index,)) for index in differentiable(plain))

@@ -1,7 +1,6 @@
 """Grids: a vendor's kind of test table, where every combination of a row's lists is a case."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import replace
 from itertools import product
@@ -14,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from opgauge import dtypes
 from opgauge.cases import input_classes
 from opgauge.cases.case import CONTIGUOUS, LITERAL, Case, Operand
+from opgauge.cases.layouts import fits
 from opgauge.catalogue.definition import Keywords, Op, Setting
 from opgauge.names import unknown_name
 from opgauge.suite.fields import MAX_ELEMENTS, Dtype, KeywordValues, Many, ShapeField, nested, one_of
@@ -26,7 +26,10 @@ OPTIONS: Mapping[str, type | UnionType] = {
     "reads_result": bool, "host_operand": int, "upstream": str, "scalar": int | float, "check": str,
 }  # fmt: skip
 _FORMS = ("plain", "out", "inplace", "operator")
-_LAYOUT = r"^(contiguous|scalar|transposed|offset|step[2-9]|swap\d-\d|margin\d{1,3}(-\d{1,3})*)$"
+_LAYOUT = (
+    r"^(contiguous|scalar|transposed|offset|fused|unaligned|fortran|channels_last|broadcast|step[2-9]|swap\d-\d"
+    r"|margin\d{1,3}(-\d{1,3})*)$"
+)
 
 
 def _values(given: Any) -> str:
@@ -109,12 +112,7 @@ class Grid(Section):
 
 
 def _fits(layout: str, rank: int) -> bool:
-    numbers = [int(each) for each in re.findall(r"\d+", layout)]
-    if layout.startswith("swap"):
-        return max(numbers) < rank
-    if layout.startswith("margin"):
-        return len(numbers) == rank
-    return rank == 0 if layout == "scalar" else rank >= {CONTIGUOUS: 0, "transposed": 2}.get(layout, 1)
+    return rank == 0 if layout == "scalar" else fits(layout, rank)
 
 
 def _choices(options: Keywords) -> list[tuple[Any, ...]]:

@@ -38,6 +38,8 @@ def op_for(name: str, kernel: Kernel, code: RepositoryCode) -> Op:
     else:
         op = CATALOGUE[kernel.op or name]
         op = replace(op, name=name, alias_of=kernel.op or "", variants=kernel.keywords or op.variants)
+        # The suite's word that the kernel takes a keyword is as good as its signature's.
+        op = replace(op, features=tuple(set(op.features).difference(*kernel.keywords)))
     if not kernel.shapes:
         return op
     all_shapes = [tuple(shapes) for shapes in kernel.shapes]

@@ -178,12 +178,12 @@ class _Planner:
         classes = selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes
         tolerance = self._tolerance(op.name, selection)
         if classes is None and tolerance and isinstance(tolerance.value, Sqnr):
-            classes = list(ORDINARY_CLASSES)
+            classes = [*ORDINARY_CLASSES, "zero_blocks"]
         for dtype in chosen if "accuracy" in self.checks else ():
             generate = (
                 partial(few_signatures, leading=dtype == chosen[0], own_shapes=own_shapes)
                 if sparing
-                else accuracy_cases
+                else partial(accuracy_cases, named=bool(named), own_shapes=own_shapes)
             )
             if op.signature:
                 generate = partial(signature_cases, generate)

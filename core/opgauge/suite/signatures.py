@@ -7,7 +7,7 @@ from opgauge import dtypes
 from opgauge.cases.case import GIVEN, Case, Operand
 from opgauge.catalogue.definition import Op
 from opgauge.dtypes import Shape
-from opgauge.suite.generation import make_case, timed_cases
+from opgauge.suite.generation import differentiable, make_case, timed_cases
 
 # For lossy and random ops and for validators, which say nothing of extreme inputs.
 ORDINARY_CLASSES = ("normal", "positive", "negative")
@@ -28,7 +28,7 @@ def signature_cases(
     if gradients and op.has_gradient and dtype in dtypes.FLOATS:
         # These have a gradient even where no argument has, as an embedding's do.
         starts = cases or [make_case(bare, dtype, setting, "normal") for setting in op.family.gradients]
-        wanted = [_with_state(op, replace(case, gradient=_floats(case)), True) for case in starts]
+        wanted = [_with_state(op, replace(case, gradient=differentiable(case)), True) for case in starts]
     else:
         wanted = []
     if op.classes != ():
@@ -36,7 +36,7 @@ def signature_cases(
     if op.signature and op.signature.untrusted and not op.signature.random:
         cases += [replace(case, options={"calls": "repeated"}, draws=1) for case in cases[:1]]
     for case in cases:
-        whole = _with_state(op, case, bool(case.gradient) and case.gradient == _floats(case))
+        whole = _with_state(op, case, bool(case.gradient) and case.gradient == differentiable(case))
         if whole.gradient or not case.gradient:
             yield whole
     yield from (case for case in wanted if case.gradient)
@@ -50,7 +50,7 @@ def timed_signature_cases(
         cases = timed_cases(bare, dtype, shapes, gradients=gradients, own_shapes=own_shapes)
         return [_with_state(op, case, bool(case.gradient)) for case in cases]
     case = replace(_given(bare, dtype), timed=True)
-    backward = _with_state(op, replace(case, gradient=_floats(case)), True)
+    backward = _with_state(op, replace(case, gradient=differentiable(case)), True)
     return [_with_state(op, case, False), *([backward] if gradients and op.has_gradient and backward.gradient else [])]
 
 
@@ -59,10 +59,6 @@ def _given(bare: Op, dtype: str) -> Case:
     case = make_case(bare, dtype, bare.family.settings[0]._replace(draws=1), GIVEN)
     pairs = zip(case.operands, bare.example.layouts, strict=True)
     return replace(case, operands=tuple(operand._replace(layout=layout) for operand, layout in pairs))
-
-
-def _floats(case: Case) -> tuple[int, ...]:
-    return tuple(index for index, each in enumerate(case.operands) if each.dtype in dtypes.INEXACT)
 
 
 def _without_state(op: Op) -> Op:
@@ -79,6 +75,4 @@ def _with_state(op: Op, case: Case, differentiated: bool) -> Case:
     first = len(case.operands)
     state = [Operand(role.dtype or case.dtype, role.shape) for role in op.inputs[first:]]
     trained = [index for index, role in enumerate(op.inputs) if differentiated and index >= first and not role.constant]
-    # An input such as a mask has no gradient, and a kernel need give it none.
-    gradient = [index for index in case.gradient if not op.inputs[index].constant]
-    return replace(case, op=op, operands=(*case.operands, *state), gradient=(*gradient, *trained))
+    return replace(case, op=op, operands=(*case.operands, *state), gradient=(*case.gradient, *trained))

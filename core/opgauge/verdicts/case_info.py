@@ -6,6 +6,7 @@ from opgauge import dtypes
 from opgauge.cases.case import CONTIGUOUS, Case
 from opgauge.cases.input_classes import ORDINARY, uniform_range
 from opgauge.cases.inputs import UPSTREAM_LENGTH
+from opgauge.cases.layouts import describe_layout
 from opgauge.cases.tolerances import Tolerance, rule_for
 from opgauge.verdicts.scores import CaseInfo, Facts
 
@@ -24,6 +25,12 @@ _INPUTS = {
     "sweep": "a sweep of the dtype",
     "limits": "the dtype's limits",
     "powers": "integers near powers of two",
+    "masked": "rows with whole blocks masked",
+    "far_below": "scores far below zero",
+    "confident": "logits that are confident and right",
+    "zero_blocks": "blocks of zeros",
+    "near_root": "inputs next to a root",
+    "near_overflow": "complex inputs just short of overflow",
     "literal": "a literal case",
 }
 _FORMS = {
@@ -47,6 +54,10 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
     stated = tolerance != "default" and rule_for(tolerance, case, case.dtype) != rule_for("default", case, case.dtype)
     accumulates = op.conditioned or bool(case.gradient) or case.dtype in dtypes.COMPLEX
     dtype_order = op.dtypes.index(case.dtype) if case.dtype in op.dtypes else 0
+    # A broadcast fails for most reasons that any other view does, so it says the least about which.
+    is_broadcast = any(
+        each.startswith("broadcast") for each in (case.upstream_layout, *(x.layout for x in case.operands))
+    )
     return CaseInfo(
         case.id,
         op.name,
@@ -56,7 +67,7 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
         ordinary=case.values in ORDINARY or bool(uniform_range(case.values)),
         eps=dtypes.precision(case.dtype).eps if dtypes.is_inexact(case.dtype) else 0,
         where=" ".join([place, *circumstances]),
-        complexity=(len(_circumstances(case)), dtype_order, other_shapes),
+        complexity=(len(_circumstances(case)), dtype_order, other_shapes, len(case.keywords), is_broadcast),
         rarity={"normal": 0, "large": 1}.get(case.values, 2),
         size=case.draws * (sum(map(math.prod, case.shapes)) + UPSTREAM_LENGTH * bool(case.gradient)),
     )
@@ -67,8 +78,14 @@ def _circumstances(case: Case) -> list[str]:
     first = case.op.family.settings[0].keywords
     keywords = ", ".join(f"{key}={value}" for key, value in case.keywords.items() if first.get(key, ...) != value)
     notes += [f"with {keywords}"] if keywords else []
-    layouts = {operand.layout for operand in case.operands} - {CONTIGUOUS}
-    notes += [f"as a {'strided' if each.startswith('step') else each} view" for each in sorted(layouts)]
+    for layout in sorted({operand.layout for operand in case.operands} - {CONTIGUOUS}):
+        which = [index for index, operand in enumerate(case.operands) if operand.layout == layout]
+        alone = len(which) == 1 < len(case.operands)
+        notes.append(f"{f'with input {which[0]} ' * alone}as {describe_layout(layout)}")
+    if case.upstream_layout != CONTIGUOUS:
+        notes.append(f"whose upstream gradient is {describe_layout(case.upstream_layout)}")
     notes += [_FORMS[case.form]] if case.form in _FORMS else []
-    notes += ["with a Python number"] if any(operand.scalar for operand in case.operands) else []
+    if any(operand.scalar for operand in case.operands) or "scalar" in case.options:
+        form = "a Python number" if any(operand.scalar for operand in case.operands) else "a 0-d array"
+        notes.append(f"with {case.options['scalar']:g} as {form}" if "scalar" in case.options else f"with {form}")
     return notes + ([f"in {case.mode} mode"] if case.mode != "eager" else [])

@@ -193,10 +193,15 @@ class Functions:
     def _kernel_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str]:
         kernel, form = self._kernel(call["op"]), call["form"]
         for keyword in call["keywords"]:
-            if not kernel.takes(keyword):
+            # One that was written before the op had the keyword may swallow it in its **kwargs.
+            swallows = keyword in call["features"] and kernel.parameters and not kernel.names(keyword)
+            if swallows or not kernel.takes(keyword):
                 raise Unsupported(f"{kernel.name} takes no keyword {keyword!r}")
         # The function's own defaults may differ from those of the reference.
         passed = {name: value for name, value in call["defaults"].items() if kernel.names(name) or call["own_op"]}
+        # It may also have a way of its own to say that a feature is off.
+        off = [name for name in call["features"] if passed.get(name) is None or passed[name] is False]
+        passed = {name: value for name, value in passed.items() if name not in off}
         arguments = [*names, *keyword_sources(passed | call["keywords"])]
         first, dot, rest = kernel.name.partition(".")
         switchable = kernel.names("inplace") or kernel.names("out") or kernel.has_in_place_twin

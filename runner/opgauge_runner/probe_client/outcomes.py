@@ -63,6 +63,7 @@ class Trial:
             "shapes": case.shapes,
             "keywords": case.keywords,
             "defaults": case.op.keywords,
+            "features": case.op.features,
             "form": case.form,
             "out_layout": case.out_layout,
             "gradient": case.gradient,

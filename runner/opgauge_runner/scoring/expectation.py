@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import Case
+from opgauge.cases.patterns import least_unit
 from opgauge.cases.reference_values import bound_reference, evaluate, output_dtypes, over_draws, widened
 from opgauge.catalogue.definition import Evaluation, OracleOutput
 from opgauge.dtypes import Array
@@ -42,20 +44,19 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
         wide = widened(case, inputs)
         undefined = _undefined(case, wide)
         if case.gradient:
-            return [Expected(*parts) for parts in numerical_gradients(case, inputs, undefined[0, ...])]
+            return [Expected(*parts) for parts in numerical_gradients(case, inputs, undefined[0][0, ...])]
         outputs = canonical(case, evaluate(case, inputs))
         names = output_dtypes(case, outputs)
         floating = [dtypes.is_inexact(name) for name in names]
         needs_jitter = any(floating) and (case.op.conditioned or case.dtype in dtypes.COMPLEX)
+        # Beside a root the allowance for rounded inputs is as large as the result, and would hide any error.
+        needs_jitter = needs_jitter and case.values != "near_root"
         movements = _movements(case, wide, outputs) if needs_jitter else [np.zeros(())] * len(outputs)
         unflushed = _unaffected_by_flushing(case, outputs) if flushes else [np.True_] * len(outputs)
+        scored = [kept & ~unscored for kept, unscored in zip(unflushed, cycle(undefined))]
         return [
-            _floating(case, name, values, movement, ~undefined & kept, wide)
-            if inexact
-            else _exact(name, values, ~undefined & kept)
-            for name, inexact, values, movement, kept in zip(
-                names, floating, outputs, movements, unflushed, strict=True
-            )
+            _floating(case, name, values, movement, kept, wide) if inexact else _exact(name, values, kept)
+            for name, inexact, values, movement, kept in zip(names, floating, outputs, movements, scored, strict=True)
         ]
 
 
@@ -80,26 +81,31 @@ def _floating(case: Case, name: str, values: Array, movement: Array, scored: Arr
     if dtypes.real_part(name) == "float64":
         values = values.astype(np.result_type(values, np.longdouble))
     size = np.abs(values)
-    unit = np.maximum(dtypes.spacing(size, name), movement)
+    unit = np.maximum(dtypes.spacing(size, name), np.maximum(movement, least_unit(case, wide)))
     if case.op.normwise:
         within_matrix = tuple(range(wide[0].ndim - 2, unit.ndim))
         unit = np.broadcast_to(unit.max(axis=within_matrix, keepdims=True, initial=0), unit.shape)
-    if case.dtype in dtypes.COMPLEX:
+    if case.values == "near_overflow":
+        scored = scored & (np.maximum(np.abs(values.real), np.abs(values.imag)) < 0.99 * dtypes.precision(name).largest)
+    elif case.dtype in dtypes.COMPLEX:
         scored = scored & (size < dtypes.precision(name).largest / 2)
     if case.op.reference_key:
         unit = unit * (_INEXACT_REFERENCE if dtypes.real_part(name) == "float64" else 1)
-        if all(np.isfinite(array).all() for array in wide):
+        if case.values == "masked":
+            scored = scored & ~np.isnan(values)  # what a row with nothing visible gives is a convention
+        elif all(np.isfinite(array).all() for array in wide):
             scored = scored & np.isfinite(values)  # the reference itself may have overflowed
     return Expected(name, values, unit, np.broadcast_to(scored, values.shape))
 
 
-def _undefined(case: Case, wide: Sequence[Array]) -> Array:
+def _undefined(case: Case, wide: Sequence[Array]) -> list[Array]:
+    """One mask for all outputs, or one for each."""
     rule = case.op.undefined
     if rule is None or not dtypes.is_inexact(case.dtype):
-        return np.zeros(1, bool)
+        return [np.zeros(1, bool)]
     call = bound_reference(case)
     evaluations = over_draws(case, lambda *inputs: rule(Evaluation(call, inputs, case.dtype, case.terms)), wide)
-    return np.atleast_1d(evaluations[0])
+    return [np.atleast_1d(each) for each in evaluations]
 
 
 def _movements(case: Case, wide: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import Case
+from opgauge.cases.patterns import least_unit
 from opgauge.cases.reference_values import as_outputs, bound_reference, widened
 from opgauge.dtypes import Array
 
@@ -44,7 +45,7 @@ def numerical_gradients(
         gradient, roughness, noise = (sum(parts[1:], parts[0]) for parts in zip(*slopes, strict=True))
         name = case.operands[position].dtype
         unit, scored = _unit(case, name, gradient, roughness, noise)
-        yield name, gradient[None], unit[None], scored[None]
+        yield name, gradient[None], np.maximum(unit, least_unit(case, wide))[None], scored[None]
 
 
 def _slope(
@@ -102,7 +103,9 @@ def _unit(case: Case, dtype: str, gradient: Array, roughness: Array, noise: Arra
     finite = size < limits.largest / 4
     # Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's usual size, not each element's.
     usual = _usual_size(gradient[finite])
-    if case.values != "normal":
+    if case.values == "confident":
+        usual = float(size[finite].max(initial=0))  # that of the labelled classes, which all others add up to
+    elif case.values != "normal" or case.upstream_layout == "broadcast_all":
         usual = max(usual, 1.0)  # a saturated op's gradient is nothing but such cancellation
     scale = np.maximum(size, usual or 1.0)
     truncation = scale * (roughness / scale) ** (4 / 3)

@@ -43,6 +43,7 @@ class Entry(NamedTuple):
     differs: Mapping[str, str] = {}
     # Conditions on the keywords, `form`, `shapes`, `ndim` (of x), `within` (the dtype) and `must_raise`, each with why.
     needs: Mapping[str, str] = {}
+    extended: str | None = None  # in place of `plain` where a case sets a keyword that the op gained later
 
 
 def _facts(call: Message) -> Message:
@@ -180,6 +181,10 @@ class Backend(ABC):
         entry = self.entries.get(op)
         if entry is None:
             raise Unsupported(f"this framework has no {op}")
+        if features := [name for name in call["keywords"] if name in call.get("features", ())]:
+            if entry.extended is None:
+                raise Unsupported(f"{op} takes no {features[0]} here")
+            entry = entry._replace(plain=entry.extended)
         if call["dtype"] in entry.differs:
             raise Unsupported(entry.differs[call["dtype"]])
         for condition, reason in entry.needs.items():

@@ -64,6 +64,8 @@ ENTRIES = {
     # JAX has no such functions; these are the usual one-line spellings.
     "prelu": Entry("jax.nn.leaky_relu(x, y.reshape((-1,) + (1,) * (x.ndim - 1 - axis % x.ndim)))"),
     "add_relu": Entry("jax.nn.relu(x + alpha * y)", scalars=True),
+    "swiglu": Entry("jax.nn.silu(x) * y"),
+    "geglu": Entry("jax.nn.gelu(x, approximate=approximate == 'tanh') * y"),
     "linear": Entry("x @ y.T + z"),
     "embedding": Entry("y[x]"),
     "logsumexp": Entry(f"special.logsumexp(x, {_REDUCE})"),
@@ -84,7 +86,16 @@ ENTRIES = {
     "conv2d": _convolution(2),
     "max_pool2d": Entry(f"lax.reduce_window(x, -jnp.inf, lax.max, {_WINDOWS})"),
     "avg_pool2d": Entry(f"lax.reduce_window(x, 0.0, lax.add, {_WINDOWS}) / kernel_size**2"),
-    "attention": Entry(f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal).swapaxes(1, 2)"),
+    "attention": Entry(
+        f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal).swapaxes(1, 2)",
+        needs={
+            "not (softcap or bottom_right)": "JAX has no soft cap, and starts its causal mask at the top left",
+            "not window or shapes[0][-2] < shapes[1][-2] + window": "JAX averages the values where no key is seen",
+        },
+        extended=f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal, "
+        "local_window_size=window and (window - 1, window - 1)).swapaxes(1, 2)",
+    ),
+    "grouped_matmul": Entry("lax.ragged_dot(x, y, z.astype('int32'))"),
     "vecdot": Entry("jnp.vecdot(x, y, axis=axis)"),
     "tensordot": Entry("jnp.tensordot(x, y, axes)"),
     "matrix_transpose": Entry("jnp.matrix_transpose(x)"),

@@ -108,8 +108,22 @@ ENTRIES = {
     "conv2d": _convolution(2),
     "max_pool2d": Entry(f"node('MaxPool', x, {_WINDOW})"),
     "avg_pool2d": Entry(f"node('AveragePool', x, {_WINDOW}, count_include_pad=1)"),
-    "attention": Entry("node('Attention', x, y, z, is_causal=int(causal), scale=scale)"),
-    "cross_entropy": Entry("node('SoftmaxCrossEntropyLoss', x, y, reduction='none')"),
+    "attention": Entry(
+        "node('Attention', x, y, z, is_causal=int(causal), scale=scale)",
+        needs={"not (window or bottom_right)": "Attention has no window, and starts its causal mask at the top left"},
+        extended="node('Attention', x, y, z, is_causal=int(causal), scale=scale, softcap=softcap)",
+    ),
+    "masked_attention": Entry("node('Attention', x, y, z, x3, scale=scale)"),
+    "rotary_embedding": Entry(
+        "node('RotaryEmbedding', x, y, z, np.tile(np.arange(len(y)), (len(x), 1)), interleaved=int(interleaved), "
+        "rotary_embedding_dim=2 * y.shape[-1])",
+        needs={"ndim == 4 and len(shapes[1]) == 2": "RotaryEmbedding takes heads, and one table for all sequences"},
+    ),
+    "cross_entropy": Entry(
+        "node('SoftmaxCrossEntropyLoss', x, y, reduction='none')",
+        needs={"ndim == 2 and not label_smoothing": "ONNX has no label smoothing, and its classes on the second axis"},
+        extended="node('SoftmaxCrossEntropyLoss', x, y, reduction=reduction, ignore_index=ignore_index)",
+    ),
     "outer": Entry("node('Einsum', x, y, equation='i,j->ij')"),
     "vecdot": Entry(
         "node('Einsum', x, y, equation='i...,i...->...' if axis == 0 else '...i,...i->...')",

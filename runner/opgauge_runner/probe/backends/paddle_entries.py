@@ -105,7 +105,12 @@ ENTRIES = {
         ".transpose([0, 2, 1, 3])",
         needs={"scale is None": "the scale is fixed here"},
     ),
-    "cross_entropy": Entry("F.cross_entropy(x, y, reduction='none')"),
+    "cross_entropy": Entry(
+        "F.cross_entropy(x, y, reduction='none')",
+        needs={"not label_smoothing": "Paddle smooths one-hot labels, of which none can be ignored"},
+        extended="F.cross_entropy(x, y, ignore_index=ignore_index, reduction=reduction)",
+    ),
+    "swiglu": Entry("F.swiglu(x, y)"),
     "embedding": Entry("F.embedding(x, y)"),
     "vecdot": Entry("paddle.linalg.vecdot(x, y, axis)"),
     "tensordot": Entry("paddle.tensordot(x, y, axes)"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opgauge_runner.probe.backends.base import Entry
+from opgauge_runner.probe.backends.torch_model_entries import MODEL_ENTRIES
 
 _RENAMED = {
     "bitwise_invert": "bitwise_not", "equal": "eq", "conj": "conj_physical", "gammaln": "lgamma", "expit": "sigmoid",
@@ -34,6 +35,7 @@ def _scan(function: str, start: int) -> Entry:
 
 
 ENTRIES = {
+    **MODEL_ENTRIES,
     **{op: _pointwise(op) for op in _UNARY.split()},
     **{op: _pointwise(op, "y", scalars=True) for op in _WITH_SCALARS.split()},
     **{op: _pointwise(op, "y") for op in _TENSORS_ONLY.split()},
@@ -103,8 +105,6 @@ ENTRIES = {
     "batch_norm": Entry("F.batch_norm(x, None, None, y, z, training=True, eps=eps)"),
     "local_response_norm": Entry("F.local_response_norm(x, size, alpha, beta, bias)"),
     "linear": Entry("F.linear(x, y, z)"),
-    "attention": Entry("F.scaled_dot_product_attention(x, y, z, is_causal=causal, scale=scale)"),
-    "cross_entropy": Entry("F.cross_entropy(x, y, reduction='none')"),
     "embedding": Entry("F.embedding(x, y)"),
     "vecdot": Entry("torch.linalg.vecdot(x, y, dim=axis)", True),
     "tensordot": Entry("torch.tensordot(x, y, axes)"),

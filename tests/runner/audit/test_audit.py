@@ -20,6 +20,7 @@ def test_the_default_cases_let_no_wrong_kernel_through(name):
     # An audit that found every wrong kernel harmless would pass too.
     needed = {"zeros", *op.wrong, *(f"{keyword}= ignored" for keyword in op.keywords)}
     needed -= {"dtype= ignored"} if name in ("sum", "prod") else set()  # it widens the half dtypes alone
+    needed -= {"enable_gqa= ignored"}  # it only says that the kernel takes such shapes
     needed |= {"identity"} if op.family.elementwise and name not in IS_IDENTITY else set()
     assert needed <= set(audit.caught)
 

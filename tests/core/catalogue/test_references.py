@@ -10,7 +10,7 @@ from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, evaluate
 from opgauge.catalogue import factorisations
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.suite.generation import accuracy_cases
+from opgauge.suite.generation import accuracy_cases, is_strided
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions
@@ -92,8 +92,9 @@ def test_reference_is_far_nearer_to_mpmath_than_one_rounding(name, dtype):
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if name in TorchBackend.entries])
 def test_reference_agrees_with_torch(name):
     op, backend = CATALOGUE[name], TorchBackend("cpu", 1)
-    kinds = [dtype for dtype in ("float64", "complex128", "int64", "bool") if dtype in op.dtypes]
+    kinds = [dtype for dtype in ("float64", "complex128", "int64", "bool") if dtype in op.dtypes] or ["float32"]
     cases = [case for dtype in kinds for case in accuracy_cases(op, dtype, (), gradients=False, exhaustive=False)]
+    cases = [case for case in cases if not is_strided(case)]
     checked = 0
     for case in [case for case in cases if case.values == "normal" and case.draws * np.prod(case.shapes[0]) < 20_000]:
         trial = Trial.of(case, 0)
@@ -106,7 +107,10 @@ def test_reference_agrees_with_torch(name):
             if actual.dtype.name in ("float64", "complex128"):
                 np.testing.assert_allclose(actual, wanted, rtol=1e-11, atol=1e-12, err_msg=case.id)
             else:
-                np.testing.assert_array_equal(actual.astype(float), wanted.astype(float), err_msg=case.id)
+                # An op that models run in float32 at most is held to that.
+                close = {"rtol": 1e-5, "atol": 1e-5} if actual.dtype == np.float32 else {"rtol": 0}
+                pair = (each[expected.scored].astype(float) for each in (actual, wanted))
+                np.testing.assert_allclose(*pair, **close, err_msg=case.id)
             checked += 1
     assert checked
 
