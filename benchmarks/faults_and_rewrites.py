@@ -18,7 +18,10 @@ from support import HERE, commit, opgauge
 
 
 def build_repository(folder, entries):
-    kernels = {each.name: {"call": f"kernels:{each.name}", "op": each.op, "dtypes": [each.dtype]} for each in entries}
+    kernels = {
+        each.name: {"call": f"kernels:{each.name}", "op": each.op, "dtypes": [each.dtype], **each.settings}
+        for each in entries
+    }
     files = {f"corpus/{file.name}": file.read_text() for file in (HERE / "corpus").glob("*.py")}
     files["opgauge.yaml"] = yaml.safe_dump({"framework": "torch", "checks": ["accuracy"], "kernels": kernels})
     for side in ("base", "head"):
@@ -53,23 +56,32 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--kinds", nargs="+", help="only the entries of these kinds, and the finding of each")
+    parser.add_argument("--huge", action="store_true", help="also those that need 9 GB of memory")
     options = parser.parse_args()
+    chosen = [
+        each
+        for each in FAULTS + REWRITES
+        if each.kind in (options.kinds or [each.kind]) and (options.huge or not each.settings.get("huge"))
+    ]
     flagged, usual = Counter(), Counter()
-    faults, rewrites = ({each.name for each in group} for group in (FAULTS, REWRITES))
+    faults, rewrites = ({each.name for each in group if each in chosen} for group in (FAULTS, REWRITES))
     with tempfile.TemporaryDirectory() as temporary:
         repository = Path(temporary, "repository")
-        build_repository(repository, FAULTS + REWRITES)
+        build_repository(repository, chosen)
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             report, seconds = opgauge(
                 "compare", "base", "head", "--repo", repository, "--seed", seed, cache=Path(temporary, "cache")
             )
             found = {finding["op"]: finding for finding in report["findings"]}
             flagged.update(list(found))
-            usual.update(each.name for each in FAULTS + REWRITES if fails_assert_close(each, seed))
+            usual.update(each.name for each in chosen if fails_assert_close(each, seed))
             print(
                 f"seed {seed}: {len(report['cases']):,} cases, {seconds:.0f} s; missed {sorted(faults - set(found))}",
                 flush=True,
             )
+            for name in sorted(faults & set(found)) if options.kinds else ():
+                print(f"  {found[name]['summary']}")
             reasons = {case["id"]: case["accuracy"]["reason"] for case in report["cases"]}
             for name in sorted(rewrites & set(found)):
                 lead = found[name]["cases"][0]
@@ -77,7 +89,8 @@ def main():
 
     print(f"\n{'flagged, over all seeds':<28}{'opgauge':>14}{'assert_close':>16}")
     kinds = {
-        kind: {each.name for each in FAULTS if each.kind == kind} for kind in sorted({each.kind for each in FAULTS})
+        kind: {each.name for each in chosen if each.kind == kind} & faults
+        for kind in sorted({each.kind for each in chosen if each.name in faults})
     }
     for label, names in {**kinds, "ALL FAULTS": faults, "ALL REWRITES": rewrites}.items():
         ours, theirs = (

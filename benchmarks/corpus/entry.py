@@ -1,7 +1,7 @@
 """One commit to one kernel."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -12,3 +12,4 @@ class Entry:
     dtype: str
     base: Callable  # the kernel before the commit
     head: Callable  # and after it
+    settings: dict = field(default_factory=dict)  # further keys of its entry in the suite; never an input

@@ -9,12 +9,17 @@ import torch.nn.functional as F
 from .entry import Entry
 
 
-def recorder(entries):
-    """Make a decorator that adds its function to `entries` as a head; the base defaults to the op's stock kernel."""
+def recorder(entries, *, narrows_base=False):
+    """Make a decorator that adds its function to `entries` as a head; the base defaults to the op's stock kernel.
 
-    def record(kind, op, dtype="float32", base=None):
+    With `narrows_base`, the base takes only the head's keywords, so that no commit is flagged for dropping one.
+    """
+
+    def record(kind, op, dtype="float32", base=None, **settings):
         def add_entry(head):
-            entries.append(Entry(head.__name__, kind, op, dtype, base or globals()[op], head))
+            whole = base or globals()[op]
+            narrowed = functools.wraps(head)(lambda *arrays, **keywords: whole(*arrays, **keywords))
+            entries.append(Entry(head.__name__, kind, op, dtype, narrowed if narrows_base else whole, head, settings))
             return head
 
         return add_entry
