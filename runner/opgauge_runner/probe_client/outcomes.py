@@ -43,8 +43,13 @@ class Trial:
         return tensors
 
     @cached_property
+    def inputs_digest(self) -> str:
+        """Of all that the right outputs depend on."""
+        return _digest(self.case.inputs_id + repr(self.case.all_keywords), self.tensors)
+
+    @property
     def digest(self) -> str:
-        return _digest(self.case.id_in_any_mode + repr(self.case.all_keywords), self.tensors)
+        return f"{self.inputs_digest} {self.case.id_in_any_mode}"
 
     @property
     def signature(self) -> str:

@@ -6,11 +6,13 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import Case
+from opgauge.cases.patterns import least_unit
 from opgauge.catalogue.definition import OracleOutput
 from opgauge.dtypes import Array
 from opgauge.records import Score
 from opgauge.verdicts.distributions import difference
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.scoring.gradients import least_scale
 
 # On float64 cases the oracle errs about as much as the kernel.
 _INEXACT_ORACLE = 4
@@ -24,13 +26,13 @@ def unit_and_scored(case: Case, output: OracleOutput, inputs: Sequence[Array]) -
     size = np.abs(values)
     scored = np.ones(values.shape, bool)
     if case.gradient:
-        # Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's usual size.
         scored = size < dtypes.precision(name).largest / 4
-        usual = float(np.quantile(size[scored], 0.9)) if scored.any() else 1.0
-        size = np.maximum(size, usual if case.values in ("normal", "given") else max(usual, 1.0))
+        size = np.maximum(size, least_scale(case, values[scored]))
+    elif case.values == "masked":
+        scored = ~np.isnan(values)  # what a row with nothing visible gives is a convention
     elif all(np.isfinite(array.astype(complex)).all() for array in inputs):
         scored = np.isfinite(values)  # outside the op's domain
-    unit = np.maximum(dtypes.spacing(size, name), output.movement)
+    unit = np.maximum(dtypes.spacing(size, name), np.maximum(output.movement, least_unit(case, inputs)))
     return unit * (_INEXACT_ORACLE if dtypes.real_part(name) == "float64" else 1), scored
 
 

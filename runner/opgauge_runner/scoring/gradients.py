@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases.case import Case
+from opgauge.cases.case import GIVEN, Case
 from opgauge.cases.patterns import least_unit
 from opgauge.cases.reference_values import as_outputs, bound_reference, widened
 from opgauge.dtypes import Array
@@ -97,17 +97,20 @@ def _usual_size(gradient: Array) -> float:
     return float(np.quantile(size, 0.9)) if size.size else 1.0
 
 
+def least_scale(case: Case, gradient: Array) -> float:
+    """Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's size, not each element's."""
+    if case.values == "confident":
+        return float(np.abs(gradient).max(initial=0))  # that of the labelled classes, which all others add up to
+    # That of a saturated op is nothing but such cancellation, as is that of softmax under a constant upstream gradient.
+    cancels = case.values not in ("normal", GIVEN) or case.upstream_layout == "broadcast_all"
+    return max(_usual_size(gradient), 1.0 if cancels else 0.0)
+
+
 def _unit(case: Case, dtype: str, gradient: Array, roughness: Array, noise: Array) -> tuple[Array, Array]:
     limits = dtypes.precision(dtype)
     size = np.abs(gradient)
     finite = size < limits.largest / 4
-    # Derivative formulas cancel (1 - tanh²), so errors are set against the gradient's usual size, not each element's.
-    usual = _usual_size(gradient[finite])
-    if case.values == "confident":
-        usual = float(size[finite].max(initial=0))  # that of the labelled classes, which all others add up to
-    elif case.values != "normal" or case.upstream_layout == "broadcast_all":
-        usual = max(usual, 1.0)  # a saturated op's gradient is nothing but such cancellation
-    scale = np.maximum(size, usual or 1.0)
+    scale = np.maximum(size, least_scale(case, gradient[finite]) or 1.0)
     truncation = scale * (roughness / scale) ** (4 / 3)
     unit = np.maximum(dtypes.spacing(scale, dtype), 4 * noise + truncation)
     return unit, finite & (roughness <= _ROUGHNESS * scale + 64 * noise)

@@ -58,7 +58,7 @@ class Scorer:
         self._new_scores: dict[bytes, str] = {}
         self._new_rows: list[tuple[Any, ...]] = []
         self._new_outputs: dict[bytes, str] = {}
-        self._latest: tuple[Trial, list[Expected]] | None = None
+        self._latest: tuple[bytes, list[Expected]] | None = None
         self._use(lambda database: database.executescript(_TABLES))
 
     def _use(self, action: Callable[[sqlite3.Connection], T]) -> T:
@@ -107,8 +107,8 @@ class Scorer:
         return {} if isinstance(errors, str) else error_evidence(trial, errors)
 
     def expected(self, trial: Trial) -> list[Expected]:
-        if self._latest is None or self._latest[0] is not trial:
-            self._latest = trial, list(self._stored(trial)) or self._computed(trial)
+        if self._latest is None or self._latest[0] != self._key(trial):
+            self._latest = self._key(trial), list(self._stored(trial)) or self._computed(trial)
         return self._latest[1]
 
     def _save(self) -> None:
@@ -129,7 +129,7 @@ class Scorer:
     def _key(self, trial: Trial, *more: str) -> bytes:
         op = trial.case.op
         return xxhash.xxh3_128_digest(
-            " ".join([trial.digest, op.reference_key, op.alias_of, str(self.flushes), *more]).encode()
+            " ".join([trial.inputs_digest, op.reference_key, op.alias_of, str(self.flushes), *more]).encode()
         )
 
     def _stored(self, trial: Trial) -> Iterator[Expected]:
