@@ -135,6 +135,8 @@ class Latency(Record):
     peak_memory: Metric | None = None
     speedup: Speedup | None = None
     causes: list[Cause] = []  # of a slowdown, most growth first
+    # Of a model, the own time of each layer in order of execution. A base that was not timed has 0 and no calls.
+    layers: Annotated[list[Cause], _OMITTED_IF_FALSE] = []
 
 
 class CaseResult(Record):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from opgauge.layer_names import LayerCase, layers_in_words
 from opgauge.metrics import METRICS, changed
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Score
 from opgauge.units import format_ulp
@@ -45,13 +46,16 @@ def _accuracy_finding(members: list[tuple[CaseInfo, Accuracy]]) -> Finding:
     case, accuracy = members[0]
     symptom, before = _change(accuracy.base, accuracy.head)
     sometimes = "on some calls only" if accuracy.head and accuracy.head.intermittent else ""
-    words = [f"{case.op} {case.dtype}".strip() + ":", symptom, case.where, sometimes, before and f"({before})"]
+    layers = [*dict.fromkeys(each.layer for member, _ in members if (each := LayerCase.of(member.id)))]
+    where = f"in {layers_in_words(layers)}{', ' * bool(case.where)}{case.where}" if layers else case.where
+    words = [f"{case.op} {case.dtype}".strip() + ":", symptom, where, sometimes, before and f"({before})"]
     return Finding(
         op=case.op,
         kind="accuracy",
         summary=" ".join(filter(None, words)),
         rank=accuracy.rank or "ordinary",
         cases=[member.id for member, _ in members],
+        layers=layers,
     )
 
 
@@ -83,10 +87,14 @@ def _latency_finding(members: list[tuple[CaseInfo, CaseResult]]) -> Finding:
     case, result = members[0]
     metric, figures = next(iter(changed(result, "latency", "worse").items()))
     change, before = metric.worded(figures)
+    of_models = (each.latency for _, each in members if each.latency and each.latency.layers)
+    layers = [*dict.fromkeys(cause.name for latency in of_models for cause in latency.causes)]
+    where = f"{case.where}, in {layers_in_words(layers)}" if layers else case.where
     return Finding(
         op=case.op,
         kind="latency",
-        summary=f"{case.op} {case.dtype}: {change} {case.where} ({before})",
+        summary=f"{case.op} {case.dtype}: {change} {where} ({before})",
         rank="ordinary",
         cases=[member.id for member, _ in members],
+        layers=layers,
     )

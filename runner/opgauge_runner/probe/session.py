@@ -8,7 +8,7 @@ import socket
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -171,6 +171,19 @@ class _Session:
 
         reply, outputs = opinfo.answer(self.backend, request)
         return reply | self._device_state(" ".join(each.get("error", "") for each in reply.get("samples", ()))), outputs
+
+    @cached_property
+    def _models(self) -> Any:
+        from opgauge_runner.probe.models.host import ModelHost  # it imports torch
+
+        return ModelHost(self.backend)
+
+    def _model(self, request: Message, tensors: list[Tensor]) -> Reply:
+        reply, outputs = self._models.answer(request, tensors)
+        return reply | self._device_state(reply["exception"]) if "exception" in reply else reply, outputs
+
+    def _prepare_model(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return self._start_timing(partial(self._models.subject, request), request)
 
     def _find(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {"origin": load(request["path"])[1]}, []

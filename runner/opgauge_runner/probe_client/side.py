@@ -86,7 +86,8 @@ class Side:
         self._without_axis: set[str] = set()
         self._checked: Message = {}
         # The framework's own ops compile alike in every revision that shares its environment.
-        self._jit = cache_folder("jit") / (prepared.key if self._kernels else key_of(prepared.environment.folder))
+        has_own_code = self._kernels or suite.models
+        self._jit = cache_folder("jit") / (prepared.key if has_own_code else key_of(prepared.environment.folder))
         parents.jit_folders |= {self._jit, cache_folder("jit") / prepared.key}
         parents.of(prepared.environment)
 

@@ -1,9 +1,6 @@
 """`opgauge repro`: runs a report's case again, shrinks it, and proves the script on both revisions."""
 
 import math
-import os
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +24,7 @@ from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress, Repeating
+from opgauge_runner.repro.proof import is_proven
 from opgauge_runner.repro.script import Check, array_source, write_script
 from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.repro.signatures import (
@@ -269,8 +267,7 @@ class _Reproduction:
 
     def _proven(self, script: str) -> bool:
         self.progress("Trying the script", 0, 0)
-        base = self.setup.base
-        return _exit_status(script, self.setup.head) == 1 and (base is None or _exit_status(script, base) == 0)
+        return is_proven(script, self.setup)
 
 
 def _beyond(errors: Errors, limit: Array) -> Array:
@@ -283,21 +280,3 @@ def _source(side: Side, trial: Trial) -> Message:
         return probe.ask(trial.call | {"do": "source"}, timeout=START_SECONDS)[0]
     finally:
         probe.close()
-
-
-def _exit_status(script: str, side: Side) -> int:
-    prepared = side.prepared
-    # A built revision's installed package comes before its sources, as it does in the probe.
-    installed = [prepared.environment.packages] if prepared.suite.build else []
-    folders = [*installed, *prepared.import_folders, *filter(None, [prepared.beside_suite])]
-    variables = prepared.environment.variables() | {
-        "PYTHONPATH": os.pathsep.join(map(str, folders)),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "reproducer.py")
-        path.write_text(script, encoding="utf-8")
-        command = [prepared.environment.python, path]
-        return subprocess.run(
-            command, cwd=prepared.root or folder, env=variables, capture_output=True, stdin=subprocess.DEVNULL
-        ).returncode

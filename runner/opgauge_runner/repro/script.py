@@ -85,6 +85,11 @@ def import_guard(detail: str = "") -> str:
     return _CANNOT_TELL.format(unless=f" and not str(error).startswith({start!r})" if is_the_fault else "").rstrip()
 
 
+def script_ending(fault: str | None, timeout: float) -> str:
+    """Source that calls `main`, and exits with what it returns."""
+    return _WATCH.format(timeout=round(timeout)) if fault in ("crash", "timeout") else _DIRECT
+
+
 def array_source(array: Array) -> str:
     """Source for a NumPy array of the same values."""
     if array.dtype.kind not in "biuc" and array.dtype != np.float64:
@@ -224,7 +229,7 @@ def write_script(
 ) -> str:
     """`function` is the probe's description of the call, `prelude` the backend's helpers, and `detail` the fault's."""
     body = "\n".join(_body(trial, function, checks, watch_inputs=fault == "mutation"))
-    ending = _WATCH.format(timeout=round(timeout)) if fault in ("crash", "timeout") else _DIRECT
+    ending = script_ending(fault, timeout)
     modules = [
         name
         for name in ("base64", "os", "subprocess", "sys", "zlib")

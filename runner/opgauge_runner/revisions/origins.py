@@ -87,7 +87,9 @@ class Origins:
 
     @cached_property
     def _named(self) -> set[str]:
-        return {kernel.call.partition(":")[0].partition(".")[0] for kernel in self._prepared.suite.kernels.values()}
+        suite = self._prepared.suite
+        paths = [*(kernel.call for kernel in suite.kernels.values()), *(model.load for model in suite.models.values())]
+        return {path.partition(":")[0].partition(".")[0] for path in paths}
 
     @cached_property
     def _required(self) -> Collection[str]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.progress import Progress
 from opgauge_runner.sources.catalogue import CatalogueSource
+from opgauge_runner.sources.models.source import ModelSource
 from opgauge_runner.sources.opinfo.scoring import OPINFO
 from opgauge_runner.sources.opinfo.source import OpinfoSource
 from opgauge_runner.sources.pytest_assertions.source import PytestSource
@@ -23,10 +24,13 @@ def sources_of(job: Job, setup: Setup, progress: Progress, deadline: float = mat
 def _wanted(job: Job, setup: Setup, progress: Progress, deadline: float) -> Iterator[Source]:
     suite = setup.plan.suite
     yield CatalogueSource(job, setup)
+    if suite.models or setup.yardstick.models:
+        yield ModelSource(job, setup, progress)
     if "accuracy" not in (job.checks or suite.checks):
         return
     # Starting either takes seconds, which a bisection of other cases would pay at every step.
-    in_opinfo = [each.startswith(f"{OPINFO}/") for each in job.case_ids or () if each not in setup.plan.cases]
+    asked = [each for each in job.case_ids or () if each.partition("/")[0] not in suite.models]
+    in_opinfo = [each.startswith(f"{OPINFO}/") for each in asked if each not in setup.plan.cases]
     if suite.pytest and (job.case_ids is None or not all(in_opinfo)):
         yield PytestSource(job, setup, suite.pytest, progress, deadline)
     if OPINFO in suite.include and (job.case_ids is None or any(in_opinfo)):

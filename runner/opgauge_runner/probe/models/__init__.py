@@ -1,0 +1,1 @@
+"""Whole torch models inside a probe."""

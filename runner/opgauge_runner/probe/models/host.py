@@ -1,0 +1,147 @@
+"""Keeps one model loaded, and answers the runner's requests about it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opgauge_runner.probe.backends.base import Backend
+from opgauge_runner.probe.float64 import torch_in_float64
+from opgauge_runner.probe.functions import describe_error, load
+from opgauge_runner.probe.models.boundaries import ROOT, Selection
+from opgauge_runner.probe.models.errors import Tally
+from opgauge_runner.probe.models.isolation import call_alone, calls_of
+from opgauge_runner.probe.models.loading import AlreadyConverted, Model, fingerprint, load_model
+from opgauge_runner.probe.models.op_calls import distinct_calls
+from opgauge_runner.probe.models.oracle import Recording, ideal_arithmetic
+from opgauge_runner.probe.models.replay import Replay, fits
+from opgauge_runner.probe.models.survey import free_outputs, survey
+from opgauge_runner.probe.models.tape import Tape, TapeWriter, to_array
+from opgauge_runner.probe.models.timed import ModelSubject, own_seconds, sampled_outputs
+from opgauge_runner.probe.wire import Message, Tensor
+
+Reply = tuple[Message, list[Tensor]]
+TRAIL_BYTES = 512
+
+
+class ModelHost:
+    model: Model
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._device = torch.device(backend.device)
+        self._is_oracle = False
+        self._layer = ROOT
+        self._trail: int | None = None
+        self._free_outputs: dict[str, torch.Tensor] | None = None
+
+    def answer(self, request: Message, tensors: list[Tensor]) -> Reply:
+        self._reached(ROOT)
+        try:
+            reply: Reply = getattr(self, "_" + request["step"])(request, tensors)
+        except AlreadyConverted:
+            return {"needs_fresh_process": True}, []
+        except (Exception, SystemExit) as error:
+            return {"exception": describe_error(error), "layer": self._layer}, []
+        return reply
+
+    def subject(self, request: Message) -> ModelSubject:
+        model = load_model(request["path"], request["dtype"], self._device, request["seed"])
+        return ModelSubject(self._backend, model, gradients=request["gradients"])
+
+    def _reached(self, layer: str) -> None:
+        """The runner reads the trail if this process dies."""
+        self._layer = layer
+        if self._trail is not None:
+            os.pwrite(self._trail, layer.encode().ljust(TRAIL_BYTES), 0)
+
+    def _load(self, request: Message, tensors: list[Tensor]) -> Reply:
+        if self._trail is None:
+            self._trail = os.open(request["trail"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        vars(self).pop("model", None)
+        self._free_outputs = None
+        gc.collect()
+        self._is_oracle = request["oracle"]
+        # The oracle keeps off the device, whose kernels are what is in doubt.
+        device = torch.device("cpu") if self._is_oracle else self._device
+        self.model = model = load_model(
+            request["path"], request["dtype"], device, request["seed"], wide=self._is_oracle
+        )
+        return {
+            "origin": load(request["path"])[1],
+            "depends_on_seed": model.depends_on_seed,
+            "was_converted": model.was_converted,
+            "weights": {name: fingerprint(each) for name, each in model.module.named_parameters()},
+        }, []
+
+    @contextlib.contextmanager
+    def _running(self, *, gradients: bool) -> Iterator[None]:
+        lifted = torch_in_float64() if self._is_oracle else contextlib.nullcontext()
+        with self.model.restored(), torch.set_grad_enabled(gradients), lifted:
+            yield
+
+    def _survey(self, request: Message, tensors: list[Tensor]) -> Reply:
+        reply, self._free_outputs = survey(self.model, self._device, self._reached, gradients=request["gradients"])
+        return reply, []
+
+    def _outputs(self, request: Message, tensors: list[Tensor]) -> Reply:
+        with self._running(gradients=False):
+            return {}, sampled_outputs(self.model())
+
+    def _record(self, request: Message, tensors: list[Tensor]) -> Reply:
+        with contextlib.closing(TapeWriter(Path(request["tape"]), self.model.dtype)) as tape:
+            recording = Recording(self.model, _selection(request), self._reached, tape, request["seed"])
+            with self._running(gradients=request["gradients"]):
+                recording.forward()
+                if request["gradients"]:
+                    recording.backward()
+        return {}, []
+
+    def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
+        """In the oracle's process, this gives the errors of ideal arithmetic."""
+        tape, layers = Tape(Path(request["tape"])), _selection(request)
+        rounding = ideal_arithmetic(self.model.dtype) if self._is_oracle else contextlib.nullcontext()
+        with self._running(gradients=request["gradients"]), rounding:
+            replay = Replay(self.model, layers, self._reached, tape, request["narrowest"])
+            replay.forward()
+            if request["gradients"]:
+                replay.backward()
+        checks: dict[str, dict[str, Any]] = {}
+        for (layer, what), tally in replay.tallies.items():
+            checks.setdefault(layer, {})[what] = tally.summary()
+        for layer, what in replay.without_gradient:
+            if what in checks.get(layer, ()):
+                checks[layer][what]["worst"] = "no gradient reaches it"
+        is_whole = ROOT in layers.judged and not (request["gradients"] or self._is_oracle)
+        return {"checks": checks, "whole": self._whole(tape) if is_whole and replay.has_the_inputs else None}, []
+
+    def _whole(self, tape: Tape) -> Message:
+        """The error of the model's outputs when nothing is replaced."""
+        tally = Tally(self.model.dtype)
+        for key, output in (self._free_outputs or free_outputs(self.model, self._reached)).items():
+            if fits(tape.index.get(key), output) and output.is_floating_point():
+                tally.add(to_array(output), tape.read(key))
+        return tally.summary()
+
+    def _calls(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return {"calls": distinct_calls(self.model, self._backend.synchronize)}, []
+
+    def _layer_calls(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return calls_of(self.model, request["layer"])
+
+    def _alone(self, request: Message, tensors: list[Tensor]) -> Reply:
+        with self._running(gradients=True):
+            return call_alone(self.model, request, tensors, torch.device("cpu") if self._is_oracle else self._device)
+
+    def _times(self, request: Message, tensors: list[Tensor]) -> Reply:
+        return {"seconds": own_seconds(self.model, set(request["hooked"]), self._backend.synchronize)}, []
+
+
+def _selection(request: Message) -> Selection:
+    return Selection(set(request["hooked"]), set(request["judged"]))

@@ -1,0 +1,1 @@
+"""Whole torch models as a source of cases: one for each layer, forward and backward."""
