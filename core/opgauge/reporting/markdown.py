@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgauge.records import Finding, Report, Verdict
+from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.text import revision_label, speedup_text, total_lines
 from opgauge.units import counted
@@ -109,9 +110,13 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
     for finding, reproducer, remarks in section.entries:
         lines = [f"**{finding.kind.capitalize()}{_RANKS[finding.rank]}:** {code(finding.summary)}", ""]
         lines += [f"- {remark}" for remark in remarks]
+        is_timed = finding.kind == "latency"
+        if is_timed and (cause := first_cause(results.get(finding.cases[0]))):
+            lines.append(f"- Cause: {code(cause)}")
         for case in finding.cases[:_CASES_SHOWN]:
             part = getattr(results.get(case), finding.kind, None)
             lines.append(f"- {code(case)}" + (f": {code(part.reason)}" if part and part.reason else ""))
+            lines += [f"  - {code(cost)}" for cost in changed_costs(results[case])] if is_timed and part else []
         if rest := finding.cases[_CASES_SHOWN:]:
             lines.append(f"- and {counted(len(rest), 'more case')}")
         if not reproducer and (command := _command_for(finding, report)):
@@ -120,6 +125,8 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
         if reproducer:
             script = fenced(reproducer, "python")
             yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
+    if improvements := improved_costs(report):
+        yield _Block(_FRAME, "\n".join(f"- {code(text)}" for text in improvements))
     speedups = [(each.id, each.latency.speedup) for each in report.cases if each.latency and each.latency.speedup]
     if speedups:
         lines = [f"- {code(case)}: {speedup_text(speedup)}" for case, speedup in speedups[:_SPEEDUPS_SHOWN]]
@@ -133,7 +140,6 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
 
 
 def _command_for(finding: Finding, report: Report) -> str | None:
-    """A slowdown has no script, since it takes both revisions to show one."""
     sides = [side for side in (report.base, report.head) if side]
     if not sides or any(side.snapshot for side in sides):
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
+from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.units import counted, format_quantity, format_seconds
 
@@ -44,6 +45,9 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield Line()
         yield from _finding_lines(finding, results)
     yield from _timing_lines(report)
+    if improvements := improved_costs(report):
+        yield Line()
+        yield from (Line(text, "green") for text in improvements)
     if report.cases or report.coverage:
         yield Line()
         yield from total_lines(report)
@@ -54,10 +58,14 @@ def report_lines(report: Report) -> Iterator[Line]:
 
 def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator[Line]:
     yield Line(finding.summary + _RANKS[finding.rank], "bold")
+    if finding.kind == "latency" and (cause := first_cause(results[finding.cases[0]])):
+        yield Line(f"  Cause: {cause}")
     for result in (results[case_id] for case_id in finding.cases[:_CASES_SHOWN]):
         part = result.accuracy if finding.kind == "accuracy" else result.latency
         yield Line(f"  {result.id}")
         yield Line(f"    {part.reason if part else ''}", "dim")
+        if finding.kind == "latency":
+            yield from (Line(f"    {cost}", "dim") for cost in changed_costs(result))
     rest = finding.cases[_CASES_SHOWN:]
     if rest:
         kinds = ", ".join(dict.fromkeys(results[case_id].dtype for case_id in rest))

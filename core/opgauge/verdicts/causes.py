@@ -49,12 +49,14 @@ def _op_causes(profile: Profile) -> Iterator[Cause]:
     for stack in profile.stacks:
         by_op.setdefault(stack.frames[-1], []).append(stack)
     for name, stacks in by_op.items():
+        # One overload of an op often calls another, which is no second call to its user.
+        outermost = [stack for stack in stacks if stack.frames[-2:] != [name, name]]
         yield Cause(
             name=name,
             base_seconds=sum(stack.base for stack in stacks),
             head_seconds=sum(stack.head for stack in stacks),
-            base_calls=round(sum(stack.base_calls or 0 for stack in stacks), 2),
-            head_calls=round(sum(stack.head_calls or 0 for stack in stacks), 2),
+            base_calls=round(sum(stack.base_calls or 0 for stack in outermost), 2),
+            head_calls=round(sum(stack.head_calls or 0 for stack in outermost), 2),
         )
 
 

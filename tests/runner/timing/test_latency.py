@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.text import report_lines
 from opgauge_runner.timing.doctor import advise
 from repositories import opgauge, strict_json
 
@@ -193,3 +195,17 @@ def test_the_doctor_s_advice_follows_from_what_it_finds(tmp_path):
     advice = " ".join(advise(busy=0.5, stolen=0, resolution=0.064, cpu=tmp_path))
     assert all(words in advice for words in ("50%", "'powersave'", "latency.threshold to 0.07"))
     assert "hypervisor" not in advice
+
+
+@pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="peak memory is read from Linux's /proc")
+def test_changed_costs_are_shown_beside_a_slowdown_and_when_they_improve(repository):
+    costly = kernel("2e5 if calls > 1 else 5e8", "np.ones(10**6); return np.exp(x)")
+    worse = compared(repository, costly)[0].report
+    better = repository.compare(base="HEAD", head="HEAD~1")
+    for report, phrases in (
+        (worse, ["2.00× slower", "the first call takes 500 ms (was 100 µs)", "peak memory is "]),
+        (better, ["Improved: exp/float32/64/timed: the first call takes 100 µs (was 500 ms)", ": peak memory is"]),
+    ):
+        terminal = "\n".join(line.text for line in report_lines(report))
+        comment = markdown([Section.of(report, {})], "title", most_bytes=60_000)
+        assert all(phrase in text for phrase in phrases for text in (terminal, comment))
