@@ -17,7 +17,7 @@ def repro(
     ] = None,
     python: Python = None,
 ) -> None:
-    """Print a stand-alone script with the smallest input that shows a fault."""
+    """Print a stand-alone script with the smallest input that shows a fault, or one that times a slowdown."""
     from pydantic import ValidationError
 
     from opgauge.records import Report

@@ -10,10 +10,11 @@ from opgauge_runner.probe_client.side import Side
 
 
 def is_proven(script: str, setup: Setup) -> bool:
-    return _exit_status(script, setup.head) == 1 and (setup.base is None or _exit_status(script, setup.base) == 0)
+    head, base = setup.head, setup.base
+    return run_script(script, head).returncode == 1 and (base is None or run_script(script, base).returncode == 0)
 
 
-def _exit_status(script: str, side: Side) -> int:
+def run_script(script: str, side: Side) -> subprocess.CompletedProcess[str]:
     prepared = side.prepared
     # A built revision's installed package comes before its sources, as it does in the probe.
     installed = [prepared.environment.packages] if prepared.suite.build else []
@@ -27,5 +28,5 @@ def _exit_status(script: str, side: Side) -> int:
         path.write_text(script, encoding="utf-8")
         command = [prepared.environment.python, path]
         return subprocess.run(
-            command, cwd=prepared.root or folder, env=variables, capture_output=True, stdin=subprocess.DEVNULL
-        ).returncode
+            command, cwd=prepared.root or folder, env=variables, capture_output=True, input="", errors="replace"
+        )

@@ -18,13 +18,14 @@ from opgauge.reporting.text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite
 from opgauge.verdicts.accuracy import STATISTICAL_OUTPUTS, masked_drift
 from opgauge.verdicts.case_info import case_info
+from opgauge.verdicts.findings import accuracy_counts
 from opgauge.verdicts.judging import rank_of
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.repro.proof import is_proven
+from opgauge_runner.repro.proof import is_proven, run_script
 from opgauge_runner.repro.script import Check, array_source, write_script
 from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.repro.signatures import (
@@ -33,6 +34,7 @@ from opgauge_runner.repro.signatures import (
     holding_to_decibels,
     validating,
 )
+from opgauge_runner.repro.slowdown import slowdown_script
 from opgauge_runner.revisions.sources import locate, obtain_again
 from opgauge_runner.scoring.expectation import Expected, expect
 from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
@@ -45,7 +47,8 @@ _FAR_WORSE = 16
 
 def reproduce(report: Report, wanted: str, repository: str | None, progress: Progress) -> str:
     result = _find(report, wanted)
-    assert report.head is not None and result.accuracy is not None
+    assert report.head is not None
+    is_regressed = not _is_faulty(result) or (result.accuracy and result.accuracy.verdict == "regressed")
     if not repository:
         repository = (
             report.repository
@@ -55,9 +58,11 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
     folder = locate(repository)
     job = Job(report.head.name, checks=("accuracy", "latency"), pattern=result.id, seed=report.seed)
     # A fault that the base has too is held to the tolerance alone.
-    sides = [report.head, *([report.base] if report.base and result.accuracy.verdict == "regressed" else [])]
+    sides = [report.head, *([report.base] if report.base and is_regressed else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
     with running(job, folder, revisions, Repeating(progress)) as setup:
+        if not _is_faulty(result):
+            return _timing_script(report, result, setup, progress)
         with sources_of(job, setup, progress) as sources:
             if script := next(filter(None, (source.reproducer(result, report.seed) for source in sources)), None):
                 return script
@@ -76,17 +81,46 @@ def _suite_of(revision: Revision) -> SuiteFile:
 
 def _find(report: Report, wanted: str) -> CaseResult:
     results = {result.id: result for result in report.cases}
-    leads = {finding.op: finding.cases[0] for finding in report.findings if finding.kind == "accuracy"}
+    leads = {finding.op: finding.cases[0] for finding in report.findings if _is_slower(results.get(finding.cases[0]))}
+    leads |= {finding.op: finding.cases[0] for finding in report.findings if finding.kind == "accuracy"}
     result = results.get(leads.get(wanted, wanted))
     if result is None and any(each.op == wanted for each in report.cases):
         others = f"; these have: {', '.join(leads)}" if leads else ""
-        raise OpgaugeError(f"{wanted} has no accuracy finding in this report{others}")
+        raise OpgaugeError(f"{wanted} has no accuracy finding and no slowdown in this report{others}")
     if result is None:
         raise OpgaugeError(unknown_name("case", wanted, results) if results else "the report has no cases")
-    accuracy = result.accuracy
-    if not accuracy or not (accuracy.verdict == "regressed" or (accuracy.head and accuracy.head.fault)):
-        raise OpgaugeError(f"{result.id} has no accuracy fault to reproduce")
+    if not _is_faulty(result) and not _is_slower(result):
+        raise OpgaugeError(f"{result.id} has no accuracy fault and no slowdown to reproduce")
     return result
+
+
+def _is_faulty(result: CaseResult) -> bool:
+    """A fault that is known gives way to a slowdown."""
+    accuracy = result.accuracy
+    if accuracy is None or (_is_slower(result) and not accuracy_counts(result)):
+        return False
+    return accuracy.verdict == "regressed" or bool(accuracy.head and accuracy.head.fault)
+
+
+def _is_slower(result: CaseResult | None) -> bool:
+    return bool(result and result.latency and result.latency.verdict == "slower")
+
+
+def _timing_script(report: Report, result: CaseResult, setup: Setup, progress: Progress) -> str:
+    assert result.latency is not None and setup.base is not None
+    if result.id not in setup.plan.cases:
+        raise OpgaugeError(f"{result.id} is no case of a kernel or of an op, so there is no script that times it")
+    trial, sides = Trial.of(setup.plan.cases[result.id], report.seed), [setup.head, setup.base]
+
+    def run(script: str) -> list[str]:
+        progress("Trying the script", 0, 0)
+        runs = [run_script(script, side) for side in sides]
+        if failed := next((each for each in runs if each.returncode), None):
+            raise OpgaugeError(f"a script that times {result.id} failed: {failed.stderr.strip()[-300:]}")
+        return [each.stdout for each in runs]
+
+    function, prelude = _source(setup.head, trial), setup.head.description["script"]
+    return slowdown_script(report, result.latency, trial, function, prelude, run)
 
 
 @dataclass

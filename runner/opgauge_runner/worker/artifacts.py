@@ -76,7 +76,9 @@ def _fetched(repository: Path, job: Job, name: str) -> str | None:
 
 
 def reproducers_for(job: Job, report: Report, progress: Progress) -> dict[str, str]:
+    slower = {case.id for case in report.cases if case.latency and case.latency.verdict == "slower"}
     leads = [finding.cases[0] for finding in report.findings if finding.kind == "accuracy"]
+    leads += [finding.cases[0] for finding in report.findings if finding.cases[0] in slower.difference(leads)]
     scripts = {}
     for case in leads[:MAX_REPRODUCERS]:
         try:
