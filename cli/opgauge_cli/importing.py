@@ -1,6 +1,8 @@
 """`opgauge import`: sends result files to a service, which reads them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -51,6 +53,10 @@ def import_files(
         for file in files:
             try:
                 imported = importer.send(file, project, machine=machine, **facts)
+                # Only the service reads the file, so where its commit lies can be told only now.
+                if not commit and len(found := _facts_of(imported.commit)) > 1:
+                    placed = importer.send(file, project, machine=machine, **found)
+                    imported = placed.model_copy(update={"created": imported.created})
             except _BadFile as error:
                 typer.echo(f"opgauge: {file}: {error}", err=True)
                 refused += 1
@@ -76,13 +82,35 @@ def _facts_of(name: str) -> dict[str, str | None]:
     if (sha := graph.resolve(here, name.strip())) is None:
         return {"commit": name}
     (commit,) = graph.read_commits(here, "--max-count=1", sha)
-    position = None if graph.is_shallow(here) else git(here, "rev-list", "--count", "--first-parent", sha)
-    return {"commit": sha, "date": commit.committed_at.isoformat(), "position": position}
+    facts: dict[str, str | None] = {"commit": sha, "date": commit.committed_at.isoformat()}
+    if graph.is_shallow(here):
+        return facts
+    line = _default_line(here.resolve())
+    return facts | ({"position": str(line[sha])} if sha in line else {"side_branch": "true"})
+
+
+@cache
+def _default_line(repository: Path) -> dict[str, int]:
+    """The places of the default branch's commits. Its local and its remote copy may each be ahead."""
+    named = ""
+    with suppress(OpgaugeError):
+        named = git(repository, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").removeprefix(
+            "refs/remotes/origin/"
+        )
+    for branch in filter(None, (named, "main", "master")):
+        refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
+        if tips := [tip for ref in refs if (tip := graph.resolve(repository, ref))]:
+            break
+    else:
+        tips = ["HEAD"]
+    lines = (git(repository, "rev-list", "--first-parent", "--reverse", tip, "--").split() for tip in tips)
+    return {sha: place for line in lines for place, sha in enumerate(line, start=1)}
 
 
 def _lines(file: Path, imported: Imported) -> Iterator[Line]:
     what = f"{counted(len(imported.seconds), 'timing')} of {imported.commit[:8]} on {imported.machine}"
     yield Line(f"{file}: {'stored' if imported.created else 'already stored:'} {what}: {imported.run.url}")
+    yield from (Line(f"  {remark}") for remark in imported.remarks)
     for name, reason in list(imported.skipped.items())[:_SKIPPED_NAMED]:
         yield Line(f"  left out {name}: {reason}", "dim")
     if len(imported.skipped) > _SKIPPED_NAMED:

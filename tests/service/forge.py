@@ -27,6 +27,7 @@ class Forge:
         self.kind = kind
         self.statuses, self.comments, self.chat, self.requests = [], [], [], []
         self.merged = {}  # pull request by commit
+        self.pipelines, self.parents = [], {}  # GitLab's, newest first; and of their commits
         self.failures = []  # (status, headers) for the next requests; None lets one through
         self.down = False
         self.gone = set()  # commits, on which it fails
@@ -100,6 +101,10 @@ class Forge:
             number = self.merged.get(asked[1])
             merged = {"number": number, "iid": number, "merged": True, "merged_at": "2026-01-01", "state": "merged"}
             return (200 if number else 404, merged, {}) if self.kind == "gitea" else (200, [merged] * bool(number), {})
+        if method == "GET" and re.fullmatch(r"merge_requests/\d+/pipelines", found[2]):
+            return 200, self.pipelines, {}
+        if method == "GET" and (asked := re.fullmatch(r"repository/commits/(\w+)", found[2])):
+            return 200, {"parent_ids": self.parents.get(asked[1], [])}, {}
         if body and len(body["body"]) > COMMENT_LIMITS[self.kind]:
             return 422, {"message": "Body is too long"}, {}
         return self._comments(method, found[2], parts, body)

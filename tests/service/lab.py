@@ -31,7 +31,8 @@ class Lab:
         self.name = f"p{uuid.uuid4().hex[:8]}"
         self.levels = {EXP: 1, SOFTMAX: 1, SUM: 1}
         self.hardware, self.software, self.method = HARDWARE, {"numpy": "2.2"}, 1
-        self.jobs = []
+        self.jobs, self.worker = [], "bench"
+        self.alter = lambda report: report
         self.spread = 1.002  # of a ratio's interval
         self.first = self.commit()
         self.connect(served)
@@ -74,7 +75,7 @@ class Lab:
 
     def settle(self, *, work=True):
         """Until the service has nothing left to do at this moment."""
-        self.client.register(registration(hardware=self.hardware))
+        self.client.register(registration(self.worker, hardware=self.hardware))
         deadline = time.monotonic() + 60
         while True:
             assert time.monotonic() < deadline, "the service did not come to rest"
@@ -86,14 +87,16 @@ class Lab:
             elif not self._is_busy():
                 return
 
-    def work(self):
-        if assignment := self.client.claim("bench", wait=0.1):
+    def work(self, wait=0.1):
+        if assignment := self.client.claim(self.worker, wait=wait):
             job = with_chosen_base(Job(assignment.head, assignment.base, str(self.repository.path)), assignment.errand)
             self.jobs.append(assignment)
-            report = self._measure(job, assignment.case_ids)
+            report = self.alter(self._measure(job, assignment.case_ids))
             artifacts = artifacts_for(job, assignment.errand.model_copy(update={"reproducers": False}), report, silent)
             leads = [each.cases[0] for each in report.findings if assignment.errand.reproducers]
-            artifacts = artifacts.model_copy(update={"reproducers": {case: f"reproduce({case!r})" for case in leads}})
+            artifacts = artifacts.model_copy(
+                update={"reproducers": {case: f"reproduce({case!r}) on {job.base} and {job.head}" for case in leads}}
+            )
             self.client.deliver(assignment, report, {}, artifacts)
 
     def _has_open_run(self):

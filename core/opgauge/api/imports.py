@@ -15,3 +15,4 @@ class Imported(Reply):
     machine: str
     seconds: dict[str, float] = Field(description="By benchmark, the median time of one call.")
     skipped: dict[str, str] = Field(description="By benchmark, why it has no time.")
+    remarks: list[str] = Field(default=[], description="What to know before trusting or looking for the results.")

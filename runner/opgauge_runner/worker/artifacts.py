@@ -14,10 +14,12 @@ from opgauge.api.jobs import (
     BranchLine,
     JobOptions,
 )
+from opgauge.api.worker_protocol import Commits
 from opgauge.errors import OpgaugeError
 from opgauge.records import Report
 from opgauge_runner.job import Job
-from opgauge_runner.progress import Progress
+from opgauge_runner.job_setup import set_up
+from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.repro.reproduce import reproduce
 from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.sources import git, locate
@@ -54,6 +56,24 @@ def artifacts_for(job: Job, options: JobOptions, report: Report, progress: Progr
         return Artifacts(reproducers=reproducers)
     told = commits_for(Path(report.repository), report.base and report.base.commit, report.head.commit, options)
     return told.model_copy(update={"reproducers": reproducers})
+
+
+def artifacts_of_error(job: Job, pinned: Commits, options: JobOptions, progress: Progress) -> Artifacts:
+    """Which commit went unjudged, and whether its base is to blame, so that the service can choose another."""
+    if pinned.head is None:
+        return Artifacts()
+    told = commits_for(locate(job.repository), pinned.base, pinned.head, options)
+    if not (options.other_bases and pinned.base) or _builds(job, pinned.base, progress):
+        return told
+    return told.model_copy(update={"base_failed": _builds(job, pinned.head, progress)})
+
+
+def _builds(job: Job, commit: str, progress: Progress) -> bool:
+    try:
+        with set_up(replace(job, head=commit, base=None), Repeating(progress)):
+            return True
+    except OpgaugeError:
+        return False
 
 
 def commits_for(repository: Path, base: str | None, head: str, options: JobOptions) -> Artifacts:

@@ -24,7 +24,7 @@ from opgauge_runner.job_setup import head_suite_of
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.sources import commit_of, fetching_once, locate
 from opgauge_runner.worker import health
-from opgauge_runner.worker.artifacts import artifacts_for, with_chosen_base
+from opgauge_runner.worker.artifacts import artifacts_for, artifacts_of_error, with_chosen_base
 from opgauge_runner.worker.channel import Channel, Closed
 from opgauge_runner.worker.outcomes import error_report
 
@@ -137,7 +137,10 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
         if (shards := min(wanted, assignment.most_shards, ops)) > 1:
             raise _Large(shards)
 
-    measurement = measure(job, link.progress, split_if_large)
+    try:
+        measurement = measure(job, link.progress, split_if_large)
+    except OpgaugeError as error:
+        return error_report(str(error)), {}, artifacts_of_error(job, pinned, assignment.errand, link.progress)
     report = measurement.report
     artifacts = artifacts_for(job, assignment.errand, report, link.progress)
     as_asked = {

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-import sqlalchemy as sa
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -14,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from opgauge.api.protocol import Problem
 from opgauge.errors import OpgaugeError
 from opgauge_service.errors import Invalid, RequestError
+from opgauge_service.store.database import DatabaseAway, PoolExhausted, Unstorable
 
 MEDIA_TYPE = "application/problem+json"
 MAX_MISTAKES_NAMED = 5
@@ -48,13 +48,13 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     async def misdirected(request: Request, error: HTTPException) -> Response:
         return problem(error.status_code, f"{request.method} {request.url.path}: {error.detail}", error.headers)
 
-    @app.exception_handler(sa.exc.OperationalError)
-    @app.exception_handler(sa.exc.TimeoutError)
+    @app.exception_handler(DatabaseAway)
+    @app.exception_handler(PoolExhausted)
     async def database_away(request: Request, error: Exception) -> Response:
         log.warning("the database does not answer: %s", error)
         return problem(503, "the database does not answer", {"Retry-After": "5"})
 
-    @app.exception_handler(sa.exc.DataError)
+    @app.exception_handler(Unstorable)
     @app.exception_handler(OverflowError)
     @app.exception_handler(UnicodeEncodeError)
     async def unstorable(request: Request, error: Exception) -> Response:

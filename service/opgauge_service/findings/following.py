@@ -118,7 +118,7 @@ def _push_judged_by(session: Session, run: RunRow, loaded: _Loaded) -> ChangeRow
         return None
     branch = commits.Branch(session, run.project_id)
     pushes = Pushes(session, run.project_id, changes.default_branch(session, run.project_id))
-    base, head = (side and side.commit for side in (loaded[0][1].base, loaded[0][1].head))
+    base, head = (side.commit if side else None for side in (loaded[0][1].base, loaded[0][1].head))
     for push in pushes.all:
         bases = pushes.bases_for(push) if push.head == head and not changes.stands(push) else []
         if bases and 0 < branch.position(base) <= branch.position(bases[0]):

@@ -194,9 +194,8 @@ class Review:
         owner = self.run.project_id
         last = Pushes(self.session, owner, changes.default_branch(self.session, owner)).last
         judged = commits.newest_judged(self.session, owner, self.hardware.id)
-        return all(
-            self._position(sha) <= self._position(self.head) for sha in (last and last.head, judged and judged.sha)
-        )
+        latest = (last.head if last else None, judged.sha if judged else None)
+        return max(map(self._position, latest)) <= self._position(self.head)
 
     def _move(self, finding: FindingRow, seen: Finding) -> FindingRow:
         """It is traced anew among the branch's present commits, and stays accepted unless it has grown."""

@@ -11,6 +11,7 @@ from opgauge_service.forges.calls import CallFailed, call, open_client
 
 State = Literal["pending", "success", "failure", "error", "cancelled"]
 _MOST_PAGES = 100
+_PIPELINES_SEARCHED = 5
 
 
 class Status(NamedTuple):
@@ -18,6 +19,14 @@ class Status(NamedTuple):
     context: str
     description: str
     url: str
+
+
+class Origin(NamedTuple):
+    """Where a commit comes from, which decides where GitLab shows its status."""
+
+    project: int | None = None  # of a fork
+    branch: str | None = None
+    pull_request: int | None = None
 
 
 class Thread(NamedTuple):
@@ -48,7 +57,7 @@ class ForgeApi:
     def close(self) -> None:
         self._client.close()
 
-    def post_status(self, sha: str, status: Status, *, project: int | None = None, ref: str | None = None) -> None:
+    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> None:
         self._call("POST", f"statuses/{sha}", json=self._status_body(status))
 
     def pull_request_thread(self, number: int) -> Thread:
@@ -154,18 +163,48 @@ class GitLab(ForgeApi):
         super().__init__(api_url, repository, token)
         self._client.headers["PRIVATE-TOKEN"] = token.strip()
 
-    def post_status(self, sha: str, status: Status, *, project: int | None = None, ref: str | None = None) -> None:
-        body = self._status_body(status) | {"ref": ref or ""}
-        body["name"] = body["context"]
-        url = f"{self._repository_url(str(project)) if project else self._repository}/statuses/{sha}"
-        try:
-            call(self._client, "POST", url, json={key: value for key, value in body.items() if 0 < len(value) <= 255})
-        except CallFailed as failure:
-            if "Cannot transition status" in str(failure) and status.state == "pending":
-                return  # it is pending already
-            if not (failure.status in (403, 404) and (project or ref)):
-                raise
-            self.post_status(sha, status)  # the fork is closed to the token, or the branch is gone
+    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> None:
+        """Joins the merge request's pipeline. One of its own would take that one's place, and hide its failure."""
+        project, ref, number = origin or Origin()
+        places: list[tuple[int | None, str, dict[str, Any]]]
+        places = [(project, sha, {"ref": ref}), *([(None, sha, {})] if project or ref else [])]
+        if number and (pipeline := self._pipeline_of(number, sha)):
+            joined = {"ref": pipeline.get("ref"), "pipeline_id": pipeline.get("id")}
+            places.insert(0, (pipeline.get("project_id"), str(pipeline["sha"]), joined))
+        body = self._status_body(status) | {"name": status.context}
+        for place in places:
+            try:
+                self._post_to(*place, {key: value for key, value in body.items() if 0 < len(value) <= 255})
+                return
+            except CallFailed as failure:
+                if "Cannot transition status" in str(failure) and status.state == "pending":
+                    return  # it is pending already
+                # Else the fork is closed to the token, or the branch is gone.
+                if failure.status not in (403, 404) or place is places[-1]:
+                    raise
+
+    def _post_to(self, project: int | None, sha: str, place: Mapping[str, Any], body: Mapping[str, str]) -> None:
+        url = f"{self._repository_url(str(project)) if project else self._repository}/statuses/{quote(sha, safe='')}"
+        call(
+            self._client,
+            "POST",
+            url,
+            json={**body, **{key: value for key, value in place.items() if value and len(str(value)) <= 255}},
+        )
+
+    def _pipeline_of(self, number: int, sha: str) -> dict[str, Any] | None:
+        """The merge request's newest pipeline for the commit. That of a merged result runs on a child of it."""
+        own = [
+            each for each in self._asked_of(f"merge_requests/{number}/pipelines") if each.get("source") != "external"
+        ]
+        for pipeline in own[:_PIPELINES_SEARCHED]:
+            if pipeline.get("sha") == sha:
+                return pipeline
+            if str(pipeline.get("ref")).endswith(("/merge", "/train")):
+                commits = self._asked_of(f"repository/commits/{quote(str(pipeline.get('sha')), safe='')}")
+                if any(sha in (commit.get("parent_ids") or ()) for commit in commits):
+                    return pipeline
+        return None
 
     def pull_request_thread(self, number: int) -> Thread:
         return Thread(f"merge_requests/{number}/notes", f"merge_requests/{number}/notes")

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import unquote_to_bytes
@@ -14,6 +15,7 @@ _SIGNATURE_HEADERS: dict[ForgeKind, tuple[str, ...]] = {
     "gitea": ("X-Gitea-Signature", "X-Forgejo-Signature", "X-Hub-Signature-256"),
     "generic": ("X-Opgauge-Signature", "X-Hub-Signature-256"),
 }
+_PIECE = re.compile(rb"(?s).{1,65536}[^%]*")  # ends before an escape, never inside one
 _GITLAB_KEY_PREFIX = "whsec_"
 _GITLAB_SIGNATURE_SECONDS = 600
 
@@ -38,7 +40,9 @@ def _payload_of(body: bytes) -> bytes:
     # By the bytes and not the content type, since curl calls JSON a form unless it is told otherwise.
     if not body.startswith(b"payload="):
         return body
-    return unquote_to_bytes(body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" "))
+    field = body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
+    # Decoding takes fifty times the memory of what it is given, and Gitea's signature is checked only afterwards.
+    return b"".join(unquote_to_bytes(piece[0]) for piece in _PIECE.finditer(field))
 
 
 def _check_gitlab(headers: Mapping[str, str], body: bytes, secret: str, now: datetime) -> None:

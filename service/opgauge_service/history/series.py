@@ -6,23 +6,17 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import ChangePoint, Mark, Point, Series
 from opgauge.metrics import METRICS
 from opgauge.records import CaseResult, Score
 from opgauge_service.history.change_points import find_shifts
-from opgauge_service.store import automation
+from opgauge_service.store import automation, history
 from opgauge_service.store.models import (
-    CaseRow,
-    CommitRow,
     HardwareRow,
     ProjectRow,
-    ReportRow,
-    RunRow,
     SoftwareRow,
-    results,
 )
 from opgauge_service.store.result_rows import from_row
 from opgauge_service.store.views.hardware import name_of
@@ -46,8 +40,7 @@ def series(
     """Over the newest `limit` commits that were measured. `hardware` is a fingerprint."""
     op, slash, rest = case.partition("/")
     names = [name + slash + rest for name in automation.names_of(session, project.id, op)]
-    query = sa.select(CaseRow.id, CaseRow.name).where(CaseRow.name.in_(names))
-    cases = {} if "\0" in case else {row.id: row.name for row in session.execute(query)}
+    cases = {} if "\0" in case else history.cases_named(session, names)
     by_hardware: dict[int, list[_Sample]] = defaultdict(list)
     for sample in _samples(session, project, cases, limit):
         by_hardware[sample.hardware_id].append(sample)
@@ -63,31 +56,8 @@ def case_names(session: Session, project: ProjectRow, *, containing: str = "", l
     return sorted({each.case for each in known_cases(session, project) if containing in each.case})[:limit]
 
 
-def _reports(project: ProjectRow, limit: int) -> sa.Select[int]:
-    """Of the newest commits. They are chosen first, so that the time taken does not grow with the history."""
-    own = sa.select(CommitRow.sha).where(CommitRow.project_id == project.id)
-    measured = sa.exists().where(ReportRow.head_commit == CommitRow.sha)
-    placed = own.where(CommitRow.position.is_not(None), measured).order_by(CommitRow.position.desc())
-    unplaced = own.where(CommitRow.position.is_(None), CommitRow.imported == sa.true())
-    windows = (each.limit(limit).subquery() for each in (placed, unplaced.order_by(CommitRow.committed_at.desc())))
-    shas = sa.union_all(*(sa.select(window.c.sha) for window in windows))
-    return sa.select(ReportRow.id).where(ReportRow.head_commit.in_(shas)).correlate(None)
-
-
 def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit: int) -> Iterator[_Sample]:
-    report = ReportRow.__table__.c
-    stored = [report[name] for name in ("run_id", "hardware_id", "method", "base_software_id", "head_software_id")]
-    query = sa.select(results, *stored, report.base_commit, report.head_commit, report.project_id)
-    query = query.add_columns(RunRow.purpose, RunRow.untrusted).select_from(results).join(ReportRow).join(RunRow)
-    query = query.where(results.c.case_id.in_(cases), results.c.report_id.in_(_reports(project, limit)))
-    rows = [
-        row
-        for row in session.execute(query.order_by(results.c.report_id)).mappings()
-        if row["project_id"] == project.id and row["hardware_id"] and not row["untrusted"]
-    ]
-    shas = {row[side] for row in rows for side in ("base_commit", "head_commit")} - {None}
-    facts = sa.select(CommitRow.__table__).where(CommitRow.project_id == project.id, CommitRow.sha.in_(shas))
-    known = {commit.sha: commit for commit in session.execute(facts) if commit.position or commit.imported}
+    rows, known = history.results_of(session, project, cases, limit)
     chosen: dict[tuple[int, str], tuple[Any, ...]] = {}
     for row in rows:
         result = from_row({**row, "name": "", "op": "", "dtype": ""})
@@ -113,6 +83,10 @@ def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit
             **figures,
         )
         method = "imported" if imported else f"method {row['method']}"
+        if version := imported and (row["rest"] or {}).get("latency", {}).get("head", {}).get("details", {}).get(
+            "version"
+        ):
+            method += f", version {version[:12]}"  # of the benchmark, whose times then start anew
         yield _Sample(point, cases[row["case_id"]], row["hardware_id"], method, row[f"{side}_software_id"])
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,11 +13,14 @@ from opgauge_service.importers.results import MAX_BENCHMARKS, UNKNOWN_MACHINE, F
 
 _TIMED = re.compile(r"time(raw)?_|Time[A-Z_]")
 _MACHINE_KEYS = ("arch", "cpu", "machine", "num_cpu", "os", "ram")
+# By default a hash of the benchmark's source.
+_Version = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$", max_length=200)]
 
 
 class _Entry(Foreign):
     result: list[float | None] | float | None = None
     params: list[list[str]] | None = None
+    version: _Version | None = None
 
 
 class _File(Foreign):
@@ -28,6 +31,7 @@ class _File(Foreign):
     params: dict[str, str | None] = {}
     result_columns: list[str] = []
     results: dict[str, Any]
+    benchmark_version: dict[str, _Version | None] = {}  # where format 1 has them
 
 
 def read(document: dict[str, Any]) -> Results:
@@ -48,11 +52,12 @@ def read(document: dict[str, Any]) -> Results:
             continue
         if file.result_columns and isinstance(stored, list):
             stored = dict(zip(file.result_columns, stored, strict=False))
-        _add_entry(results, name, _Entry.model_validate(stored if isinstance(stored, dict) else {"result": stored}))
+        entry = _Entry.model_validate(stored if isinstance(stored, dict) else {"result": stored})
+        _add_entry(results, name, entry, entry.version or file.benchmark_version.get(name))
     return results
 
 
-def _add_entry(results: Results, name: str, entry: _Entry) -> None:
+def _add_entry(results: Results, name: str, entry: _Entry, version: str | None) -> None:
     if entry.result is None:
         results.add(name, None)
         return
@@ -62,4 +67,7 @@ def _add_entry(results: Results, name: str, entry: _Entry) -> None:
     if len(values) != combinations:
         raise OpgaugeError(f"{name[:200]} has {len(values)} results for {combinations} combinations of parameters")
     for parameters, seconds in zip(itertools.product(*axes), values, strict=False):
-        results.add(f"{name}({', '.join(parameters)})" if parameters else name, seconds)
+        shown = re.sub(
+            r"\s*[\t\n\r]\s*", " ", ", ".join(parameters)
+        )  # each is a repr, and that of a matrix spans lines
+        results.add(f"{name}({shown})" if parameters else name, seconds, version=version)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from statistics import median
 from typing import Any, Literal
 
+from opgauge.units import counted
 from opgauge_service.importers.results import UNKNOWN_MACHINE, Foreign, Moment, Results
 
 _PER_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
@@ -46,10 +47,17 @@ def read(document: dict[str, Any]) -> Results:
     )
     names = {row.name for row in file.benchmarks}
     groups: dict[str, dict[str, list[_Row]]] = defaultdict(lambda: defaultdict(list))
+    fits = []
     for row in file.benchmarks:
         name, statistic = _identity(row, names)
         if statistic in ("", "median", "mean"):
             groups[name][statistic].append(row)
+        elif statistic == "BigO":
+            fits.append(name)
+    if fits:
+        results.remarks.append(
+            f"Left out {counted(len(fits), 'complexity fit')} (BigO and RMS rows), which hold no time."
+        )
     for name, by_statistic in groups.items():
         # With --benchmark_report_aggregates_only there are no runs.
         rows = by_statistic[""] or by_statistic["median"] or by_statistic["mean"]

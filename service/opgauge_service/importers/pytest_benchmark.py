@@ -20,6 +20,7 @@ class _Machine(Foreign):
 class _Commit(Foreign):
     id: str | None = None
     time: Moment | None = None
+    dirty: bool = False
 
 
 class _Statistics(Foreign):
@@ -51,6 +52,8 @@ def read(document: dict[str, Any]) -> Results:
         date=commit.time or file.datetime,
         software={"python": machine.python_version} if machine.python_version else {},
     )
+    if commit.dirty:
+        results.remarks.append("The working tree had uncommitted changes, so these may not be the commit's times.")
     for benchmark in file.benchmarks:
         results.add(benchmark.fullname or benchmark.name, benchmark.stats.median)
     return results

@@ -40,8 +40,10 @@ class Results:
     software: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)  # by benchmark, the median of one call
     skipped: dict[str, str] = field(default_factory=dict)  # by benchmark, why it has no time
+    versions: dict[str, str] = field(default_factory=dict)  # by benchmark; times of two versions are not compared
+    remarks: list[str] = field(default_factory=list)
 
-    def add(self, name: str, seconds: float | None, *, unless: str | None = None) -> None:
+    def add(self, name: str, seconds: float | None, *, unless: str | None = None, version: str | None = None) -> None:
         """`unless` is a reason to leave it out."""
         if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
             raise OpgaugeError(f"a benchmark's name is 1 to {_LONGEST_NAME} printable characters, not {name[:80]!r}")
@@ -55,6 +57,8 @@ class Results:
             self.skipped[name] = f"its time is {seconds:g} s"
         else:
             self.seconds[name] = seconds
+            if version:
+                self.versions[name] = version
 
 
 def family_of(name: str) -> str:

@@ -54,7 +54,7 @@ def store(
         if line and branch.line and line.root != branch.line["root"]:
             _unplace(session, project_id, first=1)
         if line or placed:
-            branch.line, branch.seen_at = line and line.model_dump(), seen_at
+            branch.line, branch.seen_at = line.model_dump() if line else None, seen_at
     if placed and branch.line is None:
         # A place that another commit held was rewritten by a force push, and so was all that came after it.
         later = (CommitRow.project_id == project_id, CommitRow.position >= min(placed))
@@ -64,15 +64,34 @@ def store(
     insert = upsert(session, CommitRow)
     # A worker whose mirror is behind knows no position for a commit that has one by now.
     position = sa.func.coalesce(insert.excluded.position, CommitRow.position)
+    imported = CommitRow.imported & insert.excluded.position.is_not(None) if line else CommitRow.imported
     facts = {name: insert.excluded[name] for name in Commit.model_fields}  # an import may have had only the SHA
     rows = {commit.sha: commit.model_dump() | {"project_id": project_id} for commit in commits}
     if rows:
         statement = insert.on_conflict_do_update(
-            index_elements=["project_id", "sha"], set_=facts | {"position": position}
+            index_elements=["project_id", "sha"], set_=facts | {"position": position, "imported": imported}
         )
         session.connection().execute(statement, [rows[sha] for sha in sorted(rows)])
+        merge_abbreviations(session, project_id, list(rows))
     if branch.line:
         _align(session, project_id, _positions(BranchLine.model_validate(branch.line)))
+
+
+def merge_abbreviations(session: Session, project_id: int, shas: Sequence[str]) -> None:
+    """Results that were imported under the start of one of these hashes become that commit's."""
+    short = sa.select(CommitRow).where(CommitRow.project_id == project_id, sa.func.length(CommitRow.sha) < 40)
+    for row in session.scalars(short).all():
+        longer = [sha for sha in shas if sha != row.sha and sha.startswith(row.sha)]
+        if len(longer) == 1:
+            full = session.get_one(CommitRow, (project_id, longer[0]), populate_existing=True)
+            if not (full.parents or full.author):  # no worker has told of it
+                full.committed_at, full.imported = row.committed_at, row.imported
+            full.claimed_position = full.claimed_position or row.claimed_position
+            owner = {"project_id": project_id, "head_commit": row.sha}
+            session.execute(sa.update(ReportRow).filter_by(**owner).values(head_commit=full.sha))
+            session.execute(sa.update(RunRow).filter_by(**owner).values(head=full.sha, head_commit=full.sha))
+            session.delete(row)
+    session.flush()
 
 
 def _positions(line: BranchLine) -> dict[str, int]:

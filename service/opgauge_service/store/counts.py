@@ -23,7 +23,7 @@ class Fleet(NamedTuple):
 def count_fleet(session: Session) -> Fleet:
     machines = workers.describe_all(session, session.scalars(sa.select(WorkerRow)).all(), now=now())
     runs, jobs = (
-        {row[0]: row[1] for row in session.execute(sa.select(column, sa.func.count()).group_by(column))}
+        {str(row[0]): row[1] for row in session.execute(sa.select(column, sa.func.count()).group_by(column))}
         for column in (RunRow.status, JobRow.state)
     )
     return Fleet(

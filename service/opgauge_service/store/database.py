@@ -23,6 +23,8 @@ SQLITE_BUSY_SECONDS = 60
 MIGRATION_LOCK = int.from_bytes(b"opgauge")
 
 DatabaseAway = sa.exc.OperationalError
+PoolExhausted = sa.exc.TimeoutError
+Unstorable = sa.exc.DataError
 
 
 def database_url(configured: str | None, *, file: Path) -> sa.URL:

@@ -29,6 +29,7 @@ _OF_CASE: list[sa.ColumnElement[Any]] = [
     results.c.accuracy_verdict,
     results.c.latency_verdict,
     *(column for column in results.c if isinstance(column.type, sa.Double | sa.BigInteger | sa.Boolean)),
+    results.c.rest[("latency", "speedup", "ratio")].as_float().label("speedup"),
 ]
 COLUMNS: list[Any] = [*_OF_REPORT, *_OF_CASE]
 _ROWS_PER_GROUP = 50_000

@@ -1,37 +1,67 @@
 """Timings that another tool made, kept in the same history."""
 
+from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import Report
 from opgauge_service.errors import Invalid
-from opgauge_service.store import runs
+from opgauge_service.store import commits, runs
 from opgauge_service.store.database import upsert
-from opgauge_service.store.models import CommitRow, ProjectRow, RunRow, now
+from opgauge_service.store.models import CommitRow, ProjectRow, ReportRow, RunRow, now
 
 
-def store(
-    session: Session,
-    project: ProjectRow,
-    report: Report,
-    *,
-    key: str,
-    committed_at: datetime | None = None,
-    position: int | None = None,
-) -> tuple[RunRow, bool]:
-    """The report as an ended run, and whether it is new; a `key` that was seen before stores nothing.
+class Place(NamedTuple):
+    """What an importer says of its commit. It counts only as long as no worker has seen that commit."""
 
-    A commit that no worker has placed is ordered by `position`, else by `committed_at`, else as it was imported.
-    """
-    if report.head is None or report.head.commit is None or report.hardware is None:
-        raise Invalid("imported results need their commit and their hardware")
-    facts = {"parents": [], "subject": report.head.subject or "", "author": "", "committed_at": committed_at or now()}
-    insert = upsert(session, CommitRow).values(
-        project_id=project.id, sha=report.head.commit, imported=True, claimed_position=position, **facts
+    date: datetime | None = None
+    position: int | None = None
+    side_branch: bool = False
+
+
+def full_hash(session: Session, project_id: int, sha: str) -> str:
+    """The longest form in which the project knows the commit."""
+    alike = sa.select(CommitRow.sha).where(CommitRow.project_id == project_id, CommitRow.sha.between(sha, f"{sha}g"))
+    longer = [each for each in session.scalars(alike) if each.startswith(sha)]
+    longest = max(longer, key=len, default=sha)
+    if not all(map(longest.startswith, longer)):
+        raise Invalid(f"{sha} is the start of several commits' hashes; give more of it")
+    return longest
+
+
+def place(session: Session, project_id: int, sha: str, given: Place, *, file_date: datetime | None) -> list[str]:
+    """Puts the commit in the history, or keeps it out. Returns remarks on what was not done as asked."""
+    facts = {"parents": [], "subject": "", "author": "", "committed_at": file_date or now()}
+    is_new = session.scalar(
+        upsert(session, CommitRow)
+        .values(project_id=project_id, sha=sha, **facts)
+        .on_conflict_do_nothing()
+        .returning(CommitRow.sha)
     )
-    claimed = sa.func.coalesce(insert.excluded.claimed_position, CommitRow.claimed_position)
-    update = {"imported": True, "claimed_position": claimed}
-    session.execute(insert.on_conflict_do_update(index_elements=["project_id", "sha"], set_=update))
-    return runs.store_imported(session, project, report, key=key)
+    if is_new:
+        commits.merge_abbreviations(session, project_id, [sha])
+    row = session.get_one(CommitRow, (project_id, sha), populate_existing=True)
+    from_git, remarks = bool(row.parents or row.author), []
+    if given.date and not from_git:
+        row.committed_at = given.date
+    elif given.date and given.date != row.committed_at:
+        remarks.append(f"The date was not changed: git gives {row.committed_at:%Y-%m-%d %H:%M} UTC for this commit.")
+    aside = row.position is None and (given.side_branch or (from_git and commits.is_dropped(session, project_id, sha)))
+    row.imported, row.claimed_position = not aside, None if aside else given.position or row.claimed_position
+    if aside:
+        remarks.append("The commit is not on the default branch, so its results stay out of that branch's history.")
+    return remarks
+
+
+def store(session: Session, project: ProjectRow, report: Report, key_for: Callable[[str], str]) -> tuple[RunRow, bool]:
+    """The report as an ended run, and whether it is new. `key_for` identifies its results under a form of its hash."""
+    assert report.head and report.head.commit
+    earlier = sa.select(RunRow.idempotency_key, ReportRow.header).join(ReportRow)
+    earlier = earlier.where(ReportRow.head_commit == report.head.commit, RunRow.project_id == project.id)
+    stored = {key: header["head"]["name"] for key, header in session.execute(earlier.where(RunRow.purpose == "import"))}
+    keys = {key_for(name) for name in set(stored.values())}
+    known = next((key for key in keys if f"import\n{key}" in stored), None)
+    return runs.store_imported(session, project, report, key=known or key_for(report.head.commit))

@@ -92,7 +92,7 @@ class NumberedOnce(Numbered):
     __abstract__ = True
 
     @declared_attr
-    def id(cls) -> Mapped[int]:  # type: ignore[override]
+    def id(cls) -> Mapped[int]:
         return mapped_column(primary_key=True, sort_order=-1, default=_UnusedId(cls.__tablename__), autoincrement=True)
 
 

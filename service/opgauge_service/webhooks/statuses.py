@@ -5,7 +5,7 @@ import hmac
 from contextlib import closing
 from datetime import datetime, timedelta
 
-from opgauge_service.forges.apis import APIS, ForgeApi, Status
+from opgauge_service.forges.apis import APIS, ForgeApi, Origin, Status
 from opgauge_service.forges.calls import CallFailed, Unavailable
 from opgauge_service.store import changes
 from opgauge_service.store.database import Database
@@ -70,7 +70,7 @@ def _post_status(database: Database, api: ForgeApi, change: ChangeRow, status: S
     posted = f"{status.state}: {''.join(filter(str.isprintable, status.description[:300]))}"
     if posted == change.status_posted:
         return
-    api.post_status(change.head, status, project=change.source_project, ref=change.source_branch)
+    api.post_status(change.head, status, Origin(change.source_project, change.source_branch, change.pull_request))
     with database.writing() as session:
         session.get_one(ChangeRow, change.id).status_posted = posted
 

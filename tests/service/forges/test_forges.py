@@ -4,6 +4,7 @@ import base64
 import hmac
 import json
 import time
+import tracemalloc
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opgauge_service.errors import Invalid, Unauthenticated
-from opgauge_service.forges.apis import APIS, Status
+from opgauge_service.forges.apis import APIS, Origin, Status
 from opgauge_service.forges.calls import CallFailed, Unavailable
 from opgauge_service.forges.events import Change, Ignored, Withdrawal
 from opgauge_service.forges.payloads import read_event
@@ -182,3 +183,33 @@ def test_limits_are_waited_out_as_the_forge_asks_and_other_refusals_are_not(forg
     assert outcome(429, {}) == outcome(429, {"Retry-After": "soon"}) == 60
     assert outcome(502, {}) == outcome(409, {}) == 0
     assert outcome(403, {"X-RateLimit-Remaining": 9}) is outcome(301, {"Location": f"{forge.url}/moved"}) is None
+
+
+def test_a_large_form_is_decoded_whole_in_little_memory():
+    payload = {"text": "é%+ " * 100_000}
+    request = signed("gitea", "push", payload, form=True)
+    tracemalloc.start()
+    try:
+        text = verified_payload("gitea", request["headers"], request["content"], SECRET, now=datetime.now(UTC))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert json.loads(text) == payload
+    assert peak < 8 * len(request["content"])
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "expected"),
+    [
+        ({"sha": A, "ref": "refs/merge-requests/5/head"}, (A, "refs/merge-requests/5/head", 31)),
+        ({"sha": "c" * 40, "ref": "refs/merge-requests/5/merge"}, ("c" * 40, "refs/merge-requests/5/merge", 31)),
+        ({"sha": "d" * 40, "ref": "refs/merge-requests/5/merge"}, (A, "topic", None)),  # of an earlier commit
+    ],
+)
+def test_a_gitlab_status_joins_the_merge_requests_own_pipeline(pipeline, expected):
+    with Forge("gitlab") as forge, closing(APIS["gitlab"](forge.settings["api_url"], "acme/kernels", TOKEN)) as api:
+        own = {"id": 31, "project_id": 7, "source": "merge_request_event", **pipeline}
+        forge.pipelines = [{"id": 32, "project_id": 7, "source": "external", "sha": A, "ref": "topic"}, own]
+        forge.parents = {"c" * 40: ["e" * 40, A]}
+        api.post_status(A, Status("success", "c", "d", "u"), Origin(branch="topic", pull_request=5))
+    assert [(each["sha"], each["ref"], each.get("pipeline_id")) for each in forge.statuses] == [expected]

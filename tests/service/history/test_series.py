@@ -113,7 +113,9 @@ def test_imported_timings_of_unknown_commits_are_kept_in_order_and_get_change_po
         case = CaseResult(id="Suite.time_sum", op="sum", dtype="", latency=latency)
         report = Report(verdict="passed", head=Revision(name=sha, commit=sha), hardware=HARDWARE, cases=[case])
         with lab.served._service.database.writing() as session:
-            imports.store(session, projects.named(session, lab.name), report, key=sha)
+            project = projects.named(session, lab.name)
+            imports.place(session, project.id, sha, imports.Place(), file_date=None)
+            imports.store(session, project, report, str)
     (series,) = lab.client.history(lab.name, "Suite.time_sum")
     assert [each.commit for each in series.points] == shas
     assert [each.commit for each in series.change_points] == [shas[6]]

@@ -2,10 +2,13 @@
 
 import json
 import math
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from opgauge.errors import OpgaugeError
+from opgauge_cli.importing import import_files
 from opgauge_service.importers.reading import read_results
 from repositories import opgauge
 from service.samples import TOKEN
@@ -137,3 +140,72 @@ def test_the_command_resolves_a_ref_and_orders_commits_of_one_date(served, clien
     opgauge("import", "out.json", *arguments, "HEAD~", cwd=repository.path)
     (series,) = client.history(project, "BM_a")
     assert [point.commit for point in series.points] == [older, sha]
+
+
+def imported(http, project, document, **parameters):
+    return http.post(f"/api/v1/projects/{project}/imports", json=document, params=parameters).raise_for_status().json()
+
+
+@pytest.mark.parametrize("hashes", [(SHA, SHA[:8]), (SHA[:8], SHA), (SHA[:7], SHA[:12], SHA, SHA[:7])])
+def test_a_short_hash_and_the_full_one_are_one_commit(http, client, project, hashes):
+    replies = [imported(http, project, google(row("BM_a", 1)), commit=sha) for sha in hashes]
+    assert [reply["created"] for reply in replies] == [True] + [False] * (len(hashes) - 1)
+    assert [point.commit for point in client.history(project, "BM_a")[0].points] == [SHA]
+
+
+def test_a_short_hash_of_two_commits_is_refused(http, project):
+    for sha in (SHA, "a" * 39 + "b"):
+        imported(http, project, google(row("BM_a", 1)), commit=sha)
+    reply = http.post(f"/api/v1/projects/{project}/imports", json=google(row("BM_a", 1)), params={"commit": SHA[:8]})
+    assert "several commits" in reply.json()["detail"]
+
+
+def test_a_date_that_is_given_replaces_the_one_before_and_the_files_does_not(http, client, project):
+    for parameters in ({"date": "2020-01-01"}, {"date": "2021-01-01"}, {}):
+        imported(http, project, pytest_benchmark(), **parameters)
+    assert client.history(project, "b.py::test_exp[8]")[0].points[0].committed_at.year == 2021
+
+
+def test_a_workers_commit_takes_over_a_short_import_and_keeps_gits_date(lab):
+    head = lab.commit()
+    send = partial(lab.http.post, f"/projects/{lab.name}/imports", json=google(row("BM_a", 1)))
+    send(params={"commit": head[:8]}).raise_for_status()
+    lab.push(lab.first, head)
+    lab.settle()
+    reply = send(params={"commit": head[:8], "date": "2001-01-01"}).json()
+    assert (reply["commit"], reply["created"]) == (head, False)
+    assert "date was not changed" in reply["remarks"][0]
+    assert [(each.commit, each.position) for each in lab.client.history(lab.name, "BM_a")[0].points] == [(head, 2)]
+
+
+def test_a_side_branchs_results_stay_out_of_the_history(served, client, project, repository, monkeypatch, capsys):
+    on_main = repository.commit(files={"main.json": json.dumps(pytest_benchmark(commit=None))})
+    repository.git("switch", "--create", "topic")
+    aside = repository.commit()
+    repository.write(files={"topic.json": json.dumps(pytest_benchmark(commit=aside))})
+    monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
+    monkeypatch.chdir(repository.path)
+    for file, commit in (("main.json", "main"), ("main.json", "HEAD"), ("topic.json", None)):
+        import_files([Path(file)], served.url, project, commit, None, as_json=False)
+    assert capsys.readouterr().out.count("not on the default branch") == 2
+    assert [each.commit for each in client.history(project, "b.py::test_exp[8]")[0].points] == [on_main]
+
+
+def test_a_dirty_tree_and_complexity_fits_are_remarked_on(http, client, project):
+    dirty = pytest_benchmark()
+    dirty["commit_info"]["dirty"] = True
+    reply = imported(http, project, dirty)
+    assert "uncommitted changes" in reply["remarks"][0]
+    assert reply["remarks"][0] in client.report(reply["run"]["id"]).notes
+    fit = {"name": "BM_a_BigO", "run_name": "BM_a", "aggregate_name": "BigO"}
+    assert "1 complexity fit" in imported(http, project, google(row("BM_a", 1), fit), commit=SHA)["remarks"][0]
+
+
+def test_an_edited_asv_benchmark_starts_anew_and_a_matrix_may_be_a_parameter(http, client, project):
+    for day in range(10):
+        entry = [[1 + (day >= 5)], [["array([[1, 2],\n       [3, 4]])"]], "old" if day < 5 else "new"]
+        document = asv({"time_it": entry}, version=2, result_columns=["result", "params", "version"])
+        imported(http, project, document | {"commit_hash": f"{day}" * 40}, position=day + 1)
+    (series,) = client.history(project, "time_it(array([[1, 2], [3, 4]]))")
+    assert (len(series.points), series.change_points) == (10, [])
+    assert [(mark.commit, mark.kind) for mark in series.marks] == [("5" * 40, "method")]
