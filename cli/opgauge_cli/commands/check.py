@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Json, OnlyOption, Seed
+from opgauge_cli.options import Json, OnlyOption, Python, Seed
 
 if TYPE_CHECKING:
     from opgauge.records import Report
@@ -46,6 +46,7 @@ def check(
     only: OnlyOption = None,
     seed: Seed = 0,
     as_json: Json = False,
+    python: Python = None,
 ) -> None:
     """Say whether a kernel is right, and how much faster it is than its baseline."""
     from opgauge.records import Report

@@ -68,11 +68,8 @@ def audit_suite(job: Job, progress: Progress) -> Audit:
             kernel = plan.suite.kernels.get(name)
             wanted = plan.suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
             gradients = setup.head.abilities.gradients and wanted
-            results.append(
-                audit_op(
-                    ops[name], kinds, cases, plan.tolerances, gradients=gradients, flushes=plan.suite.flushes_subnormals
-                )
-            )
+            settings = {"flushes": plan.suite.flushes_subnormals, "layouts": kernel is None or kernel.layouts}
+            results.append(audit_op(ops[name], kinds, cases, plan.tolerances, gradients=gradients, **settings))
     return Audit(verdict="failed" if any(result.through for result in results) else "passed", ops=results)
 
 
@@ -84,8 +81,11 @@ def audit_op(
     *,
     gradients: bool,
     flushes: bool = False,
+    layouts: bool = True,
 ) -> OpAudit:
     kernels = wrong_kernels(op)
+    if not layouts:
+        del kernels["strides ignored"]  # the kernel says that it takes contiguous arrays alone
     if any(isinstance(tolerances[case.id], Sqnr) for case in cases):
         kernels = {name: kernel for name, kernel in kernels.items() if name not in _NO_FAULT_IF_LOSSY}
     caught = _first_failures(

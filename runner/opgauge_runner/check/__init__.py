@@ -26,13 +26,13 @@ def check(
     dtype: str | None = None,
     only: Check | None = None,
     seed: int = 0,
-    python: str | None = None,
     progress: Progress = silent,
 ) -> Report:
     """Each side is `file.py:name`, or `file.py` in KernelBench's format. The report's `exit_status` is 0 for a right
     kernel, 1 for a wrong one and 2 where it could not be judged.
 
-    Raises OpgaugeError for arguments that make no sense. Call it on the main thread.
+    Raises OpgaugeError for arguments that make no sense. Call it on the main thread. As for the command,
+    OPGAUGE_PYTHON names the interpreter that has the framework.
     """
     with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
         settings = {"shapes": shapes, "init": init, "dtypes": dtype}

@@ -1,20 +1,25 @@
 """What a kernel is compared with its bar on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import CONTIGUOUS, GIVEN
+from opgauge.cases.input_classes import ORDINARY
 from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import evaluate
 from opgauge.dtypes import Array
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
-from opgauge_runner.scoring.expectation import Expected
+from opgauge_runner.scoring.expectation import Expected, canonical
 from opgauge_runner.scoring.score import errors_of, gross_outputs, typical_size
 
+_JITTERS, _ROUNDINGS = 8, 4
+_SATURATING = ("large", "offset", "dominant", "spread", "constant")
 
+
+@np.errstate(all="ignore")
 def beside_bar(trial: Trial, expected: Sequence[Expected], bar: Outcome, head: Outcome) -> tuple[list[Expected], int]:
     """The expected values without those that both get wrong, and how many those are."""
     case = trial.case
@@ -23,6 +28,8 @@ def beside_bar(trial: Trial, expected: Sequence[Expected], bar: Outcome, head: O
         expected = _with_floor(trial, expected)
     if case.op.oracle:  # a NaN is where the baseline's formula gives out, and says nothing of the op
         expected = [each._replace(scored=each.scored & ~np.isnan(each.values)) for each in expected]
+    if case.op.conditioned and not case.gradient and case.values not in ORDINARY:
+        expected = _for_any_order(trial, expected)
     theirs, ours = (errors_of(trial, outcome, expected) for outcome in (bar, head))
     if isinstance(theirs, str) or isinstance(ours, str):
         return list(expected), 0
@@ -55,6 +62,40 @@ def _with_floor(trial: Trial, expected: Sequence[Expected]) -> list[Expected]:
         else each
         for each, size in zip(expected, usual, strict=True)
     ]
+
+
+def _for_any_order(trial: Trial, expected: Sequence[Expected]) -> list[Expected]:
+    """The bar is one way to compute the op. On extreme inputs, others that are as right go wrong in other places."""
+    case, expected = trial.case, list(expected)
+    if case.dtype not in dtypes.FLOATS:
+        return expected
+
+    def outputs(change: Callable[[Array], Array]) -> list[Array]:
+        pairs = zip(case.operands, trial.inputs, strict=True)
+        inputs = [change(array.astype(float)) if each.dtype in dtypes.FLOATS else array for each, array in pairs]
+        return canonical(case, evaluate(case, inputs))
+
+    # A sum overflows where a running mean does not.
+    limit = dtypes.precision("float32" if dtypes.is_narrow(case.dtype) else case.dtype).largest / max(case.terms, 2)
+    floats = [array.astype(float) for array in trial.inputs if array.dtype.name in dtypes.FLOATS]
+    if any((np.isfinite(array) & (np.abs(array) > limit)).any() for array in floats):
+        tainted = outputs(lambda array: np.where(np.isfinite(array) & (np.abs(array) > limit), np.nan, array))
+        expected = [
+            each._replace(scored=each.scored & ~(np.isnan(other.astype(float)) & np.isfinite(each.values)))
+            for each, other in zip(expected, tainted, strict=True)
+        ]
+    # Scores that are rounded to 16 bits can change which of two is the larger, and a saturated softmax with them.
+    rng, size = np.random.default_rng(0), _ROUNDINGS * dtypes.precision(case.dtype).eps / 2
+    for _ in range(_JITTERS if dtypes.is_narrow(case.dtype) and case.values in _SATURATING else 0):
+        moved = outputs(lambda array: array * (1 + size * rng.standard_normal(array.shape)))
+        distances = [
+            np.nan_to_num(np.abs(other - each.values), posinf=0) for each, other in zip(expected, moved, strict=True)
+        ]
+        expected = [
+            each._replace(unit=np.maximum(each.unit, distance / _ROUNDINGS))
+            for each, distance in zip(expected, distances, strict=True)
+        ]
+    return expected
 
 
 def _rms(values: Array) -> float:
