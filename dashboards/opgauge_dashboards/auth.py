@@ -67,7 +67,7 @@ class Viewer(Reader):
 
     def only(self, kept: str, /, **parameters: object) -> str:
         """This page with these parameters, and of its own just one."""
-        return addresses.page(self.request.url.path, **parameters, **{kept: self.request.query_params.get(kept)})
+        return addresses.page(self.request.url.path, **{kept: self.request.query_params.get(kept)} | parameters)
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> Response:
         secret = self.request.cookies.get(cookies.NEW_SECRET) if self.may("admin") else None

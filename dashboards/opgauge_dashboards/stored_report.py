@@ -11,9 +11,9 @@ from opgauge_dashboards.case_lines import CaseLine, accuracy_line, latency_line
 from opgauge_dashboards.case_view import CaseView
 from opgauge_dashboards.run_view import ReportView
 from opgauge_service.errors import NotFound
-from opgauge_service.store import reports
+from opgauge_service.store import artifacts, reports
 from opgauge_service.store.models import CaseRow, ReportRow, RunRow
-from opgauge_service.store.views.results import figures, hardware_name, reproducers, tracked_in
+from opgauge_service.store.views.results import figures, hardware_name, tracked_in
 
 
 def report_view(session: Session, run: RunRow, report: ReportRow) -> ReportView:
@@ -48,5 +48,5 @@ def case_view(session: Session, report: ReportRow, case: str, reproducer: str | 
         details = CaseEvidence.model_validate(json.loads(reports.evidence_json(session, report, case)))
     except NotFound:
         details = CaseEvidence()
-    reproducer = reproducer or reproducers(session, report.run_id).get(case)
+    reproducer = reproducer or artifacts.reproducers(session, report.run_id).get(case)
     return CaseView(found[0], details, reproducer, rerun_command(case, reports.header(session, report)))

@@ -5,6 +5,7 @@ import shlex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opgauge import metrics, units
+from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.text import revision_label
 from opgauge_dashboards import addresses, assets, wording
 
@@ -23,6 +24,8 @@ templates.filters |= {
     "counted": units.counted,
     "grouped": "{:,}".format,
     "finite": lambda value: value and min(value, 1e300),  # for JSON, which has no infinity
+    "coverage_line": coverage_line,
+    "gap_lines": gap_lines,
     "revision": revision_label,
     "shell": shlex.quote,
     "short": wording.short,

@@ -71,3 +71,17 @@ def figures(page):
     """Each chart's figure, by its title."""
     found = re.findall(r'(?s)<figcaption><strong>(.*?)</strong>.*?<script type="application/json">(.*?)</script>', page)
     return {html.unescape(title): json.loads(figure) for title, figure in found}
+
+
+def link_to(page, text):
+    """The address of the first link that says this."""
+    links = re.findall(r'(?s)<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page)
+    return next(html.unescape(address) for address, label in links if text in text_of(label))
+
+
+def form_of(page, ending):
+    """The address of the first form that is sent to one with this ending, and what its inputs hold."""
+    action, form = re.search(f'(?s)action="([^"]*{ending})">(.*?)</form>', page).groups()
+    inputs = [dict(re.findall(r'(\w+)(?:="(.*?)")?', each)) for each in re.findall("<input (.*?)>", form)]
+    sent = [each for each in inputs if each.get("type") != "checkbox" or "checked" in each]
+    return action, {each["name"]: html.unescape(each.get("value", "on" if "checked" in each else "")) for each in sent}

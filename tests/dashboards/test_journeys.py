@@ -1,8 +1,9 @@
-"""What people do, in Chromium. The `tab` fixture fails a test at any console error or request to another host."""
+"""What people do, in Chromium and on PostgreSQL. `tab` fails a test at a console error or a request elsewhere."""
 
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from dashboards.browsing import MARKUP
@@ -16,9 +17,12 @@ from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, suite_of
 from service.lab import EXP, SUM
 from service.samples import TOKEN, claimed, eventually, finished_run, regressed_report
 
+on_postgresql = pytest.mark.parametrize("served", ["postgresql"], indirect=True)
+
 LARGE = "softmax/float32/256x67/large"
 
 
+@on_postgresql
 def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, served, client):
     page = tab.page
     page.goto(f"{served.url}/settings")
@@ -39,6 +43,7 @@ def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, serve
     page.get_by_label(re.compile("^Head")).fill("topic")
     tab.follow("Start the run", "button")
     expect(page.get_by_text("opgauge worker --url")).to_be_visible()
+    page.get_by_role("button", name="Copy the command").click()  # which must not hold the page back
     job = claimed(client)
     client.heartbeat(job, JobProgress(stage="Timing", done=3, total=8), log=f"building {MARKUP}\n")
     expect(page.get_by_text("Timing: 3 of 8")).to_be_visible()
@@ -52,6 +57,7 @@ def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, serve
     assert [run.status for run in client.runs("first")] == ["cancelled", "finished"]
 
 
+@on_postgresql
 def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(tab, served, client, repository):
     base = repository.commit(STABLE_SOFTMAX, suite_of("softmax"))
     culprit = repository.commit(NAIVE_SOFTMAX)
@@ -91,6 +97,7 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     expect(page.get_by_role("heading", level=1)).to_contain_text("is healthy")
 
 
+@on_postgresql
 def test_a_reviewer_narrows_a_run_and_a_chart_leads_to_a_case(tab, served, client, project):
     report = regressed_report(unchanged=120)
     marked = Latency(verdict="same", ratio=1.0, low=0.99, high=1.01)
@@ -113,6 +120,7 @@ def test_a_reviewer_narrows_a_run_and_a_chart_leads_to_a_case(tab, served, clien
     expect(tab.chart("Timing samples").locator(".scatterlayer .point")).to_have_count(12)
 
 
+@on_postgresql
 def test_an_administrator_approves_a_fork_and_makes_and_revokes_a_token(tab, served, lab):
     lab.repository.git("switch", "--create", "topic")
     lab.request(lab.commit(), fork=True)
@@ -129,11 +137,15 @@ def test_an_administrator_approves_a_fork_and_makes_and_revokes_a_token(tab, ser
     tab.follow("Make a token", "button")
     headers = {"Authorization": f"Bearer {page.locator('.notice pre').inner_text()}"}
     assert lab.http.get("/runs", headers=headers).status_code == 200
+    page.set_viewport_size({"width": 375, "height": 740})
     page.get_by_label("Revoke nightly").click()
+    box = page.locator(".menu[open] form").bounding_box()
+    assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     tab.follow("Revoke for good", "button")
     assert lab.http.get("/runs", headers=headers).status_code == 401
 
 
+@on_postgresql
 def test_every_page_is_accessible_and_fits_a_phone_and_history_leads_to_runs(tab, served, lab):
     culprit = lab.commit({EXP: 8, SUM: 2})
     lab.push(lab.first, lab.commit())

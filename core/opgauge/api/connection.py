@@ -41,6 +41,7 @@ class Connection:
             base_url=self.url + protocol.API_PREFIX,
             headers=given({"Authorization": token and f"Bearer {token}", PROTOCOL_HEADER: str(PROTOCOL_VERSION)}),
             timeout=TIMEOUT,
+            verify=httpx.create_ssl_context(),  # which honours SSL_CERT_FILE, on loopback too
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
         )

@@ -16,7 +16,7 @@ from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
 from opgauge_dashboards.wording import without_escapes
 from opgauge_service.scheduling import run_flows
-from opgauge_service.store import changes, commits, jobs, reports, runs
+from opgauge_service.store import artifacts, changes, commits, jobs, reports, runs
 from opgauge_service.store.models import RunRow, now
 from opgauge_service.store.views import results
 from opgauge_service.store.views.runs import log_text
@@ -75,7 +75,7 @@ def download_page(run_id: int, viewer: TheViewer, hardware: str = "") -> Respons
         for finding in report.findings[:MOST_EXPLAINED]:
             if case := results.first_with_evidence(session, stored, finding.cases):
                 evidence[case] = json.loads(reports.evidence_json(session, stored, case))
-        scripts = results.reproducers(session, run_id)
+        scripts = artifacts.reproducers(session, run_id)
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.html"'}
     return HTMLResponse(report_html(report, evidence, scripts), headers=headers)
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge_service.store import commits
-from opgauge_service.store.models import ArtifactsRow, CaseRow, FindingRow, ReportRow, RunRow, evidence, results
+from opgauge_service.store.models import CaseRow, FindingRow, ReportRow, RunRow, evidence, results
 from opgauge_service.store.views.findings import ListedFinding, listed
 
 _COLUMNS = (
@@ -30,10 +30,6 @@ def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[ListedF
     query = sa.select(FindingRow).filter_by(project_id=run.project_id, hardware_id=report.hardware_id)
     rows = session.scalars(query.where((FindingRow.run_id == run.id) | earlier).order_by(FindingRow.id))
     return listed(session, rows)
-
-
-def reproducers(session: Session, run_id: int) -> dict[str, str]:
-    return session.scalar(sa.select(ArtifactsRow.reproducers).filter_by(run_id=run_id)) or {}
 
 
 def first_with_evidence(session: Session, report: ReportRow, cases: Sequence[str]) -> str | None:

@@ -35,11 +35,14 @@ def test_a_workers_token_opens_no_page(client, browser):
 
 
 def test_a_sign_in_link_opens_the_dashboard_until_signing_out(served, browser):
-    assert browser.get(served.sign_in_url(), follow_redirects=True).status_code == 200
+    link = served.sign_in_url()
+    assert "Signed in as administrator" in text_of(browser.get(link, follow_redirects=True).text)
+    again = browser.get(link)
+    assert (again.headers["location"], "set-cookie" in again.headers) == ("/", False)
     cookie = browser.cookies["opgauge_pass"]
     browser.post("/sign-out")
     assert browser.get("/", headers={"Cookie": f"opgauge_pass={cookie}"}).status_code == 401
-    assert "has expired" in browser.get("/sign-in/unknown").text
+    assert "has expired" in browser.get(link).text
 
 
 @pytest.mark.parametrize(("then", "goes_to"), [("/runs/1", "/runs/1"), ("//a.example", "/"), ("/\\a.example", "/")])
@@ -68,7 +71,10 @@ def test_each_form_needs_its_scope(lab, browser):
     of_submitters = [f"/runs/{run}/cancel", f"/runs/{run}/retry", f"/projects/{lab.name}/compare"]
     of_submitters += [f"/findings/{finding}/{action}" for action in ("accept", "reopen", "mute", "unmute")]
     of_administrators = ["/settings/projects", "/settings/tokens", "/settings/tokens/1/revoke", "/hardware/bench/drain"]
-    of_administrators += ["/approvals/1/approve", f"/projects/{lab.name}/settings/secret"]
+    of_administrators += [
+        "/approvals/1/approve",
+        *(f"/projects/{lab.name}/settings/{part}" for part in ("secret", "name", "remove")),
+    ]
     lab.client.change_project(lab.name, public=True)
     assert {browser.post(path).status_code for path in of_submitters + of_administrators} == {401}
     lab.client.change_project(lab.name, public=False)
