@@ -42,6 +42,9 @@ def through_c(x, audited):
 def look_up_config(rows):
     return max(str(number) for number in range(rows * 8))
 
+def check_median(x):
+    assert numpy.median(x[0, :20]) < 1e9
+
 def validate_rows(x):
     for row in x[:64]:
         assert row.ndim == 1 and row[0] == row[0]
@@ -70,6 +73,7 @@ PLANTED = {
         ("another algorithm", "max", "x.max()", "numpy.sort(x)[:, -1].max()", "sort|partition"),
         ("a slow Python helper", "abs", "abs(x)", "look_up_config(len(x)) and abs(x)", "look_up_config"),
         ("a helper of many small ops", "abs", "abs(x)", "validate_rows(x) or abs(x)", "validate_rows"),
+        ("a helper that calls NumPy's Python", "abs", "abs(x)", "check_median(x) or abs(x)", "check_median"),
         ("a C function of one's own", "negative", "through_c(x, 0)", "through_c(x, 1)", "checksum_rows"),
         ("a wait", "abs", "abs(x)", "wait_for_lock() or abs(x)", "wait_for_lock"),
     ],

@@ -21,16 +21,16 @@ UNITS = {
 }
 DEMO = ("torch.nn.functional.leaky_relu(x, alpha)", "torch.where(x > 0, x, alpha * x)")
 
-# Each side alone in a plain process, with no part of opgauge in it.
+# Each side alone in a plain process, with no part of opgauge in it. Noise only adds time, so low values are taken.
 LONG_TIMING = """
-import json, statistics, sys, timeit, numpy, kernels
+import json, sys, timeit, numpy, kernels
 {prelude}
 found = {{}}
 for name, shape in json.loads(sys.argv[1]).items():
     x, kernel = {convert}(numpy.random.standard_normal(shape).astype("float32")), getattr(kernels, name)
     timer = timeit.Timer("kernel(x)", globals=globals())
-    calls = max(1, int(0.01 / min(timer.repeat(3, 1))))
-    found[name] = statistics.median(timer.repeat(9, calls)) / calls
+    calls = max(1, int(0.005 / min(timer.repeat(3, 1))))
+    found[name] = sorted(timer.repeat(12, calls))[2] / calls
 print(json.dumps(found))
 """
 FRAMEWORKS = {
@@ -58,7 +58,7 @@ def long_timings(repository, framework, shapes, processes):
         variables = os.environ | {"OMP_NUM_THREADS": "1"}
         done = subprocess.run(command, cwd=repository, env=variables, check=True, capture_output=True)
         found[tag].append(json.loads(done.stdout))
-    return {name: [statistics.median(each[name] for each in found[tag]) for tag in found] for name in shapes}
+    return {name: [min(each[name] for each in found[tag]) for tag in found] for name in shapes}
 
 
 def measure(folder, framework, processes):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,19 +11,21 @@ from opgauge.records import Cause
 
 MOST_CAUSES = 5
 _LEAST_SHARE_OF_GROWTH = 0.05
-# A native function is an entry of its own above either share. Below both, its time counts as its caller's.
+# A function of a library is an entry of its own above either share. Below both, its time counts as its caller's.
 _SHARE_OF_GROWTH, _SHARE_OF_TIME = 0.25, 0.15
 _EXPLAINED_SHARE = 0.7
 _DEVIATIONS = 2  # by which a sampled growth must exceed chance
 
 _FRAME = re.compile(r"(?P<name>.*) \((?P<file>[^()]*)\)")
 _PYTHON_FILE = re.compile(r".*\.pyx?|<.*>")
-_FRAMEWORK_FILE = re.compile(r"(numpy|scipy|torch|jax|jaxlib|paddle|onnxruntime|tvm|triton|ctypes)/.*|<.*>")
+_FRAMEWORK_FILE = re.compile(r"(numpy|scipy|torch|jax|jaxlib|paddle|onnxruntime|tvm|triton|python)/.*|<.*>")
 # Nobody's slowdown lies in `memcpy` or in a binding; it lies in whoever called them.
 _SYSTEM_FILE = re.compile(
-    r"(.*/)?(lib(c|m|mvec|pthread|gcc_s|stdc\+\+|ffi|python[\d.]*|torch_python)|ld|_ctypes)[-.].*"
+    r"(.*/)?(lib(c|m|mvec|pthread|gcc_s|stdc\+\+|ffi|python[\d.]*|torch_python)|ld|_ctypes)[-.].*|\[vdso\]|\?"
 )
-_PLUMBING = re.compile(r"ufunc_generic_\w+|generic_wrapped_legacy_loop|dispatcher_vectorcall|pybind11::.*|.*<\w+>")
+_PLUMBING = re.compile(
+    r"ufunc_generic_\w+|generic_wrapped_legacy_loop|dispatcher_vectorcall|pybind11::.*|.*<(genexpr|\w+comp)>"
+)
 _OP_LIBRARY = re.compile(r"(.*/)?lib(torch_(cpu|cuda|hip|xpu|npu)|c10\w*)\.so")
 
 
@@ -65,13 +67,12 @@ class _Claim:
     """A sampled stack, cut back to the frame that its time is counted for."""
 
     stack: Stack
-    python: str  # its innermost Python function
-    native: list[str]  # the functions below that one
     caller: str | None  # its innermost Python function outside the frameworks
+    inner: list[str]  # the functions below that one: native ones, and a framework's Python
 
     @property
     def frame(self) -> str:
-        return self.native[-1] if self.native else self.python
+        return self.inner[-1] if self.inner else self.caller or ""
 
 
 def _parts(frame: str) -> tuple[str, str]:
@@ -80,15 +81,15 @@ def _parts(frame: str) -> tuple[str, str]:
 
 
 def _claim(stack: Stack) -> _Claim:
-    claim = _Claim(stack, "", [], None)
+    claim = _Claim(stack, None, [])
     for frame in stack.frames:
         name, file = _parts(frame)
-        if _PYTHON_FILE.fullmatch(file):
-            if not name.endswith(("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")):
-                claim.python, claim.native = frame, []
-                claim.caller = claim.caller if _FRAMEWORK_FILE.fullmatch(file) else frame
-        elif not _SYSTEM_FILE.fullmatch(file) and not _PLUMBING.fullmatch(name):
-            claim.native.append(frame)
+        if _SYSTEM_FILE.fullmatch(file) or _PLUMBING.fullmatch(name):
+            continue
+        if _PYTHON_FILE.fullmatch(file) and not _FRAMEWORK_FILE.fullmatch(file):
+            claim.caller, claim.inner = frame, []
+        else:
+            claim.inner.append(frame)
     return claim
 
 
@@ -107,14 +108,15 @@ def _sampled_causes(profile: Profile, growth: float, has_ops: bool) -> Iterator[
     claims = [_claim(stack) for stack in profile.stacks]
     totals = _seconds(claims)
     if has_ops:  # their profiler has already counted this time, and by better names
-        claims = [each for each in claims if not (each.native and _OP_LIBRARY.fullmatch(_parts(each.frame)[1]))]
-    for depth in range(max((len(claim.native) for claim in claims), default=0), 0, -1):
+        claims = [each for each in claims if not (each.inner and _OP_LIBRARY.fullmatch(_parts(each.frame)[1]))]
+    for depth in range(max((len(claim.inner) for claim in claims), default=0), 0, -1):
         for group in _by_frame(claims).values():
             base, head = _seconds(group)
             is_large = base > _SHARE_OF_TIME * totals[0] or head > _SHARE_OF_TIME * totals[1]
             if abs(head - base) < _SHARE_OF_GROWTH * growth and not is_large:
                 for claim in group:
-                    del claim.native[depth - 1 : depth if len(claim.native) == depth else 0]
+                    if len(claim.inner) == depth and (depth > 1 or claim.caller):
+                        claim.inner.pop()
     counts = profile.samples or (math.inf, math.inf)
     for frame, group in _by_frame(claims).items():
         base, head = seconds = _seconds(group)
@@ -125,10 +127,10 @@ def _sampled_causes(profile: Profile, growth: float, has_ops: bool) -> Iterator[
 
 def _name(frame: str, claims: Sequence[_Claim]) -> str:
     """With the user's function under which it grew most, such as "quicksort_float in rank (kernels.py)"."""
-    growth: Counter[str | None] = Counter()
+    growth: dict[str | None, float] = defaultdict(float)
     for claim in claims:
-        growth[claim.caller] += claim.stack.head - claim.stack.base  # type: ignore[assignment]
-    caller = growth.most_common(1)[0][0]
+        growth[claim.caller] += claim.stack.head - claim.stack.base
+    caller = max(growth, key=growth.__getitem__)
     name, file = _parts(frame)
     if caller is None or caller == frame or name.startswith("unnamed"):
         return f"{name} ({file if _PYTHON_FILE.fullmatch(file) else file.rpartition('/')[2]})" if file else name

@@ -16,7 +16,7 @@ from opgauge_runner.probe import system
 Call = Callable[[], Any]
 _EVICTION_BYTES = 64 << 20
 
-_queue_clock = cache(system.queue_clock)
+queue_clock = cache(system.queue_clock)
 
 
 class Clock(Protocol):
@@ -56,7 +56,7 @@ class HostClock:
         self._finish, self._cache = finish, cache
         self._before_each = [step for step in (restore, _evictor() if cache == "cold" else None) if step]
         # With several threads, or a device that works on meanwhile, waiting for a core need not delay the result.
-        self._queued = _queue_clock() if serial else lambda: 0
+        self._queued = queue_clock() if serial else lambda: 0
 
     def seconds(self, calls: int) -> float:
         gc.disable()

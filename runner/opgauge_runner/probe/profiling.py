@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import cycle, islice
 from time import monotonic
 from typing import Any, NamedTuple
 
 from opgauge_runner.probe.clocks import Call
 
 MARKER = "opgauge_sampled_"
+_MARKERS = 64
 
 
 class OpTime(NamedTuple):
@@ -20,20 +22,16 @@ class OpTime(NamedTuple):
 
 
 def run_marked(label: str, call: Call, restore: Call | None, finish: Any, calls: int, seconds: float) -> None:
-    """Up to that many calls in that time, below a frame by whose name a sampler can tell them from all else."""
-
-    def loop() -> None:
-        deadline = monotonic() + seconds
-        for _ in range(calls):
-            if restore:
-                unsampled(restore)
-            finish(call())
-            if monotonic() > deadline:
-                return
-
-    namespace = {"loop": loop}
-    exec(f"def {MARKER}{label}(): loop()\n{MARKER}{label}()", namespace)
-
-
-def unsampled(step: Call) -> None:
-    step()
+    """Up to that many calls in that time. Each lies below a frame whose name tells a sampler the label, and tells one
+    call from the next."""
+    namespace: dict[str, Any] = {}
+    for turn in range(_MARKERS):
+        exec(f"def {MARKER}{label}_{turn}(call, finish): finish(call())", namespace)
+    markers = [value for name, value in namespace.items() if name.startswith(MARKER)]
+    deadline = monotonic() + seconds
+    for marker in islice(cycle(markers), calls):
+        if restore:
+            restore()
+        marker(call, finish)
+        if monotonic() > deadline:
+            return

@@ -185,9 +185,12 @@ class _Profiler:
                 sampled.append(slowdown)
             for sampler in samplers.values():
                 sampler.stop()
-            found = {index: sampler.stacks() for index, sampler in samplers.items()}
+            found = {
+                index: sampler.stacks({str(number): each.seconds[index] for number, each in enumerate(sampled)})
+                for index, sampler in samplers.items()
+            }
         for number, slowdown in enumerate(sampled):
-            stacks = {index: found[index].get(str(number), Stacks()) for index in found}
+            stacks = {index: found[index][str(number)] for index in found}
             if min(each.total() for each in stacks.values()) < _FEWEST_SAMPLES:
                 slowdown.gaps.append("py-spy took too few samples in the time that it has")
             else:

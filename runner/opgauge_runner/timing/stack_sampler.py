@@ -1,5 +1,7 @@
 """py-spy, attached to one of the job's own probes: which Python and native functions a call spends its time in."""
 
+import json
+import math
 import re
 import select
 import shutil
@@ -9,16 +11,19 @@ import sysconfig
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from opgauge_runner.probe.profiling import MARKER, unsampled
+from opgauge_runner.probe.profiling import MARKER
 from opgauge_runner.probe.system import die_with_parent
 
 RATE = 500  # samples a second
 _STOP_SECONDS = 2
 _LONGEST_NAME = 120
-_FRAME = re.compile(r"(?P<name>.*) \((?P<file>[^()]*)\)")
+_INSTALLED = re.compile(r".*-packages/(?P<package>.*)|.*/lib/python[\d.]+/(?P<standard>.*)")
 _OWN_FILE = re.compile(r"(.*/)?opgauge_runner/.*|<string>")
 # The layers of torch's dispatcher, which repeat around every op and would fill a flame graph.
 _DISPATCH = re.compile(
@@ -43,7 +48,14 @@ class StackSampler:
         self._folder = tempfile.TemporaryDirectory(prefix="opgauge-")
         self._file = Path(self._folder.name, "stacks")
         # Idle stacks too, since a kernel that sleeps or waits is slow.
-        options = ["--native", "--idle", "--nolineno", "--format=raw", f"--rate={RATE}", f"--output={self._file}"]
+        options = [
+            "--native",
+            "--idle",
+            "--nolineno",
+            "--format=speedscope",
+            f"--rate={RATE}",
+            f"--output={self._file}",
+        ]
         self._process = subprocess.Popen(
             [path, "record", f"--pid={pid}", *options],
             stdin=subprocess.DEVNULL,
@@ -65,7 +77,7 @@ class StackSampler:
     def stop(self) -> None:
         self._process.send_signal(signal.SIGINT)
 
-    def stacks(self) -> dict[str, Stacks]:
+    def stacks(self, seconds: Mapping[str, float]) -> dict[str, Stacks]:
         """After `stop`. By the label that the calls were marked with, from the kernel's first frame down."""
         try:
             said = self._process.communicate(timeout=_STOP_SECONDS)[0]
@@ -73,7 +85,7 @@ class StackSampler:
             raise CannotSample("py-spy did not finish in time") from None
         if not self._file.exists():
             raise CannotSample(f"py-spy failed: {said.strip().rpartition(chr(10))[2][:200]}")
-        return read_stacks(self._file.read_text(errors="replace"))
+        return read_stacks(json.loads(self._file.read_bytes()), seconds)
 
     def close(self) -> None:
         with self._process:
@@ -81,26 +93,32 @@ class StackSampler:
         self._folder.cleanup()
 
 
-def read_stacks(folded: str) -> dict[str, Stacks]:
-    found: dict[str, Stacks] = {}
-    for line in folded.splitlines():
-        stack, _, count = line.partition(MARKER)[2].rpartition(" ")
-        marker, *frames = stack.split(";")
-        if marker and not any(frame.startswith(f"{unsampled.__name__} (") for frame in frames):
-            plain = [each for each in map(_plain, frames) if each]
-            distinct = tuple(each for index, each in enumerate(plain) if plain[index - 1 : index] != [each])
-            found.setdefault(marker.partition(" ")[0], Counter())[distinct] += int(count)
+def read_stacks(recording: Any, seconds: Mapping[str, float]) -> dict[str, Stacks]:
+    """From py-spy's file in speedscope's format. `seconds` are those of one call, by the label that marks it."""
+    frames = recording["shared"]["frames"]
+    found = {label: Stacks() for label in seconds}
+    for thread in recording["profiles"]:
+        for sample, repeats in groupby(thread["samples"]):
+            at = next((at for at, index in enumerate(sample) if frames[index]["name"].startswith(MARKER)), None)
+            label = None if at is None else frames[sample[at]]["name"].removeprefix(MARKER).partition("_")[0]
+            if at is not None and label in seconds:
+                names = (_plain(frames[index]["name"], frames[index]["file"]) for index in sample[at + 1 :])
+                # A probe that waits for a core is sampled again and again where it stands. One call cannot be seen
+                # more often than it lasts.
+                count = min(len(list(repeats)), math.ceil(seconds[label] * RATE))
+                found[label][tuple(name for name, _ in groupby(filter(None, names)))] += count
     return found
 
 
 @cache
-def _plain(frame: str) -> str | None:
-    """A name that is the same on both sides, so without addresses, template arguments and the compiler's suffixes."""
-    match = _FRAME.fullmatch(frame)
-    name, file = (match["name"], match["file"]) if match else (frame, "?")
+def _plain(name: str, file: str) -> str | None:
+    """A name that is the same on both sides, so without folders, addresses, template arguments and suffixes."""
     if _OWN_FILE.fullmatch(file):
         return None
-    if not file.endswith((".py", ".pyx", ">")):
+    if file.endswith((".py", ".pyx", ">")):
+        installed = _INSTALLED.fullmatch(file)
+        file = installed["package"] or f"python/{installed['standard']}" if installed else file.rpartition("/")[2]
+    else:
         file = re.sub(r"\.(cpython-[\w-]+|abi3)(?=\.so)|-[0-9a-f]{8}(?=\.so)", "", file.rpartition("/")[2])
         name = re.sub(r"\(anonymous namespace\)::|\.(isra|constprop|part|cold|lto_priv)[.\w]*", "", name)
         while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:

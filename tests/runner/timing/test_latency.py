@@ -20,7 +20,7 @@ from opgauge_runner.probe import clocks, timed
 
 now = 0
 clocks.perf_counter_ns = timed.perf_counter_ns = lambda: now
-clocks._queue_clock = lambda: lambda: 0
+clocks.queue_clock = lambda: lambda: 0
 calls = 0
 
 def exp(x):

@@ -94,13 +94,24 @@ def test_a_profiler_that_cannot_attach_costs_only_the_explanation(repository, tm
     assert latency.reason.endswith("its cause is unknown: py-spy could not attach: Permission Denied")
 
 
+def recording(*stacks):
+    frames = list(dict.fromkeys(frame for stack in stacks for frame in stack))
+    samples = [[frames.index(frame) for frame in stack] for stack in stacks]
+    return {"shared": {"frames": [{"name": n, "file": f} for n, f in frames]}, "profiles": [{"samples": samples}]}
+
+
+def marked(turn, *frames):
+    return [("main", "x.py"), (f"opgauge_sampled_0_{turn}", "<string>"), ("<lambda>", "<string>"), *frames]
+
+
 def test_native_names_are_the_same_on_both_sides():
-    stack = (
-        "opgauge_sampled_0 (<string>);loop (opgauge_runner/probe/profiling.py);<lambda> (<string>);k (k.py);"
-        "ns::(anonymous namespace)::sum<float, at::V<8> >.isra.0 (pkg/_ext.cpython-311-x86_64-linux-gnu.so);"
-        "{0} (libblas-1a2b3c4d.so);{0}0 (libblas-1a2b3c4d.so) {1}"
-    )
-    found = stack_sampler.read_stacks(
-        "\n".join([stack.format("0x7f01", 3), stack.format("0x7f99", 4), "main (x.py) 9"])
-    )
-    assert found == {"0": {("k (k.py)", "ns::sum (_ext.so)", "unnamed code (libblas.so)"): 7}}
+    own = ("ns::(anonymous namespace)::sum<float, at::V<8> >.isra.0", "pkg/_ext.cpython-311-x86_64-linux-gnu.so")
+    stacks = [marked(1, own, (address, "libblas-1a2b3c4d.so")) for address in ("0x7f01", "0x7f99")]
+    found = stack_sampler.read_stacks(recording(*stacks, [("main", "x.py")]), {"0": 1e-4})
+    assert found == {"0": {("ns::sum (_ext.so)", "unnamed code (libblas.so)"): 2}}
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1e-4, 2), (1.0, 31)])
+def test_a_call_that_waits_for_a_core_is_not_counted_again_and_again(seconds, count):
+    stacks = [*[marked(1, ("k", "k.py"))] * 30, marked(2, ("k", "k.py"))]
+    assert stack_sampler.read_stacks(recording(*stacks), {"0": seconds}) == {"0": {("k (k.py)",): count}}
