@@ -5,13 +5,13 @@ links, HTML or commands.
 """
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgauge.records import Finding, Report, Verdict
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
+from opgauge.reporting.rerun import rerun_command
 from opgauge.reporting.text import revision_label, speedup_text, total_lines
 from opgauge.units import counted
 
@@ -119,7 +119,7 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
             lines += [f"  - {code(cost)}" for cost in changed_costs(results[case])] if is_timed and part else []
         if rest := finding.cases[_CASES_SHOWN:]:
             lines.append(f"- and {counted(len(rest), 'more case')}")
-        if not reproducer and (command := _command_for(finding, report)):
+        if not reproducer and (command := rerun_command(finding.cases[0], report)) and len(command) <= _SPAN_LENGTH:
             lines.append(f"- To see it again: {code(command)}")
         yield _Block(_FINDING, "\n".join(lines))
         if reproducer:
@@ -137,15 +137,6 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
     if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
         yield _Block(_FRAME, " · ".join(totals))
-
-
-def _command_for(finding: Finding, report: Report) -> str | None:
-    sides = [side for side in (report.base, report.head) if side]
-    if not sides or any(side.snapshot for side in sides):
-        return None
-    names = [side.commit[:12] if side.commit else side.name for side in sides]
-    command = shlex.join(["opgauge", "compare" if report.base else "run", *names, "-k", finding.cases[0]])
-    return command if len(command) <= _SPAN_LENGTH else None
 
 
 def _longest_ticks(text: str) -> int:

@@ -1,0 +1,7 @@
+"""The slow and obvious forms, which kernels are held to and timed against."""
+
+import torch
+
+
+def swiglu(gate, value):
+    return gate * torch.sigmoid(gate) * value
