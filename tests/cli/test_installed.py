@@ -46,4 +46,6 @@ def test_the_demo_finds_both_faults_and_nothing_else(tmp_path, source):
     assert len(regressed) == 2, output
     assert "variance in one pass" in regressed[0]
     assert "Spell out leaky_relu" in regressed[1]
+    assert "  cause: " in output
+    assert any(line.startswith("swiglu/") and "over the baseline" in line for line in output.splitlines())
     assert (packages / "opgauge_dashboards/templates").is_dir()

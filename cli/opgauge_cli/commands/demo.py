@@ -40,6 +40,7 @@ def demo(
                 for start in range(0, len(commits) - 1, _COMMITS_IN_A_PUSH):
                     _judge_push(client, secret, commits[start : start + _COMMITS_IN_A_PUSH + 1])
                 _show_findings(client)
+                _show_speedups(client)
                 if exit_after:
                     return
                 client.backfill(_PROJECT, [commit.sha for commit in commits])
@@ -94,8 +95,23 @@ def _culprits_of(client: "Client", run_id: int) -> set[str | None]:
 
 
 def _show_findings(client: "Client") -> None:
+    from opgauge.reporting.costs import cause_text
+    from opgauge.reporting.text import Line
     from opgauge_cli.commands.findings import finding_lines
     from opgauge_cli.terminal import print_lines
 
     typer.echo("\nFindings:")
-    print_lines(line for finding in reversed(list(client.findings(_PROJECT))) for line in finding_lines(finding))
+    for finding in reversed(list(client.findings(_PROJECT))):
+        lead = next(each for each in client.report(finding.run).cases if each.id == finding.cases[0])
+        causes = lead.latency.causes[:2] if lead.latency else []
+        print_lines([*finding_lines(finding), *(Line(f"  cause: {cause_text(cause)}") for cause in causes)])
+
+
+def _show_speedups(client: "Client") -> None:
+    from opgauge.reporting.text import speedup_text
+
+    typer.echo("\nAt the last commit, against plain PyTorch:")
+    last_push = next(run for run in client.runs(_PROJECT) if run.purpose == "push")
+    for case in client.report(last_push.id).cases:
+        if case.latency and case.latency.speedup:
+            typer.echo(f"{case.id}: {speedup_text(case.latency.speedup)}")

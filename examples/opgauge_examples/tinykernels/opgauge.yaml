@@ -6,7 +6,7 @@ kernels:
   leaky_relu: tinykernels.kernels:leaky_relu
   swiglu:
     call: tinykernels.kernels:swiglu
-    reference: tinykernels.references:swiglu
+    baseline: tinykernels.plain:swiglu
     shapes: [[[64, 67], [64, 67]]]
 latency:
   shapes: [[512, 256]]
