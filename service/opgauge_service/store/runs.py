@@ -16,7 +16,16 @@ from opgauge.records import Report, Verdict
 from opgauge_service.errors import Conflict, Invalid, NotFound
 from opgauge_service.store import jobs, projects, reports, shards, tasks, workers
 from opgauge_service.store.database import after_commit, upsert, wake_on_commit
-from opgauge_service.store.models import OPEN_JOB_STATES, EndedRunRow, HardwareRow, JobRow, ProjectRow, RunRow, now
+from opgauge_service.store.models import (
+    OPEN_JOB_STATES,
+    EndedRunRow,
+    HardwareRow,
+    JobRow,
+    ProjectRow,
+    ReportRow,
+    RunRow,
+    now,
+)
 from opgauge_service.store.paging import Window, by_id, page_of
 from opgauge_service.store.wakeups import run_changed
 
@@ -157,7 +166,8 @@ def unfinished(session: Session, project_id: int, purpose: str) -> list[RunRow]:
 def latest_of(session: Session, project_id: int, sha: str) -> RunRow | None:
     """The last that was to judge the commit."""
     query = sa.select(RunRow).filter_by(project_id=project_id, untrusted=False).where(RunRow.case_ids.is_(None))
-    of_commit = sa.func.coalesce(RunRow.head_commit, RunRow.head) == sha
+    reported = sa.select(ReportRow.run_id).filter_by(head_commit=sha)
+    of_commit = (sa.func.coalesce(RunRow.head_commit, RunRow.head) == sha) | RunRow.id.in_(reported)
     return session.scalar(query.where(of_commit, RunRow.purpose != "import").order_by(RunRow.id.desc()).limit(1))
 
 

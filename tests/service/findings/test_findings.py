@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from opgauge.client import Refused
+from opgauge.records import Metric
 from service.lab import EXP, SOFTMAX, SUM
 from service.samples import eventually
 
@@ -183,3 +184,97 @@ def test_the_chats_address_is_never_shown_and_survives_settings_sent_back_as_rea
     lab.client.automate(lab.name, **shown.model_dump())
     lab.push_commit({EXP: 100})
     assert len(lab.forge.chat) == 1
+
+
+def altering(case, **changes):
+    """Changes the parts of one case's result."""
+
+    def alter(report):
+        def altered(result):
+            parts = {name: getattr(result, name).model_copy(update=fields) for name, fields in changes.items()}
+            return result.model_copy(update=parts)
+
+        return report.model_copy(
+            update={"cases": [altered(each) if each.id == case else each for each in report.cases]}
+        )
+
+    return alter
+
+
+def test_a_bisected_finding_keeps_its_runs_figures_and_gets_the_culprits_reproducer(lab):
+    def with_figures(report):
+        worded = [each.model_copy(update={"summary": f"at {report.head.commit}"}) for each in report.findings]
+        return report.model_copy(update={"findings": worded})
+
+    lab.alter = with_figures
+    shas = [lab.commit(each) for each in (None, {EXP: 100}, None, None)]
+    lab.push(lab.first, shas[3])
+    lab.settle()
+    finding = lab.client.finding(lab.findings()[0].id)
+    assert finding.summary == f"at {shas[3]}"
+    assert (
+        finding.reproducer.endswith(f"on {shas[0]} and {shas[1]}")
+        and finding.reproducer in lab.forge.comments[0]["body"]
+    )
+
+
+@pytest.mark.parametrize("retried", ["bisection", "push"])
+def test_a_cancelled_bisection_is_resumed_by_a_retry(lab, retried):
+    lab.levels[OTHER_EXP] = 1
+    start = lab.commit()
+    shas = [lab.commit(each) for each in (None, {EXP: 100}, None, {OTHER_EXP: 100}, None)]
+    lab.push(start, shas[-1])
+    lab.settle(work=False)
+    lab.work(wait=25)
+    lab.client.cancel(eventually(lambda: lab.runs()[1:])[0].id)
+    lab.settle()
+    assert states(lab) == [("exp", "open", None, None)]
+    lab.client.retry(next(run.id for run in lab.runs() if run.purpose == retried))
+    lab.settle()
+    assert states(lab) == [("exp", "open", shas[1], None), ("exp", "open", shas[3], None)]
+
+
+def test_an_unjudged_case_closes_no_finding_and_the_fix_is_found_once_it_is_judged(lab):
+    lab.levels[OTHER_EXP] = 1
+    lab.commit()
+    culprit = lab.push_commit({EXP: 100, OTHER_EXP: 100})
+    lab.alter = altering(EXP, accuracy={"verdict": "unjudged", "reason": "its reference raises"})
+    fix = lab.push_commit({EXP: 0.01, OTHER_EXP: 0.01})
+    assert states(lab) == [("exp", "open", culprit, None)]
+    lab.alter = lambda report: report
+    lab.push_commit()
+    assert states(lab) == [("exp", "fixed", culprit, fix)]
+
+
+def test_an_unjudged_case_closes_no_finding_of_a_pull_request(lab):
+    lab.repository.git("switch", "--create", "topic")
+    lab.request(lab.commit({EXP: 100}))
+    lab.settle()
+    lab.alter = altering(EXP, accuracy={"verdict": "unjudged"})
+    lab.request(lab.commit({EXP: 0.01}), "push", second=1)
+    lab.settle()
+    assert [each.state for each in lab.findings(pull_request=5)] == ["open"]
+
+
+def test_an_accepted_growth_of_memory_covers_no_larger_one(lab):
+    lab.repository.git("switch", "--create", "topic")
+    seen = []
+    for second, megabytes in enumerate([6, 6.2, 100]):
+        memory = Metric(verdict="regressed", base=4e6, head=megabytes * 1e6)
+        lab.alter = altering(SUM, latency={"verdict": "same", "peak_memory": memory})
+        lab.request(lab.commit({SUM: 1 if second else 1.2}), "push", second=second)
+        lab.settle()
+        (finding,) = lab.findings(pull_request=5)
+        seen.append(finding.state)
+        lab.client.accept(finding.id, "a larger buffer")
+    assert seen == ["open", "accepted", "open"]
+
+
+def test_triage_undoes_nothing_unasked_and_reopen_makes_it_alarm(lab):
+    lab.push_commit({EXP: 100})
+    number = lab.findings()[0].id
+    lab.client.mute(lab.name, "2999-01-01")
+    assert lab.client.accept(number, "first").triaged_by == "administrator"
+    with pytest.raises(Refused, match="accepted already, as 'first'"):
+        lab.client.accept(number, "second")
+    assert (lab.client.reopen(number).muted_until, lab.client.health(lab.name).state) == (None, "regressed")

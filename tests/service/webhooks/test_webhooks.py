@@ -212,3 +212,27 @@ def test_a_merged_pull_request_hears_of_the_culprit(lab):
     lab.settle()
     (comment,) = lab.forge.comments
     assert ("/5/" in comment["thread"], f"Culprit: {head}" in comment["body"]) == (True, True)
+
+
+def test_a_declined_fork_can_still_be_approved_until_it_is_closed(lab):
+    def states():
+        return [each.state for each in lab.client.deliveries(lab.name) if each.state]
+
+    first, second = (lab.request(topic_commit(lab), fork=True, number=number)["approval"] for number in (5, 6))
+    for approval in (first, second):
+        lab.client.decline(approval)
+    assert (states(), list(lab.client.approvals(lab.name))) == (["declined"] * 2, [])
+    lab.request(lab.first, "close", number=6, second=1)
+    assert [each.id for each in lab.client.approvals(lab.name, declined=True)] == [first]
+    lab.client.approve(first)
+    lab.settle()
+    assert states() == ["superseded", "superseded", "judged"]
+
+
+def test_a_new_forge_token_is_tried_at_once(lab):
+    lab.forge.failures.append((429, {"Retry-After": 3600}))
+    head = lab.push_commit()
+    assert lab.forge.states(head) == []
+    lab.client.change_project(lab.name, forge=lab.forge.settings)
+    lab.settle()
+    assert lab.forge.states(head) == ["success"]
