@@ -25,8 +25,9 @@ _LEAST_DEVIATION = 0.003
 # After this many pairs, whether a case is a little faster is not worth more time.
 _PAIRS_FOR_FASTER = 12
 _TRIMMED_SHARE = 0.2
-# No verdict rests on a speedup, so it is sampled only until it is known to within this share, or for this many pairs.
-_SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.05, 12
+# No verdict rests on a speedup, so it is sampled only until it is known to within this share, for so many pairs.
+_SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.15, range(3, 7)
+_SPEEDUP_TAIL = 0.02
 
 
 class Interval(NamedTuple):
@@ -95,14 +96,16 @@ def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float
 
 def speedup(observations: Sequence[float]) -> Speedup | None:
     """From observations of the head over its baseline."""
-    return Speedup(**interval([-each for each in observations])._asdict()) if len(observations) > 1 else None
+    if len(observations) < 2:
+        return None
+    return Speedup(**interval([-each for each in observations], _SPEEDUP_TAIL)._asdict())
 
 
 def is_speedup_open(observations: Sequence[float]) -> bool:
-    if len(observations) < FEWEST_PAIRS:
+    if len(observations) < _PAIRS_FOR_SPEEDUP.start:
         return True
-    bounds = interval(observations)
-    return len(observations) < _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
+    bounds = interval(observations, _SPEEDUP_TAIL)
+    return len(observations) in _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
 
 
 def is_metric_open(base: Sequence[float], head: Sequence[float], cost: MetricDefinition) -> bool:

@@ -40,6 +40,11 @@ class Slowdown:
         return self.seconds[1] - self.seconds[0]
 
     @property
+    def seconds_to_sample(self) -> float:
+        """The larger the growth, the fewer samples show it."""
+        return min(_SAMPLED_SECONDS, _LEAST_SAMPLED_SECONDS * self.seconds[1] / self.growth * 2)
+
+    @property
     def is_profiled(self) -> bool:
         return bool(self.ops or self.stacks)
 
@@ -181,7 +186,7 @@ class _Profiler:
                 # The first case is the one that the finding shows.
                 share = 1 / (len(slowdowns) - len(sampled)) if sampled else max(0.5, 1 / len(slowdowns))
                 limit = max(_LEAST_SAMPLED_SECONDS, self._left() * share)
-                self._run_marked(slowdown, str(len(sampled)), _SAMPLED_SECONDS, limit)
+                self._run_marked(slowdown, str(len(sampled)), slowdown.seconds_to_sample, limit)
                 sampled.append(slowdown)
             for sampler in samplers.values():
                 sampler.stop()

@@ -21,6 +21,8 @@ from opgauge_runner.timing.series import Failure, Series
 BLOCK_SECONDS = 0.0001
 BLOCKS = 30  # on each side, in each pair of processes
 _FEWEST_BLOCKS = 3
+_STEADY_BLOCKS = 6
+_SHARE_OF_THRESHOLD, _PRECISION_OF_A_RACE = 0.2, 0.02  # to which one pair of processes is measured
 _SECONDS_FOR_EACH_SIDE = 0.007  # slow calls get fewer blocks
 _WARMED_BELOW_SECONDS = 0.0003
 _LONGEST_WARMING_SECONDS = 0.002
@@ -39,6 +41,16 @@ def _block_request(own: float, slowest: float, check_cost: float) -> Message:
     warm = (cost < _WARMED_BELOW_SECONDS) + int(max(0, min(slowest, _LONGEST_WARMING_SECONDS) - cost) / cost)
     check = check_cost < _CHECKING_SHARE * max(cost, BLOCK_SECONDS)
     return {"do": "time", "calls": math.ceil(BLOCK_SECONDS / cost), "warm": warm, "check": check}
+
+
+def _log_ratios(blocks: Blocks) -> list[float]:
+    return [math.log(head / base) for base, head in zip(blocks[0], blocks[1], strict=False)]
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    """Of their median, from their median deviation."""
+    middle = statistics.median(values)
+    return 1.86 * statistics.median(abs(each - middle) for each in values) / math.sqrt(len(values))
 
 
 class _SideFailed(Exception):
@@ -134,9 +146,7 @@ class Sampler:
         for index, seconds in blocks.items():
             series.sides[index].blocks.append(seconds)
         if len(blocks) == 2:
-            series.observations.append(
-                statistics.median(math.log(head / base) for base, head in zip(blocks[0], blocks[1], strict=False))
-            )
+            series.observations.append(statistics.median(_log_ratios(blocks)))
 
     def _prepare(self, series: Series, probes: Probes, *, clocked: bool) -> dict[int, Message]:
         settings = {
@@ -175,7 +185,14 @@ class Sampler:
             for index, reply in prepared.items()
         }
         blocks: Blocks = {index: [] for index in probes}
-        for _ in range(count):
+        # Processes differ by more than a few steady blocks leave open, so the time is better spent on another pair.
+        # The first pair takes all its blocks, for the sake of faults that only show after many calls.
+        may_stop = len(probes) == 2 and (bool(series.observations) or series.is_race)
+        fewest = 2 if series.is_race else max(2, min(_STEADY_BLOCKS, count // 3))
+        precision = _PRECISION_OF_A_RACE if series.is_race else _SHARE_OF_THRESHOLD * series.workload.threshold
+        for done in range(count):
+            if may_stop and done >= fewest and _standard_error(_log_ratios(blocks)) < precision:
+                break
             # Strictly in turn, so that every block follows one of the other side's.
             for index, probe in probes.items():
                 probe.send_encoded(requests[index])

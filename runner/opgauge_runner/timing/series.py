@@ -81,6 +81,11 @@ class Series:
         self.sides = [Samples() for _ in self.requests]
 
     @property
+    def is_race(self) -> bool:
+        """Whether it sets the head against its baseline, on which no verdict rests."""
+        return self.workload.baseline is not None and self.requests[0] is self.workload.baseline.request
+
+    @property
     def failure(self) -> Failure | None:
         """The head's, or else the other side's."""
         return self.sides[-1].failure or self.sides[0].failure

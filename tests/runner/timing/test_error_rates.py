@@ -113,9 +113,11 @@ def test_time_goes_to_the_doubtful_cases():
 
 
 def test_a_speedup_is_the_baseline_s_time_over_the_head_s():
-    latencies = simulated_run(random.Random(4), 1.0, 0.01, baseline=Contender(SimulatedSide(lambda: 2.5), {}))
+    latencies = simulated_run(
+        random.Random(4), 1.0, 0.01, cases=200, baseline=Contender(SimulatedSide(lambda: 2.5), {"do": "prepare"})
+    )
     assert all(each.speedup.ratio == pytest.approx(2.5, rel=0.03) for each in latencies)
-    assert sum(each.speedup.low <= 2.5 <= each.speedup.high for each in latencies) >= 19
+    assert sum(each.speedup.low <= 2.5 <= each.speedup.high for each in latencies) >= 190
 
 
 def test_an_advantage_of_going_last_is_never_taken_for_a_slowdown():
