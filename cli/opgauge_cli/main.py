@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from importlib.metadata import version
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 import typer
@@ -78,6 +78,8 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         typer.echo(f"opgauge {version('opgauge')}")
         raise typer.Exit
 
@@ -100,13 +102,23 @@ for group in GROUPS:
     app.add_typer(group, short_help=group.info.help)
 
 
+def _head_start() -> AbstractContextManager[None]:
+    """A comparison's framework is imported while opgauge imports the rest of itself."""
+    if sys.argv[1:2] not in (["compare"], ["run"]) or "--help" in sys.argv:
+        return nullcontext()
+    from opgauge_runner.probe_client.parent_processes import spares
+
+    return spares.started_early([os.path.realpath("."), sys.argv[1], sys.executable])
+
+
 def main() -> None:
     # References are small, and BLAS threads that spin after one would disturb a timing.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A run holds tens of thousands of small records, which the default would walk again and again.
     gc.set_threshold(50_000)
     try:
-        app(prog_name="opgauge")
+        with _head_start():
+            app(prog_name="opgauge")
     except OpgaugeError as error:
         typer.echo(f"opgauge: {error}", err=True)
         sys.exit(2)

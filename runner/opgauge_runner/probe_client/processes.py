@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -16,9 +15,9 @@ import psutil
 from opgauge.errors import OpgaugeError
 from opgauge.records import Fault
 from opgauge_runner.probe import wire
-from opgauge_runner.probe.system import die_with_parent
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.activity import BusyClock, descendants
+from opgauge_runner.probe_client.parent_processes import Launch, spares
 from opgauge_runner.revisions.commands import end_of, kill_group
 from opgauge_runner.revisions.environments import Environment
 
@@ -51,45 +50,36 @@ class Parent:
 
     def __init__(self, environment: Environment, framework: str, threads: int, tick: Callable[[], None]) -> None:
         self.tick = tick
-        self._framework = framework
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(_POLL_SECONDS)
-        self.scratch = tempfile.TemporaryDirectory(prefix="opgauge-", ignore_cleanup_errors=True)
-        self._log = Path(self.scratch.name, "parent.log")
-        self.import_seconds = 0.0
-        self._replies_owed = 1
+        self._framework, self._is_answering = framework, False
         variables = environment.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        self._command = [str(environment.python), "-m", "opgauge_runner.probe", str(theirs.fileno()), framework]
-        with theirs, self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                self._command,
-                cwd=self.scratch.name,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                preexec_fn=die_with_parent,
-            )
+        self._os = spares.take(Launch(str(environment.python), framework, variables))
+        self._control, self.scratch = self._os.control, self._os.scratch
+        self._control.settimeout(_POLL_SECONDS)
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self._os.process.pid
+
+    @property
+    def import_seconds(self) -> float:
+        return self._os.import_seconds
 
     def fork(self, channel: socket.socket, log: int, device: str | None) -> int:
-        while self._replies_owed:
+        spares.dismiss()
+        while self._os.replies_owed:
             self._reply()
-            self._replies_owed -= 1
-            self.import_seconds = sum(psutil.Process(self._process.pid).cpu_times()[:2])
+            self._os.replies_owed -= 1
+            self._os.import_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
         # Where the device cannot be used after a fork, the child starts over with the parent's command.
-        self._request({"do": "fork", "device": device, "command": self._command}, [channel.fileno(), log])
-        return int(self._reply()["pid"])
+        self._is_answering = True
+        self._request({"do": "fork", "device": device, "command": self._os.command}, [channel.fileno(), log])
+        pid, self._is_answering = int(self._reply()["pid"]), False
+        return pid
 
     def preload(self, modules: Sequence[str]) -> None:
         """Imports, in the background, what each child would otherwise import for itself. No child may be alive."""
         self._request({"do": "preload", "modules": modules})
-        self._replies_owed += 1
+        self._os.replies_owed += 1
 
     def _request(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         socket.send_fds(self._control, [b"."], descriptors)
@@ -97,14 +87,20 @@ class Parent:
 
     def reap(self, pid: int) -> int:
         """The child's exit status, or minus the signal that ended it."""
+        self._is_answering = True
         self._request({"do": "reap", "pid": pid})
-        return int(wire.receive(self._control)[0]["status"])
+        status, self._is_answering = int(wire.receive(self._control)[0]["status"]), False
+        return status
 
     def close(self) -> None:
-        kill_group(self._process.pid)
-        self._process.wait()
-        self._control.close()
-        self.scratch.cleanup()
+        self._os.close()
+
+    def release(self) -> None:
+        """At the end of a job. A parent that has run nothing of the revision's is as good as new, if it is idle."""
+        if self._is_answering or self._os.process.poll() is not None or descendants(self.pid):
+            self.close()
+        else:
+            spares.give_back(self._os)
 
     def _reply(self) -> Message:
         deadline = time.monotonic() + _IMPORT_SECONDS
@@ -117,7 +113,7 @@ class Parent:
         try:
             reply = wire.receive(self._control, waiting)[0]
         except EOFError:
-            raise OpgaugeError(f"{self._framework} could not be started:\n{end_of(self._log, 12)}") from None
+            raise OpgaugeError(f"{self._framework} could not be started:\n{end_of(self._os.log, 12)}") from None
         if "missing" in reply:
             raise OpgaugeError(_missing_module(self._framework, reply["missing"]))
         return reply
