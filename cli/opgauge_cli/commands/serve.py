@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgauge_cli.logs import start_logging
-from opgauge_cli.options import DataFolder, data_folder
+from opgauge_cli.options import DataFolder, Python, data_folder, use_python
 
 
 def serve(
@@ -14,10 +14,12 @@ def serve(
     data: DataFolder = None,
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Start no worker on this machine.")] = False,
+    python: Python = None,
 ) -> None:
     """Serve the API and the dashboard, with one worker on this machine."""
     from opgauge_cli.serving import running_service
 
+    use_python(python)
     token = os.environ.get("OPGAUGE_TOKEN", "").strip() or None
     data = data_folder(data)
     start_logging("warning")

@@ -6,6 +6,7 @@ import gc
 import os
 import socket
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -63,6 +64,8 @@ class _Session:
         except BadOption as error:
             return {"bad_option": str(error)}, []
         except BaseException as error:  # a kernel may even call sys.exit
+            if lacking := _lacking_package(error):
+                return {"unsupported": f"it needs {lacking}, which is not installed; see 'requirements'"}, []
             missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
             text = describe_error(error)
             said = {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}
@@ -197,6 +200,15 @@ class _Session:
 
     def _generate(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {}, [_numeric(load(request["path"])[0](np.random.default_rng(request["seed"]), tuple(request["shape"])))]
+
+
+def _lacking_package(error: BaseException) -> str | None:
+    """One that the probe or a backend's own op wanted, as against one that a kernel imports."""
+    if not (isinstance(error, ModuleNotFoundError) and error.name in ("scipy", "ml_dtypes")):
+        return None
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    is_ours = all(file.startswith(("<", os.path.dirname(__file__))) for file in files)  # noqa: PTH120
+    return error.name if is_ours else None
 
 
 def _is_safe_to_preload(name: str, module: object) -> bool:
