@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -14,6 +15,7 @@ from opgauge.reporting.text import Line, report_lines
 from opgauge_runner.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_LEAST_PAUSE, _MOST_PAUSE = 5, 60  # seconds
 
 
 def print_lines(lines: Iterable[Line]) -> None:
@@ -32,26 +34,44 @@ def print_report(report: Report, *, as_json: bool = False) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal; elsewhere, as in a CI log, a line for each stage."""
+    """A bar on a terminal, and lines elsewhere."""
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield ProgressLines()
+        return
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     # Drawn only when told, since a thread that refreshes it would run beside the timings.
     bar = Bar(*columns, console=console, transient=True, auto_refresh=False)
     task = bar.add_task("")
-    stages: set[str] = set()
     drawn = 0.0
 
     def show(stage: str, done: int, total: int) -> None:
         nonlocal drawn
-        if console.is_terminal and bar.get_time() - drawn > 0.1:
+        if bar.get_time() - drawn > 0.1:
             drawn = bar.get_time()
             bar.update(task, description=stage, completed=done, total=total or 1, refresh=True)
-        elif not console.is_terminal and stage not in stages:
-            stages.add(stage)
-            print(f"{stage}...", file=sys.stderr, flush=True)
 
-    if not console.is_terminal:
-        yield show
-        return
     with bar:
         yield show
+
+
+class ProgressLines:
+    """For a log: a line as each stage begins, and more while it lasts, at first often and then once a minute."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._started = self._printed = clock()
+        self._stages: set[str] = set()
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now = self._clock()
+        elapsed = now - self._started
+        if stage not in self._stages:
+            self._stages.add(stage)
+            line = f"{stage}..."
+        elif now - self._printed >= min(max(elapsed / 10, _LEAST_PAUSE), _MOST_PAUSE):
+            line = f"{stage}: {f'{done:,} of {total:,}' if total else 'still at work'}, after {elapsed:.0f} s"
+        else:
+            return
+        self._printed = now
+        print(_CONTROL.sub("?", line), file=sys.stderr, flush=True)
