@@ -1,12 +1,12 @@
 """Runs a reproducer on both revisions before anyone gets it."""
 
-import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe_client.side import Side
+from opgauge_runner.repro.search_path import with_search_path
 
 
 def is_proven(script: str, setup: Setup) -> bool:
@@ -16,16 +16,10 @@ def is_proven(script: str, setup: Setup) -> bool:
 
 def run_script(script: str, side: Side) -> subprocess.CompletedProcess[str]:
     prepared = side.prepared
-    # A built revision's installed package comes before its sources, as it does in the probe.
-    installed = [prepared.environment.packages] if prepared.suite.build else []
-    folders = [*installed, *prepared.import_folders, *filter(None, [prepared.beside_suite])]
-    variables = prepared.environment.variables() | {
-        "PYTHONPATH": os.pathsep.join(map(str, folders)),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
+    variables = prepared.environment.variables() | {"PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "reproducer.py")
-        path.write_text(script, encoding="utf-8")
+        path.write_text(with_search_path(script, prepared), encoding="utf-8")
         command = [prepared.environment.python, path]
         return subprocess.run(
             command, cwd=prepared.root or folder, env=variables, capture_output=True, input="", errors="replace"

@@ -27,6 +27,7 @@ from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.repro.proof import is_proven, run_script
 from opgauge_runner.repro.script import Check, array_source, write_script
+from opgauge_runner.repro.search_path import with_search_path
 from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.repro.signatures import (
     comparing_distributions,
@@ -61,17 +62,19 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
     sides = [report.head, *([report.base] if report.base and is_regressed else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
     with running(job, folder, revisions, Repeating(progress)) as setup:
-        if not _is_faulty(result):
-            return _timing_script(report, result, setup, progress)
-        with sources_of(job, setup, progress) as sources:
-            if script := next(filter(None, (source.reproducer(result, report.seed) for source in sources)), None):
-                return script
-        if result.id not in setup.plan.cases:
-            raise OpgaugeError(
-                f"this version of opgauge no longer makes the case {result.id}; run the comparison again"
-            )
-        trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.yardstick.flushes_subnormals)
-        return _Reproduction(setup, result, progress).script(trial)
+        return with_search_path(_script(report, result, job, setup, progress), setup.head.prepared)
+
+
+def _script(report: Report, result: CaseResult, job: Job, setup: Setup, progress: Progress) -> str:
+    if not _is_faulty(result):
+        return _timing_script(report, result, setup, progress)
+    with sources_of(job, setup, progress) as sources:
+        if script := next(filter(None, (source.reproducer(result, report.seed) for source in sources)), None):
+            return script
+    if result.id not in setup.plan.cases:
+        raise OpgaugeError(f"this version of opgauge no longer makes the case {result.id}; run the comparison again")
+    trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.yardstick.flushes_subnormals)
+    return _Reproduction(setup, result, progress).script(trial)
 
 
 def _suite_of(revision: Revision) -> SuiteFile:

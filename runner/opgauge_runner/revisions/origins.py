@@ -76,8 +76,9 @@ class Origins:
             mend = "Uninstall that copy, or give the suite a 'build' that installs the revision's own"
         if _is_installed(file) and str(folder) not in USUAL_FOLDERS:
             mend += ". If the installed one is meant, as a dependency, list it under 'requirements'"
-        label = revision_label(prepared.source.revision)
-        self._refusal = WrongCopy(f"{module} was imported from {file}, not from the revision {label}. {mend}.")
+        revision = prepared.source.revision
+        label = "the working tree" if revision.snapshot else f"the revision {revision_label(revision)}"
+        self._refusal = WrongCopy(f"{module} was imported from {file}, not from {label}. {mend}.")
         raise self._refusal
 
     def _is_own(self, file: Path) -> bool:

@@ -61,6 +61,10 @@ class Prepared:
     def checkout(self) -> Checkout | None:
         return Checkout(self.source.root, self.source.ignored) if self.source.root else None
 
+    def as_from_root(self, folder: Path) -> Path:
+        """A folder of the revision as its user would name it; any other as it is."""
+        return folder.relative_to(self.root) if self.root and folder.is_relative_to(self.root) else folder
+
     def variables(self) -> dict[str, str]:
         """For a Python that is no probe, so that it imports what a probe would."""
         installed = [self.environment.packages] if self.installs else []

@@ -52,9 +52,11 @@ def git(folder: Path, *arguments: str) -> str:
             site,
         )
         variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    # The work tree of a submodule that was removed is gone, and git would stop at that.
+    own = ["--git-dir=.", "--work-tree=."] if "/.git/modules/" in str(folder) and (folder / "HEAD").is_file() else []
     try:
         done = subprocess.run(
-            ["git", "-C", str(folder), *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=variables
+            ["git", "-C", str(folder), *own, *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=variables
         )
     except FileNotFoundError:
         raise OpgaugeError("git is not installed, or not on PATH") from None

@@ -17,12 +17,14 @@ from opgauge.api.jobs import (
 from opgauge.api.worker_protocol import Commits
 from opgauge.errors import OpgaugeError
 from opgauge.records import Report
+from opgauge.units import counted
 from opgauge_runner.job import Job
 from opgauge_runner.job_setup import set_up
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.repro.reproduce import reproduce
 from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.sources import git, locate
+from opgauge_runner.worker.outcomes import sendable
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ def artifacts_for(job: Job, options: JobOptions, report: Report, progress: Progr
     if report.head is None or report.head.commit is None or report.repository is None:
         return Artifacts(reproducers=reproducers)
     told = commits_for(Path(report.repository), report.base and report.base.commit, report.head.commit, options)
+    if len(told.commits) == MAX_COMMITS:
+        report.notes.append(f"Only the newest {MAX_COMMITS:,} commits since the base can be searched for a culprit.")
     return told.model_copy(update={"reproducers": reproducers})
 
 
@@ -96,14 +100,22 @@ def _fetched(repository: Path, job: Job, name: str) -> str | None:
 
 
 def reproducers_for(job: Job, report: Report, progress: Progress) -> dict[str, str]:
+    """Adds to the report's notes why a finding has none."""
     slower = {case.id for case in report.cases if case.latency and case.latency.verdict == "slower"}
     leads = [finding.cases[0] for finding in report.findings if finding.kind == "accuracy"]
     leads += [finding.cases[0] for finding in report.findings if finding.cases[0] in slower.difference(leads)]
     scripts = {}
     for case in leads[:MAX_REPRODUCERS]:
         try:
-            scripts[case] = reproduce(report, case, job.repository, progress)
+            script = reproduce(report, case, job.repository, progress)
+            if len(script) > MAX_REPRODUCER_LENGTH:
+                raise OpgaugeError("it would be too long to keep; `opgauge repro` prints it")
+            scripts[case] = script
         except Exception as error:  # the verdict stands without one
             progress("Reproducing", 0, 0)  # raises again if it was the caller that ended the job
-            log.warning("no reproducer for %s: %s", case, error, exc_info=not isinstance(error, OpgaugeError))
-    return {case: script for case, script in scripts.items() if len(script) <= MAX_REPRODUCER_LENGTH}
+            if not isinstance(error, OpgaugeError):
+                log.exception("no reproducer for %s", case)
+            report.notes.append(sendable(f"{case} has no reproducer: {str(error) or repr(error)}")[:500])
+    if more := len(leads[MAX_REPRODUCERS:]):
+        report.notes.append(f"No reproducer was made for {counted(more, 'more finding')}; `opgauge repro` makes one.")
+    return scripts

@@ -1,11 +1,14 @@
 """The devices that a worker registers."""
 
+import logging
 import os
 import shutil
 import subprocess
 from collections.abc import Sequence
 
 from opgauge.api.protocol import Device
+
+log = logging.getLogger(__name__)
 
 
 def devices_of_machine(declared: Sequence[str]) -> list[Device]:
@@ -21,5 +24,7 @@ def _nvidia_gpus() -> list[tuple[str, str]]:
         return []
     query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", *([f"--id={visible}"] if visible else [])]
     listed = subprocess.run(query, capture_output=True, text=True)
+    if listed.returncode:
+        log.warning("no GPU is registered, since nvidia-smi failed: %s", (listed.stderr or listed.stdout).strip())
     models = [] if listed.returncode else listed.stdout.splitlines()
     return [(f"cuda:{index}", model) for index, model in enumerate(models)]

@@ -21,6 +21,7 @@ from opgauge.suite.planning import Plan
 from opgauge_runner.cache import private_cache
 from opgauge_runner.job import Job, measure
 from opgauge_runner.job_setup import head_suite_of
+from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.sources import commit_of, fetching_once, locate
 from opgauge_runner.worker import health
@@ -143,6 +144,10 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
         return error_report(str(error)), {}, artifacts_of_error(job, pinned, assignment.errand, link.progress)
     report = measurement.report
     artifacts = artifacts_for(job, assignment.errand, report, link.progress)
+    wanted = assignment.errand.base not in ("given", "merge_base") and assignment.base
+    if wanted and not pip_requirements(wanted) and graph.resolve(locate(job.repository), wanted) != pinned.base:
+        instead = f"it is compared with {pinned.base[:8]}" if pinned.base else "it is held to its tolerances alone"
+        report.notes.append(f"{wanted[:12]} is gone from the repository, or comes after the head, so {instead}.")
     as_asked = {
         "head": report.head and report.head.model_copy(update={"name": asked.head}),
         "base": report.base and report.base.model_copy(update={"name": asked.base or job.base}),

@@ -5,6 +5,7 @@ import pytest
 
 from opgauge.errors import OpgaugeError
 from opgauge_runner.job import Job, measure
+from opgauge_runner.revisions.sources import obtain
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, Repository, opgauge, suite_of
 
 QUICK = "256x67/large"
@@ -148,3 +149,33 @@ def test_a_prebuilt_wheel_stands_in_for_the_build_where_there_is_one(repository,
     wheel(tmp_path / head, "1.1", NAIVE_SOFTMAX)  # unlike the commit's source, so that the verdict shows which ran
     assert repository.compare(pattern=QUICK).verdict == "regressed"
     assert (tmp_path / "builds").read_text().split() == [base]
+
+
+def test_a_submodules_commit_that_was_never_pushed_is_found_also_after_the_submodule_is_gone(repository, tmp_path):
+    Repository(tmp_path / "inner").commit(STABLE_SOFTMAX)
+    repository.git("-c", "protocol.file.allow=always", "submodule", "add", "../inner", "inner")
+    repository.commit(files={"inner/kernels.py": "local"})
+    repository.git("-C", "inner", "commit", "--all", "--message", "Never pushed")
+    first, second = repository.commit(), repository.commit()
+    assert (obtain(repository.path, first).root / "inner/kernels.py").read_text() == "local"
+    repository.git("rm", "inner")
+    assert (obtain(repository.path, second).root / "inner/kernels.py").read_text() == "local"
+
+
+def test_a_checkout_that_was_damaged_in_the_cache_is_not_measured_as_the_commit(repository):
+    repository.commit(STABLE_SOFTMAX, suite_of("softmax"))
+    repository.commit(NAIVE_SOFTMAX)
+    head, base = (obtain(repository.path, name).root / "kernels.py" for name in ("HEAD", "HEAD~1"))
+    head.write_text(base.read_text())
+    report = repository.compare(pattern=QUICK)
+    assert report.verdict == "regressed"
+    assert "tree/kernels.py has changed" in report.notes[-1]
+
+
+def test_an_edit_of_the_suite_or_an_old_library_in_the_working_tree_does_not_touch_its_build(repository, tmp_path):
+    suite = suite_of("softmax", more=f"build: test ! -e old.so && echo built >> {tmp_path}/builds\n")
+    repository.commit(STABLE_SOFTMAX, suite, {".gitignore": "*.so", "old.so": ""})
+    for more in ("", "timeout: 20\n"):
+        repository.write(suite=suite + more)
+        assert repository.run(pattern=QUICK).verdict == "passed"
+    assert (tmp_path / "builds").read_text() == "built\n"

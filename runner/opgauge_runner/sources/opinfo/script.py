@@ -15,12 +15,16 @@ from opgauge_runner.sources.scripts import drift_limit_of, script_title
 _OPINFO_SCRIPT = Template("""\
 # $title
 # It exits with 1 while the fault is there.
+import os
 import random
+import sys
 from math import inf, nan
 
 import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+
+sys.path.append(os.getcwd())
 $imports
 op = next(op for op in op_db if op.full_name == $name)
 for seed in (random.seed, np.random.seed, torch.manual_seed):

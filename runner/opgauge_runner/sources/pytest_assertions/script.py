@@ -1,6 +1,7 @@
 """A reproducer for a recorded assertion, which runs its one test."""
 
 import sys
+from pathlib import Path
 from string import Template
 
 from opgauge.records import CaseResult
@@ -13,11 +14,15 @@ _TEST_SCRIPT = Template("""\
 # $title
 # Run it where the project's tests are run, with opgauge installed. It exits with 1 while the fault is there.
 import json
+import os
 import pathlib
 import subprocess
 import sys
 import tempfile
 
+sys.path.append(os.getcwd())
+
+FOLDER = $folder  # of the tests
 CASE = $case
 ARGUMENTS = $arguments
 LIMIT = $limit  # ULP
@@ -26,7 +31,9 @@ with tempfile.TemporaryDirectory() as folder:
     report = pathlib.Path(folder, "report.json")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "opgauge", f"--opgauge-report={report}", *ARGUMENTS]
     try:
-        status = subprocess.run(command, timeout=$seconds).returncode
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        start = FOLDER if os.path.isdir(FOLDER) else "."
+        status = subprocess.run(command, cwd=start, env=variables, timeout=$seconds).returncode
     except subprocess.TimeoutExpired:
         sys.exit("The test hangs.")
     cases = json.loads(report.read_text())["cases"] if report.exists() else []
@@ -48,6 +55,7 @@ def pytest_script(setup: Setup, result: CaseResult, seed: int) -> str:
     options = [f"--opgauge-seed={seed}", *(f"--opgauge-assertion={name}" for name in settings.assertions)]
     return _TEST_SCRIPT.substitute(
         title=script_title(setup, result),
+        folder=repr(str(setup.head.prepared.as_from_root(folder or Path()))),
         case=repr(case),
         arguments=repr(["--rootdir=.", *options, *settings.args, *target]),
         limit=repr(min(drift_limit_of(result), sys.float_info.max)),
