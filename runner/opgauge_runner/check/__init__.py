@@ -9,7 +9,6 @@ from opgauge.records import Check, Report
 from opgauge_runner.check.suite import write_suite
 from opgauge_runner.job import Job, measure
 from opgauge_runner.progress import Progress, silent
-from opgauge_runner.revisions.interpreter import using_python
 
 __all__ = ["check"]
 
@@ -35,7 +34,7 @@ def check(
     Raises OpgaugeError for arguments that make no sense. Call it on the main thread. As for the command,
     OPGAUGE_PYTHON names the interpreter that has the framework.
     """
-    with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder, using_python(python):
+    with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
         settings = {"shapes": shapes, "init": init, "dtypes": dtype}
         suite = write_suite(
             Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings

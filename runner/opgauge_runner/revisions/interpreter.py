@@ -11,8 +11,6 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import distributions, entry_points
@@ -91,17 +89,6 @@ class Interpreter:
 
 def interpreter() -> Interpreter:
     return _examined(os.environ.get(VARIABLE, "").strip(), os.environ.get("PYTHONPATH", ""))
-
-
-@contextmanager
-def using_python(path: str | None) -> Iterator[None]:
-    """With None, the environment's choice holds."""
-    before = os.environ.get(VARIABLE, "")
-    os.environ[VARIABLE] = path or before
-    try:
-        yield
-    finally:
-        os.environ[VARIABLE] = before
 
 
 @cache
