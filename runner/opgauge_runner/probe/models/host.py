@@ -36,7 +36,6 @@ class ModelHost:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._device = torch.device(backend.device)
-        self._is_oracle = False
         self._layer = ROOT
         self._trail: int | None = None
         self._free_outputs: dict[str, torch.Tensor] | None = None
@@ -67,11 +66,10 @@ class ModelHost:
         vars(self).pop("model", None)
         self._free_outputs = None
         gc.collect()
-        self._is_oracle = request["oracle"]
         # The oracle keeps off the device, whose kernels are what is in doubt.
-        device = torch.device("cpu") if self._is_oracle else self._device
+        device = torch.device("cpu") if request["oracle"] else self._device
         self.model = model = load_model(
-            request["path"], request["dtype"], device, request["seed"], wide=self._is_oracle
+            request["path"], request["dtype"], device, request["seed"], wide=request["oracle"]
         )
         return {
             "origin": load(request["path"])[1],
@@ -82,7 +80,7 @@ class ModelHost:
 
     @contextlib.contextmanager
     def _running(self, *, gradients: bool) -> Iterator[None]:
-        lifted = torch_in_float64() if self._is_oracle else contextlib.nullcontext()
+        lifted = torch_in_float64() if self.model.is_wide else contextlib.nullcontext()
         with self.model.restored(), torch.set_grad_enabled(gradients), lifted:
             yield
 
@@ -106,7 +104,7 @@ class ModelHost:
     def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
         """In the oracle's process, this gives the errors of ideal arithmetic."""
         tape, layers = Tape(Path(request["tape"])), _selection(request)
-        rounding = ideal_arithmetic(self.model.dtype) if self._is_oracle else contextlib.nullcontext()
+        rounding = ideal_arithmetic(self.model.dtype) if self.model.is_wide else contextlib.nullcontext()
         with self._running(gradients=request["gradients"]), rounding:
             replay = Replay(self.model, layers, self._reached, tape, request["narrowest"])
             replay.forward()
@@ -118,7 +116,7 @@ class ModelHost:
         for layer, what in replay.without_gradient:
             if what in checks.get(layer, ()):
                 checks[layer][what]["worst"] = "no gradient reaches it"
-        is_whole = ROOT in layers.judged and not (request["gradients"] or self._is_oracle)
+        is_whole = ROOT in layers.judged and not (request["gradients"] or self.model.is_wide)
         return {"checks": checks, "whole": self._whole(tape) if is_whole and replay.has_the_inputs else None}, []
 
     def _whole(self, tape: Tape) -> Message:
@@ -137,7 +135,7 @@ class ModelHost:
 
     def _alone(self, request: Message, tensors: list[Tensor]) -> Reply:
         with self._running(gradients=True):
-            return call_alone(self.model, request, tensors, torch.device("cpu") if self._is_oracle else self._device)
+            return call_alone(self.model, request, tensors, torch.device("cpu") if self.model.is_wide else self._device)
 
     def _times(self, request: Message, tensors: list[Tensor]) -> Reply:
         return {"seconds": own_seconds(self.model, set(request["hooked"]), self._backend.synchronize)}, []

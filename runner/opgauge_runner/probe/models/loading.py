@@ -30,6 +30,7 @@ class Model:
     dtype: str  # that the weights and inputs were rounded to
     depends_on_seed: bool
     was_converted: bool  # from another dtype
+    is_wide: bool  # held in float64 all the same, as the oracle is
 
     def restored(self) -> Any:
         return state_restored(self.module, self.args, self.keywords)
@@ -70,7 +71,7 @@ def load_model(path: str, dtype: str | None, device: torch.device, seed: int, *,
     for step in [*([wanted] if wanted != own else []), *([torch.float64] if wide else []), device]:
         _move(module, step)
         args, keywords = _moved((args, keywords), step)
-    return Model(module, args, keywords, dtype_name(wanted), depends_on_seed, wanted != own)
+    return Model(module, args, keywords, dtype_name(wanted), depends_on_seed, wanted != own, wide)
 
 
 def _parts(result: Any, path: str) -> tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]:

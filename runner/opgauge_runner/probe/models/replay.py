@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from opgauge_runner.probe.models.boundaries import ROOT, Call, Pass, Selection, Slot
 from opgauge_runner.probe.models.containers import laid_out_as, same_values, write_into
@@ -104,8 +105,12 @@ class Replay(Pass):
         return ending(replacement, self._awaiting(key, check) if is_due else lambda gradient: None)
 
     def _rounded(self, key: str, expected: Expected, dtype: torch.dtype) -> torch.Tensor:
-        narrow = self._narrowest.get(key)
-        return from_expected(expected, getattr(torch, narrow)).to(dtype) if narrow else from_expected(expected, dtype)
+        is_held_wide = dtype == torch.float64 and self.model.is_wide
+        narrow = self.model.dtype if is_held_wide else self._narrowest.get(key)
+        if narrow is None:
+            return from_expected(expected, dtype)
+        with _disable_current_modes():  # type: ignore[no-untyped-call]  # the oracle's would lift this cast
+            return from_expected(expected, getattr(torch, narrow)).to(dtype)
 
     def score(self, check: Check, tensor: torch.Tensor, expected: Expected) -> None:
         self.tallies.setdefault(check, Tally(self.model.dtype)).add(to_array(tensor), expected)
