@@ -101,7 +101,7 @@ def main():
     for name in arguments.only:
         verdict, seconds, total, peak = in_own_process("--part", name)
         print(
-            f"{name:<26}{verdict:<11}{seconds:5.1f} s, {seconds / plain:4.1f}× a plain pass ({total:.0f} s with loading); "
+            f"{name:<26}{verdict:<11}{seconds:5.1f} s, {seconds / plain:4.1f}× a pass ({total:.0f} s with loading); "
             f"largest process {peak / 1e6:.0f} MB, {peak / weights:.1f}× the weights",
             flush=True,
         )

@@ -13,7 +13,7 @@ from opgauge.units import format_ulp
 from opgauge.verdicts.accuracy import PERFECT_RMS, WRONG_VALUES, worsening
 from opgauge.verdicts.scores import Facts
 
-LAYER_FACTS = Facts(accumulates=True, pooled=False)
+LAYER_FACTS = Facts(accumulates=True, pooled=False, costly=True)
 _NO_DIGIT = 0.25  # as a relative error
 _NOISE = 0.05
 _USUAL_MAXIMUM = 4  # ULP, where the RMS error is 1

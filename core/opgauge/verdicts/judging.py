@@ -9,6 +9,7 @@ from opgauge.verdicts import bars
 from opgauge.verdicts.accuracy import (
     MOST_SEEDS,
     NO_VALUES,
+    STATISTICAL_OUTPUTS,
     confirmation,
     is_far_worse,
     is_garbage,
@@ -56,7 +57,8 @@ def standing(case: CaseInfo, seeds: Sequence[Scores]) -> Literal["clear", "open"
     found = base and head and not seeds[0].agrees and worsening(base, head, case.facts)
     if not (base and head and found):
         return "clear"
-    if not found.by_chance or (head.intermittent and is_far_worse(base, head)):
+    is_plain = head.intermittent or (case.facts.costly and head.outputs >= STATISTICAL_OUTPUTS)
+    if not found.by_chance or (is_plain and is_far_worse(base, head)):
         return "confirmed"
     state = confirmation([(each.base, each.head) for each in seeds if each.base and each.head], case.facts)
     # Where other seeds give nothing to compare, nothing has spoken against the first.

@@ -16,6 +16,7 @@ class Facts(NamedTuple):
     stated: bool = False  # its tolerance is the user's own
     pooled: bool = True  # it is drawn again until it has enough outputs for statistics
     reference_error: float = 0.0  # in ULP; the base may have erred just as its reference did
+    costly: bool = False  # to run, so other seeds are not asked about an error that is far worse over many outputs
 
 
 class CaseInfo(NamedTuple):

@@ -31,7 +31,6 @@ def _candidates(shape: Sequence[int], strides: Sequence[int]) -> Iterator[tuple[
     for name, order in _permutations(len(shape)):
         yield name, _packed(shape, order)
     yield "broadcast", [0, *_packed(shape, axes)[1:]]
-    yield "broadcast_all", [0] * len(shape)
     if 1 < strides[-1] < 10:
         yield f"step{strides[-1]}", _packed(shape, axes, strides[-1])
     # A corner of a larger buffer.

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import types
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import torch
@@ -57,16 +56,6 @@ def tensors_in(value: Any) -> dict[str, torch.Tensor]:
     found: dict[str, torch.Tensor] = {}
     map_tensors(value, lambda path, tensor, held: found.setdefault(path, tensor))
     return found
-
-
-@contextlib.contextmanager
-def state_restored(*roots: Any) -> Iterator[None]:
-    """Undoes what the block does to caches, buffers and attributes, so that each run of a model starts alike."""
-    restore = state_restorer(*roots)
-    try:
-        yield
-    finally:
-        restore()
 
 
 def state_restorer(*roots: Any) -> Callable[[], bool]:

@@ -30,17 +30,32 @@ def _rows(array: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
 
 
-def expectation(exact: NDArray[Any], dtype: str, scale_of_zeros: float = 1.0) -> Expected:
+def stored(exact: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """A copy that is precise enough to judge the dtype by."""
+    is_wide = exact.dtype.kind != "f" or dtype == "float64"
+    return exact.astype(exact.dtype if is_wide else np.float32, order="C")
+
+
+def are_equal(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    return np.array_equal(one.flat[:16], other.flat[:16]) and np.array_equal(one, other)
+
+
+def expectation(
+    exact: NDArray[Any], dtype: str, scale_of_zeros: float = 1.0, values: NDArray[Any] | None = None
+) -> Expected:
+    """`values` is what `stored` gives, where that is at hand."""
+    values = stored(exact, dtype) if values is None else values
     if exact.dtype.kind != "f" or not exact.size:
-        return Expected(exact, np.empty(0, exact.dtype))
-    values = exact.astype(np.float64 if dtype == "float64" else np.float32, order="C")
+        return Expected(values, np.empty(0, values.dtype))
     rows = _rows(values)
     step = max(_CHUNK // rows.shape[1], 1)
-    squares, total = np.empty(len(rows)), 0.0
+    squares, total, ones = np.empty(len(rows)), 0.0, np.ones(rows.shape[1], rows.dtype)
     for start in range(0, len(rows), step):
         part = np.abs(rows[start : start + step])
-        squares[start : start + step] = np.einsum("ij,ij->i", part, part)
-        total += float(part.sum())
+        squares[start : start + step] = np.matmul(part[:, None], part[:, :, None]).ravel()
+        total += float((part @ ones).sum())
     if squares.max() >= _MASKED**2 or not math.isfinite(total):
         masked = exact <= _MASKED
         if (masked | (exact == 0)).all():
@@ -75,6 +90,8 @@ class Tally:
         values = expected.values
         actual = actual.reshape(values.shape)
         self._count += values.size
+        if expected.scales.size and are_equal(actual, values):  # as where a layer only hands a tensor on
+            return
         if not expected.scales.size:
             unmasked = np.where(values, 0, actual) if expected.is_mask else 0
             self._add_exact((is_masked(actual) != values) | (unmasked != 0) if expected.is_mask else actual != values)

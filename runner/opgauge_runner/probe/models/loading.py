@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 import torch
 
 from opgauge_runner.probe.functions import load
-from opgauge_runner.probe.models.containers import map_tensors, state_restored, tensors_in
+from opgauge_runner.probe.models.containers import map_tensors, state_restorer, tensors_in
 
 _MARK = "_opgauge_converted"
 _SAMPLED = 4096
@@ -32,8 +34,16 @@ class Model:
     was_converted: bool  # from another dtype
     is_wide: bool  # held in float64 all the same, as the oracle is
 
-    def restored(self) -> Any:
-        return state_restored(self.module, self.args, self.keywords)
+    def __post_init__(self) -> None:
+        self.restore = state_restorer(self.module, self.args, self.keywords)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Undoes what the block does to caches, buffers and attributes, so that each run starts alike."""
+        try:
+            yield
+        finally:
+            self.restore()
 
     def __call__(self) -> Any:
         return self.module(*self.args, **self.keywords)

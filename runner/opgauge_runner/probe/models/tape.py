@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from opgauge_runner.probe.models.errors import Expected, expectation
+from opgauge_runner.probe.models.errors import Expected, are_equal, expectation, stored
+
+_ALIGNMENT = 64
+_LARGE_BYTES = 16 << 20
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -26,15 +31,25 @@ class TapeWriter:
         self._path, self._dtype = path, dtype
         self._file = path.open("wb")
         self._last_scale = 1.0
+        # One layer's output is usually the next one's input, and is written once.
+        self._recent: deque[tuple[NDArray[Any], dict[str, Any]]] = deque(maxlen=4)
         self.index: dict[str, dict[str, Any]] = {}
 
     def write(self, key: str, tensor: torch.Tensor, **facts: Any) -> None:
-        expected = expectation(to_array(tensor), self._dtype, self._last_scale)
-        self._last_scale = float(expected.scales.min()) if expected.scales.size else self._last_scale
-        layout = {"shape": expected.values.shape, "dtype": expected.values.dtype.name, "rows": expected.scales.size}
-        self.index[key] = {"offset": self._file.tell(), "is_mask": expected.is_mask, **layout, **facts}
-        self._file.write(np.ascontiguousarray(expected.values).data)
-        self._file.write(expected.scales.data)
+        exact = to_array(tensor)
+        values = stored(exact, self._dtype)
+        place = next((place for earlier, place in self._recent if are_equal(values, earlier)), None)
+        if place is None:
+            expected = expectation(exact, self._dtype, self._last_scale, values)
+            self._last_scale = float(expected.scales.min()) if expected.scales.size else self._last_scale
+            place = {"offset": self._file.tell(), "shape": values.shape, "dtype": expected.values.dtype.name}
+            place |= {"rows": expected.scales.size, "is_mask": expected.is_mask}
+            for array in (expected.values, expected.scales):
+                self._file.write(np.ascontiguousarray(array).data)
+                self._file.write(bytes(-array.nbytes % _ALIGNMENT))
+            if values.nbytes < _LARGE_BYTES:
+                self._recent.appendleft((values, place))
+        self.index[key] = place | facts
 
     def close(self) -> None:
         self._file.close()
@@ -48,10 +63,12 @@ class Tape:
 
     def read(self, key: str) -> Expected:
         entry = self.index[key]
-        values = np.empty(entry["shape"], entry["dtype"])
-        scales = np.empty(entry["rows"], entry["dtype"])
-        with self._path.open("rb") as file:
-            file.seek(entry["offset"])
-            for array in (values, scales):
-                file.readinto(array.reshape(-1).view(np.uint8).data)
-        return Expected(values, scales, entry["is_mask"])
+        values = self._array(entry["offset"], tuple(entry["shape"]), entry["dtype"])
+        after = entry["offset"] + values.nbytes + -values.nbytes % _ALIGNMENT
+        return Expected(values, self._array(after, (entry["rows"],), entry["dtype"]), entry["is_mask"])
+
+    def _array(self, offset: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        count = math.prod(shape)
+        if count * np.dtype(dtype).itemsize >= _LARGE_BYTES:  # fresh pages to copy it into would cost more
+            return np.asarray(np.memmap(self._path, dtype, "c", offset, shape))
+        return np.fromfile(self._path, dtype, count, offset=offset).reshape(shape)

@@ -52,8 +52,7 @@ class ModelSubject(Subject):
     def __init__(self, backend: Backend, model: Model, *, gradients: bool) -> None:
         super().__init__(backend)
         self._call = timed_call(model, gradients=gradients)
-        self._state = partial(state_restorer, model.module, model.args, model.keywords)
-        self._restore = self._state()
+        self._model = model
         self.inputs = list(model.module.parameters())
 
     def start(self) -> Call:
@@ -61,9 +60,10 @@ class ModelSubject(Subject):
 
     def restorer(self) -> Call | None:
         # What the first call leaves may be a table that later calls use. What a second one leaves would pile up.
-        restore_warm = self._state()
+        model = self._model
+        restore_warm = state_restorer(model.module, model.args, model.keywords)
         self._call()
-        return self._restore if restore_warm() else None
+        return model.restore if restore_warm() else None
 
     def outputs(self, result: Any) -> list[Tensor]:
         return [Tensor(dtype, data[None]) for dtype, data in sampled_outputs(result)]
