@@ -16,8 +16,8 @@ from opgauge.cases.reference_values import bound_reference, over_draws, widened
 from opgauge.suite.planning import Abilities, plan_suite
 from opgauge.suite.reading import read_suite
 from opgauge_runner.probe import layouts
+from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
-from opgauge_runner.probe.calls import as_list
 from opgauge_runner.probe.wire import BITS, Tensor
 
 BACKEND = TorchBackend("cpu", 1)

@@ -183,6 +183,7 @@ class Coverage(Record):
     reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # the gaps, in words
     gaps: list[Gap] = []
     missing: bool = False  # the suite names it and nothing of it was judged, so the run cannot pass
+    own_yardstick: Annotated[bool, _OMITTED_IF_FALSE] = False  # the head's reference judged it, as the base's could not
 
 
 class Revision(Record):

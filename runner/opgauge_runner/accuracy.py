@@ -88,6 +88,7 @@ class AccuracyCheck:
             if len(seeds[case.id]) > 1 and _stands_out(seeds[case.id]):
                 self._restart()
                 self._run([case], runs)
+                self._run([case], runs)  # as a first call, and as a later one
                 seeds[case.id][0] = combined(runs[case.id])
         verdicts = {case.id: self._verdict(case, seeds[case.id]) for case in batch}
         if any(verdict.verdict == "regressed" for verdict in verdicts.values()) and self._is_cheap(runs):
@@ -117,6 +118,8 @@ class AccuracyCheck:
             self._restart()
             ops = listed(case.op for each in reversed(earlier) for case in each)
             self._sequences |= {name: ops for name in vanished if _went_away(runs[name][::-1])}
+        if self._is_cheap(runs):  # a first call at its size may differ from later ones
+            self._run([case for case in again if is_suspect(case, runs[case.id][-1])], runs)
         varying = [case for case in again if varies(runs[case.id])]
         for _ in range(REPEATS - 1):
             self._run(varying, runs)

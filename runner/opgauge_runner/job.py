@@ -3,14 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Evidence, Report
 from opgauge.suite.planning import Plan
+from opgauge.suite.yardstick import tolerance_notes
 from opgauge.verdicts.findings import group_findings
-from opgauge.verdicts.notes import result_notes, software_notes, suite_notes
+from opgauge.verdicts.notes import result_notes, software_notes, suite_notes, yardstick_notes
 from opgauge.verdicts.overall import overall
 from opgauge_runner import cache
 from opgauge_runner.accuracy import AccuracyCheck
@@ -20,7 +22,9 @@ from opgauge_runner.job_results import Results
 from opgauge_runner.job_setup import Job, Setup, set_up
 from opgauge_runner.probe.system import steady_allocator
 from opgauge_runner.progress import Progress, Repeating, silent
+from opgauge_runner.sources.mended import mended_sources
 from opgauge_runner.sources.selection import sources_of
+from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.latency import LatencyCheck
 
 __all__ = ["Job", "Measurement", "measure"]
@@ -52,12 +56,19 @@ def _check(job: Job, setup: Setup, progress: Progress) -> Results:
     deadline = time.monotonic() + (job.budget or math.inf)
     results = Results(setup.plan.known_reason)
     shared = partial(using_device, setup.head.suite.device, progress, alone=False)
-    with sources_of(job, setup, progress, deadline) as sources:
+
+    def check_accuracy(sources: list[Source]) -> list[Source]:
         for source in sources:
             check = AccuracyCheck(source, setup.base is not None, job.seed, progress, setup.plan.known_reason, shared)
             results.add_accuracy(source, check.run(deadline), check.cases, check.evidence)
+        return sources
+
+    with ExitStack() as stack:
+        sources = check_accuracy(stack.enter_context(sources_of(job, setup, progress, deadline)))
+        sources += check_accuracy(stack.enter_context(mended_sources(job, setup, results.accuracy)))
+        workloads = {each.id: each for source in sources for each in source.workloads(results.accuracy)}
         timing = LatencyCheck(setup.head, setup.base, progress, deadline)
-        results.add_timings(timing.run([each for source in sources for each in source.workloads(results.accuracy)]))
+        results.add_timings(timing.run(list(workloads.values())))
         results.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return results
 
@@ -65,7 +76,7 @@ def _check(job: Job, setup: Setup, progress: Progress) -> Results:
 def _report(job: Job, setup: Setup, results: Results, started: float) -> Report:
     base, head, suite, fail_on = setup.base, setup.head, setup.plan.suite, setup.yardstick.fail_on
     cases = results.cases()
-    coverage = results.coverage(cases)
+    coverage = results.coverage(cases, setup.mended)
     is_empty = all(each.accuracy and each.accuracy.verdict == "removed" for each in cases)
     if is_empty and job.shard[1] == 1 and not any(each.missing for each in coverage):
         raise OpgaugeError(f"no case matches {job.pattern!r}" if job.pattern else "the suite has no case to run")
@@ -96,6 +107,9 @@ def _setup_notes(setup: Setup) -> Iterator[str]:
     yield from cache.repairs()
     if setup.base and setup.base_plan:
         yield from suite_notes(setup.base_plan, setup.plan)
+        yield from tolerance_notes(setup.base.prepared.suite, setup.head.prepared.suite)
+        for name in setup.plan.suite.kernels:
+            yield from yardstick_notes(name, setup.changes(name), mended=name in setup.mended)
         yield from software_notes(setup.base.revision, setup.head.revision)
         for name, error in setup.base.import_errors.items():
             yield f"{name} has nothing to be compared with, so it is held to its tolerance: the base {error}"

@@ -1,6 +1,6 @@
 """What a job has found so far, gathered from its sources and its timing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Latency
 from opgauge.verdicts.coverage import coverage_of
@@ -38,12 +38,14 @@ class Results:
     def cases(self) -> list[CaseResult]:
         return [case_result(case, self.accuracy[name], self._latency.get(name)) for name, case in self.infos.items()]
 
-    def coverage(self, cases: Sequence[CaseResult]) -> list[Coverage]:
+    def coverage(self, cases: Sequence[CaseResult], mended: Collection[str]) -> list[Coverage]:
         by_op: dict[str, list[CaseResult]] = {op: [] for op in self._sources}
         for result in cases:
             by_op[result.op].append(result)
         return [
-            coverage_of(op, by_op[op], self.infos, [*source.left_out(op)], required=self._is_required(op, by_op[op]))
+            coverage_of(
+                op, by_op[op], self.infos, [*source.left_out(op)], required=self._is_required(op, by_op[op])
+            ).model_copy(update={"own_yardstick": op in mended})
             for op, source in self._sources.items()
         ]
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from opgauge.records import Check
 from opgauge.suite.model import Suite
 from opgauge.suite.planning import Plan, matches, plan_suite
 from opgauge.suite.reading import SUITE_NAME, SuiteFile
+from opgauge.suite.yardstick import changed_keys, held_suite
 from opgauge_runner.probe_client.repository_code import ProbedCode
 from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
+from opgauge_runner.revisions.definitions import is_edited
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
@@ -54,6 +57,12 @@ class Job:
     def wants(self, case_id: str) -> bool:
         return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
 
+    def may_want(self, op: str, ops: Iterable[str]) -> bool:
+        """For an op that has no case to ask about. A pattern leaves it out only by naming another of the ops."""
+        start = (self.pattern or "").partition("/")[0]
+        is_named = matches(start, op) or not any(matches(start, other) for other in ops)
+        return is_named and (self.case_ids is None or any(each.startswith(f"{op}/") for each in self.case_ids))
+
     def share_of(self, ops: Iterable[str]) -> set[str]:
         """Those of the ops that belong to this shard."""
         index, count = self.shard
@@ -68,6 +77,18 @@ class Setup:
     plan: Plan
     base_plan: Plan | None
     baselines: Baselines
+    mended: set[str] = field(default_factory=set)  # kernels that were judged by the head's yardstick after all
+
+    def changes(self, name: str) -> list[str]:
+        """The keys of a kernel whose value, or whose function, is another in the head than in the base."""
+        if self.base is None or name not in self.base.prepared.suite.kernels:
+            return []
+        base, head = self.base.prepared, self.head.prepared
+        earlier, kernel = base.suite.kernels[name], head.suite.kernels[name]
+        paths = [(key, getattr(earlier, key)) for key in ("reference", "baseline", "validate", "examples")]
+        paths += [("inputs", entry.generator) for entry in earlier.inputs]
+        edited = (key for key, path in paths if path and is_edited(path, base, head, beside=earlier.call))
+        return list(dict.fromkeys([*changed_keys(name, earlier, kernel), *edited]))
 
     @property
     def yardstick(self) -> Suite:
@@ -100,7 +121,12 @@ def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
 
 @contextmanager
 def running(
-    job: Job, repository: Path, revisions: list[tuple[Source, SuiteFile]], progress: Repeating
+    job: Job,
+    repository: Path,
+    revisions: list[tuple[Source, SuiteFile]],
+    progress: Repeating,
+    *,
+    own_yardstick: bool = False,
 ) -> Iterator[Setup]:
     """`revisions` is the head, and then the base if there is one."""
     prepared = [prepare(source, suite_file, repository, progress, job.hooks) for source, suite_file in revisions]
@@ -111,27 +137,43 @@ def running(
         progress(f"Starting {suite.framework}", 0, 0)
         for side in sides:
             side.description  # noqa: B018  (it imports the kernels)
-        for name, error in head.import_errors.items():
-            # Where the base has the kernel, losing it is the head's regression.
-            if base is None or name in base.import_errors:
+        for error in head.import_errors.values():
+            # Otherwise its cases say so: as the head's regression, or as unjudged beside the other kernels' verdicts.
+            if base is None or len(head.import_errors.keys() & base.import_errors) == len(suite.kernels):
                 raise OpgaugeError(f"{head.prepared.name}: {error}")
         modules = [name for side in sides for name in side.description["imports"]]
         if suite.latency.gradients or (suite.gradients and "accuracy" in (job.checks or suite.checks)):
             modules += head.description["gradient_imports"]
         parents.preload(modules)
-        with closing(ProbedCode(sides[::-1])) as code, closing(Baselines(sides[::-1], code)) as baselines:
+        with planned(job, repository, head, base, own_yardstick=own_yardstick) as setup:
+            yield setup
 
-            def plan(own: Suite) -> Plan:
-                return plan_suite(own, head.abilities, code, job.checks or own.checks, job.wants, baselines.ops(own))
 
-            head_plan, base_plan = plan(suite), None
-            if base:
-                base_plan = head_plan if base.prepared.suite == suite else plan(base.prepared.suite)
-            plans = [each for each in (head_plan, base_plan) if each]
-            mine = job.share_of(case.op.name for each in plans for case in each.cases.values())
-            for each in plans:
-                each.keep_ops(mine)
-            yield Setup(repository, head, base, head_plan, base_plan, baselines)
+@contextmanager
+def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_yardstick: bool) -> Iterator[Setup]:
+    """The head's cases. Their references and baselines are the base's, unless the head is to have its own."""
+    sides = [base, head] if base and not own_yardstick else [head]
+    abilities = replace(head.abilities, defaults=head.defaults | (base.defaults if base else {}))
+    with closing(ProbedCode(sides)) as code, closing(Baselines(sides, code)) as baselines:
+
+        def plan(suite: Suite) -> Plan:
+            return plan_suite(
+                suite, abilities, code, job.checks or suite.checks, job.wants, partial(baselines.ops, suite)
+            )
+
+        suite = head.prepared.suite
+        held = held_suite(base.prepared.suite, suite, only_tolerances=own_yardstick) if base else suite
+        head_plan, base_plan = plan(held), None
+        if base and own_yardstick:
+            base_plan = Plan(base.prepared.suite)
+        elif base:
+            base_plan = head_plan if base.prepared.suite == held else plan(base.prepared.suite)
+        plans = [each for each in (head_plan, base_plan) if each]
+        ops = {case.op.name for each in plans for case in each.cases.values()}
+        ops |= {name for name in head_plan.caseless if job.may_want(name, {*ops, *suite.kernels})}
+        for each in plans:
+            each.keep_ops(ops if own_yardstick else job.share_of(ops))
+        yield Setup(repository, head, base, head_plan, base_plan, baselines)
 
 
 def head_suite_of(job: Job) -> SuiteFile:

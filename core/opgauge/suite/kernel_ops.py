@@ -14,12 +14,13 @@ from opgauge.catalogue import families
 from opgauge.catalogue.definition import ACCUMULATED, Family, Input, Keywords, Op, Reference, Setting, Shapes
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.dtypes import Shape
+from opgauge.errors import OpgaugeError
 from opgauge.suite.model import InputEntry, Kernel
 
 POOLED_OUTPUTS = 256
 _MOST_POOLED_INPUTS = 2**22
-# A numerical gradient calls the reference four times for each input element.
-_MOST_GRADIENT_ELEMENTS = 600
+# A numerical gradient calls the reference four times for each input element. Larger ones are taken along directions.
+MOST_GRADIENT_ELEMENTS = 600
 
 
 class RepositoryCode(Protocol):
@@ -45,8 +46,9 @@ def op_for(name: str, kernel: Kernel, code: RepositoryCode) -> Op:
     all_shapes = [tuple(shapes) for shapes in kernel.shapes]
     settings = [Setting(shapes, values=None, draws=_draws(op, shapes)) for shapes in all_shapes]
     small = _small_enough_to_differentiate(op, all_shapes) if kernel.reference else all_shapes[0]
-    fits = small is not None and max(map(math.prod, small)) <= _MOST_GRADIENT_ELEMENTS
-    gradients = [Setting(small, values=families.GRADIENT_CLASSES)] if small and fits else []
+    fits = max(map(math.prod, small)) <= MOST_GRADIENT_ELEMENTS
+    gradients = [Setting(small, values=families.GRADIENT_CLASSES)] if fits else []
+    gradients += [Setting(shapes) for shapes in all_shapes if not (fits and shapes == small)]
     timed = [Setting(shapes) for shapes in all_shapes]
     return replace(op, family=replace(op.family, settings=settings, gradients=gradients, timed=timed, refused=()))
 
@@ -97,7 +99,11 @@ def _output_count(op: Op, shapes: Shapes) -> int:
         Operand(role.dtype_in(op.dtypes[0], shape), shape) for role, shape in zip(op.inputs, shapes, strict=True)
     )
     case = Case(op, op.dtypes[0], operands, "normal")
-    return sum(np.size(output) for output in evaluate(case, make_inputs(case)))
+    inputs = make_inputs(case)
+    try:
+        return sum(np.size(output) for output in evaluate(case, inputs))
+    except OpgaugeError:
+        return 0  # the cases of these shapes will be unjudged, and say why
 
 
 def _draws(op: Op, shapes: Shapes) -> int:
@@ -105,11 +111,11 @@ def _draws(op: Op, shapes: Shapes) -> int:
     return max(1, min(math.ceil(POOLED_OUTPUTS / (_output_count(op, shapes) or POOLED_OUTPUTS)), affordable))
 
 
-def _small_enough_to_differentiate(op: Op, all_shapes: list[Shapes]) -> Shapes | None:
+def _small_enough_to_differentiate(op: Op, all_shapes: list[Shapes]) -> Shapes:
     """The smallest listed shapes; if too large, with fewer rows in every input that has the first one's."""
     shapes = min(all_shapes, key=lambda each: sum(map(math.prod, each)))
     lead = shapes[0]
-    if math.prod(lead) <= _MOST_GRADIENT_ELEMENTS or any(role.draw for role in op.inputs):
+    if math.prod(lead) <= MOST_GRADIENT_ELEMENTS or any(role.draw for role in op.inputs):
         return shapes
     rows = math.ceil(POOLED_OUTPUTS / math.prod(lead[1:]))
     return tuple((rows, *shape[1:]) if len(shape) == len(lead) and shape[0] == lead[0] else shape for shape in shapes)

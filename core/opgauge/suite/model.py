@@ -64,6 +64,7 @@ class Kernel(Section):
     untrusted: bool = False
     input_classes: Many[InputClass] | None = None
     layouts: bool = True
+    huge: bool | None = None
     shapes: Annotated[list[list[ShapeField]], nested(3)] = []
     inputs: Many[InputEntry] = []
     keywords: Many[KeywordValues] = []
@@ -76,6 +77,10 @@ class Kernel(Section):
     def has_signature(self) -> bool:
         """Whether it is judged by a baseline or a validator, which take its real arguments."""
         return bool(self.baseline or self.validate)
+
+    @property
+    def is_own_op(self) -> bool:
+        return bool(self.reference or self.has_signature)
 
 
 class ModelEntry(Section):
@@ -150,6 +155,7 @@ class Suite(Selection):
     pytest: PytestSettings | None = None
     gradients: bool = True
     exhaustive: bool = False
+    huge: bool = False
     flushes_subnormals: bool = False
     known_failures: Many[KnownFailure] = []
     fail_on: Annotated[Rank, one_of("rank", lambda: RANKS)] = "negligible"

@@ -11,11 +11,12 @@ import numpy as np
 
 from opgauge.cases.case import GIVEN, LITERAL, Case
 from opgauge.cases.tolerances import Sqnr, Tolerance
-from opgauge.catalogue.definition import Op, Setting
+from opgauge.catalogue.definition import Keywords, Op, Setting
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.fields import FORMS
+from opgauge.suite.further_cases import further_cases
 from opgauge.suite.generation import accuracy_cases, few_signatures, is_strided, make_case, timed_cases
 from opgauge.suite.grids import MAX_CASES
 from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
@@ -36,6 +37,7 @@ class Abilities:
     without_axis: Collection[str] = ()  # kernels that take no `axis`
     lacks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by mode: "strides", and call forms
     slow_modes: Collection[str] = ()  # where each shape, layout and set of keywords costs seconds of compiling
+    defaults: Mapping[str, Keywords] = field(default_factory=dict)  # of each kernel's own signature
 
 
 @dataclass
@@ -43,10 +45,12 @@ class Plan:
     suite: Suite
     cases: dict[str, Case] = field(default_factory=dict)
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    caseless: dict[str, str] = field(default_factory=dict)  # the kernels of which no case can be made, with why
 
     def keep_ops(self, names: Collection[str]) -> None:
         self.cases = {case_id: case for case_id, case in self.cases.items() if case.op.name in names}
         self.tolerances = {case_id: self.tolerances[case_id] for case_id in self.cases}
+        self.caseless = {name: reason for name, reason in self.caseless.items() if name in names}
 
     def known_reason(self, case_id: str) -> str | None:
         exact, patterns = self._known
@@ -75,14 +79,17 @@ def plan_suite(
     code: RepositoryCode,
     checks: Collection[Check],
     wanted: Callable[[str], bool] = lambda case_id: True,
-    signed: Mapping[str, Sequence[Op]] | None = None,
+    signed: Callable[[str], Sequence[Op]] = lambda name: (),
 ) -> Plan:
-    """`signed` has the ops of the kernels with a baseline or a validator: one for each example."""
+    """`signed` gives the ops of a kernel with a baseline or a validator: one for each example."""
     plan = Plan(suite)
-    kernels = {
-        name: (signed or {}).get(name, ()) if kernel.has_signature else [op_for(name, kernel, code)]
-        for name, kernel in suite.kernels.items()
-    }
+    kernels: dict[str, Sequence[Op]] = {}
+    for name, kernel in suite.kernels.items():
+        try:
+            kernels[name] = signed(name) if kernel.has_signature else [op_for(name, kernel, code)]
+        except OpgaugeError as error:  # a broken reference costs only its own op
+            kernels[name], plan.caseless[name] = (), str(error)
+    unseen = set(kernels)
     everything = suite.ops is None and not (
         suite.kernels or suite.models or suite.include or suite.grids or suite.pytest
     )
@@ -93,11 +100,15 @@ def plan_suite(
     planner = _Planner(suite, abilities, kernels, checks)
     for selection, names in selections:
         for case, entry in planner.cases(selection, names):
+            unseen.discard(case.op.name)
             if case.id not in plan.cases and wanted(case.id):
                 plan.cases[case.id] = case
                 plan.tolerances[case.id] = entry.value if entry else "default"
             if len(plan.cases) > MAX_CASES:
                 raise OpgaugeError(f"a suite may have at most {MAX_CASES:,} cases; name fewer ops or dtypes")
+    plan.caseless = (
+        dict.fromkeys(sorted(unseen), "the suite's dtypes and input classes leave it no case") | plan.caseless
+    )
     return plan
 
 
@@ -119,7 +130,8 @@ class _Planner:
             kernel, tolerance = self.suite.kernels.get(name), self._tolerance(name, selection)
             lacks = self.abilities.lacks.get(mode, ())
             sparing = mode in self.abilities.slow_modes
-            generated = (self._generated(op, kernel, selection, sparing=sparing) for op in self._ops(name))
+            generated = [list(self._generated(op, kernel, selection, sparing=sparing)) for op in self._ops(name)]
+            generated += [] if sparing else [list(self._further(each, kernel)) for each in generated if each]
             lacks = [*lacks, "strides"] if kernel and not kernel.layouts else lacks
             for case in chain.from_iterable(generated):
                 # A kernel has the forms that its entry lists, whatever its framework has.
@@ -130,6 +142,11 @@ class _Planner:
                     yield _in_mode(case, mode), tolerance
         for case, entry in self._listed(selection):
             yield from ((_in_mode(case, mode), entry) for mode in self.suite.modes)
+
+    def _further(self, cases: Sequence[Case], kernel: Kernel | None) -> Iterator[Case]:
+        huge = self.suite.huge if kernel is None or kernel.huge is None else kernel.huge
+        defaults = self.abilities.defaults.get(cases[0].op.name, {})
+        return further_cases(cases, defaults, huge=huge, own_shapes=bool(kernel and (kernel.shapes or kernel.examples)))
 
     def _listed(self, selection: Selection) -> Iterator[tuple[Case, ToleranceEntry | None]]:
         for literal in selection.cases if "accuracy" in self.checks else ():

@@ -32,6 +32,7 @@ _DESCRIPTIONS = {
     "tolerance": "A profile's name, or ulp, or both rtol and atol; for a lossy op, sqnr or relative_l2.",
     "known_failures": "Cases whose failure fails no run.",
     "fail_on": "The lowest rank of finding that fails a run.",
+    "huge": "Adds cases whose offsets pass 2^31 elements. They take gigabytes.",
     "timeout": "Seconds that one case may take.",
 }
 

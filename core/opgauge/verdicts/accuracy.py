@@ -23,6 +23,7 @@ _DECIBELS_OF_ONE_OUTPUT = 4  # the spread of the ratio between two roundings, wh
 # A base whose errors stay below this has no rare large ones, which could make one draw look much worse than another.
 _STEADY_ULP = 8
 _GROSS_FACTOR = 16
+_BEYOND_CHANCE_ULP = 1000  # for one unlucky cancellation, where a steady base never had one
 _SEVERITY: dict[Fault | None, int] = {"dtype": 1, "mutation": 1, "shape": 2, "exception": 3, "crash": 4, "timeout": 4}
 _SYMPTOMS = {
     "exception": "raises",
@@ -162,8 +163,10 @@ def confirmation(seeds: Sequence[tuple[Score, Score]], facts: Facts) -> Literal[
     possible = len(agreeing) + MOST_SEEDS - len(seeds)
     if len(seeds) < MOST_SEEDS and possible >= (2 if far and steady else 3):
         return "open"
-    # Seeds tell chance from drift. They do not outvote an output that lost its leading digits.
-    gross = steady and not base.gross and any(head.gross and (head.max_error or 0) > GROSS_ULP for head in far)
+    # Seeds tell chance from drift. They do not outvote a gross error.
+    gross = steady and any(
+        head.fault and (head.max_error or 0) > (GROSS_ULP if head.gross else _BEYOND_CHANCE_ULP) for head in far
+    )
     return "confirmed" if gross or (far and not is_garbage(base) and any(map(is_garbage, far))) else "refuted"
 
 

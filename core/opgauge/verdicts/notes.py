@@ -35,10 +35,18 @@ def suite_notes(base: Plan, head: Plan) -> Iterator[str]:
     added = [entry for entry in head.suite.known_failures if entry not in base.suite.known_failures]
     if added:
         yield f"The head lists {counted(len(added), 'more known failure')}, which excuses no regression."
-    for name, kernel in head.suite.kernels.items():
-        earlier_kernel = base.suite.kernels.get(name)
-        if earlier_kernel and earlier_kernel.reference and earlier_kernel.reference != kernel.reference:
-            yield f"The head changes the reference of {name}; the base's is used where it can be imported."
+    for key in ("framework", "device"):
+        if (earlier := getattr(base.suite, key)) != (later := getattr(head.suite, key)):
+            yield f"The head changes {key} from {earlier} to {later}, and both sides run on the head's."
+
+
+def yardstick_notes(kernel: str, changed_keys: Sequence[str], *, mended: bool) -> Iterator[str]:
+    changes = "The head changes " + " and ".join(f"the {key} of {kernel}" for key in changed_keys)
+    if mended:
+        start = changes if changed_keys else f"The head mends what {kernel} is held to"
+        yield f"{start}. Where the base's could judge nothing, the head's is used."
+    elif changed_keys:
+        yield f"{changes}; the base's is used."
 
 
 def software_notes(base: Revision, head: Revision) -> Iterator[str]:

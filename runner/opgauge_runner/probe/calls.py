@@ -2,91 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from opgauge_runner.probe import layouts
+from opgauge_runner.probe.after_calls import Kept, after_backward, changed_input
+from opgauge_runner.probe.arguments import Argument, arguments_for, as_list, out_arrangement, upstream_arguments
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.functions import Function, describe_error
+from opgauge_runner.probe.guards import Guards
+from opgauge_runner.probe.huge import run_huge
 from opgauge_runner.probe.wire import Message, Tensor
-
-_COPIED_BELOW = 1 << 15  # bytes; small arrays compare fastest as copies
-
-
-class Argument:
-    """An operand on the device, and the means to see what a kernel did to it."""
-
-    def __init__(self, backend: Backend, tensor: Tensor, layout: str, on_host: bool = False) -> None:
-        """An operand `on_host` is a Python number, or with several elements a NumPy array."""
-        self._backend, self._layout, self._on_host = backend, layout, on_host
-        self._shape = tensor.data.shape
-        if on_host:
-            self.value = tensor.as_array().copy() if tensor.data.ndim else tensor.data.item()
-            return
-        if layout != "contiguous" and not backend.has_views:
-            raise Unsupported("this framework has no strided arrays")
-        self._before = Tensor(tensor.dtype, layouts.buffer_for(tensor, layout))
-        self._buffer = backend.to_native(self._before)
-        self.value = layouts.view(self._buffer, layout, self._shape)
-
-    def dress(self, options: Message, position: int) -> Argument:
-        if not self._on_host and ("format" in options or options.get("named")):
-            storage_format = storage_format_of(options, position)
-            dressed = self._backend.dressed(self.value, storage_format=storage_format, named=bool(options.get("named")))
-            if self.value is self._buffer:
-                self._buffer = dressed
-            self.value = dressed
-        return self
-
-    def changed(self, *, only_gaps: bool = False) -> bool:
-        if self._on_host or (only_gaps and self._layout == "contiguous"):
-            return False
-        dtype, now = self._backend.to_numpy(self._buffer)
-        if dtype != self._before.dtype:  # a device may hold indices in fewer bits
-            now = now.astype(self._before.data.dtype)
-        if only_gaps:
-            now = now.copy()
-            before = layouts.view(self._before.data, self._layout, self._shape)
-            layouts.view(now, self._layout, self._shape)[...] = before
-        return not same_bits(now, self._before.data)
-
-
-def storage_format_of(options: Mapping[str, Any], position: int) -> int | None:
-    formats = options.get("format")
-    return formats[position] if isinstance(formats, (list, tuple)) else formats
-
-
-def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    if one.shape != other.shape or one.nbytes < _COPIED_BELOW:
-        return one.shape == other.shape and one.tobytes() == other.tobytes()
-    bits = f"u{min(one.itemsize, 8)}"
-    return np.array_equal(np.ascontiguousarray(one).view(bits), other.view(bits))
-
-
-def arguments_for(backend: Backend, call: Message, tensors: list[Tensor], draw: int) -> list[Argument]:
-    options = call.get("options", {})
-    arguments = []
-    for position, ((_, layout, scalar), tensor) in enumerate(zip(call["operands"], tensors)):
-        on_host = scalar or position == options.get("host_operand")
-        argument = Argument(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, on_host)
-        arguments.append(argument.dress(options, position))
-    return arguments
-
-
-def as_list(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, (tuple, list)) else [result]
-
-
-def upstream_for(
-    backend: Backend, pool: Tensor, draw: int, outputs: list[Any], layout: str = "contiguous"
-) -> list[Any]:
-    """The pool's values, repeated to fill each output; each output starts one further on."""
-    arrays = [np.resize(np.roll(pool.data[draw], -index), tuple(output.shape)) for index, output in enumerate(outputs)]
-    return [Argument(backend, Tensor(pool.dtype, each), layouts.fitted(layout, each.shape)).value for each in arrays]
 
 
 def run_call(
@@ -95,7 +24,7 @@ def run_call(
     reply: Message = {"unscored": function.unscored} if function.unscored else {}
     try:
         with backend.fallbacks(function.call) as fallbacks:
-            draws = [_one_draw(backend, function, call, tensors, draw, reply) for draw in range(call["draws"])]
+            draws = _Calls(backend, function, call, tensors, reply).draws()
     except AttributeError as error:
         if not function.is_kernel and str(error).startswith(("module ", "type object ")):
             raise Unsupported(f"not in this release: {error}") from None
@@ -134,37 +63,80 @@ def _stacked(arrays: list[Any]) -> Any:
     return np.array(arrays) if len(arrays) > 1 else arrays[0][None]
 
 
-def _one_draw(
-    backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int, reply: Message
-) -> list[Tensor]:
-    arguments = arguments_for(backend, call, tensors, draw)
-    values = [argument.value for argument in arguments]
-    written, reads_result = None, call["options"].get("reads_result")
-    if call["gradient"]:
-        outputs, backward = backend.differentiate(function.call, values, call["gradient"])
-        results = backward(upstream_for(backend, tensors[-1], draw, outputs, call["upstream_layout"]))
-    elif function.form == "out":
-        written = _out_buffer(backend, function, call, tensors, draw).dress(call["options"], 0)
-        result = function.call(*values, written.value)
-        results = [result if reads_result else written.value]
-    elif function.form == "inplace":
-        written = arguments[0]
-        result = function.call(*values)
+class _Calls:
+    """Those of one case. What they do beside giving results goes into the reply."""
+
+    def __init__(
+        self, backend: Backend, function: Function, call: Message, tensors: list[Tensor], reply: Message
+    ) -> None:
+        self._backend, self._function, self._call, self._tensors, self._reply = backend, function, call, tensors, reply
+
+    def draws(self) -> list[list[Tensor]]:
+        backend, call = self._backend, self._call
+        if "rows" in call["options"]:
+            return [run_huge(backend, self._function.call, call, self._tensors)]
+        # Guards cost more than a small call does, and each draw would meet them alike.
+        first = self._draw(0, backend.guards(call, self._function.is_kernel))
+        draws = [first.copies]
+        for draw in range(1, call["draws"]):
+            draws.append(self._draw(draw, None).copies)
+            if draw == 1 and first.changed():
+                self._fault("overwrites the output of an earlier call: the two share memory")
+        return draws
+
+    def _fault(self, fault: str | None) -> None:
+        if fault:
+            self._reply.setdefault("mutation", fault)
+
+    def _draw(self, draw: int, given: Guards | None) -> Kept:
+        backend, function, call, guards = self._backend, self._function, self._call, given or Guards()
+        arguments = arguments_for(backend, call, self._tensors, draw, given)
+        values = [argument.value for argument in arguments]
+        written = arguments[0] if function.form == "inplace" and not call["gradient"] else None
+        if call["gradient"]:
+            results = self._gradients(values, draw, guards)
+        else:
+            if function.form == "out":
+                written = _out_buffer(backend, function, call, self._tensors, draw, guards).dress(call["options"], 0)
+                values.append(written.value)
+            with guards.allocations():
+                result = function.call(*values)
+            backend.synchronize()
+            results = Kept(backend, self._results(result, written))
+        self._fault(changed_input(arguments, written))
+        self._fault(guards.damage())
+        return results
+
+    def _results(self, result: Any, written: Argument | None) -> list[Any]:
+        call = self._call
+        if written is None:
+            if isinstance(result, (tuple, list)) and len(result) == 1 and not call.get("signature"):
+                self._reply["wrapped"] = True
+            return as_list(result)
         # An augmented operator may rebind its name instead of writing, as Python allows.
-        results = [result if reads_result or call["form"] == "augmented" else written.value]
-    else:
-        results = as_list(function.call(*values))
-    backend.synchronize()
-    for index, argument in enumerate(arguments):
-        if argument is not written and argument.changed():
-            reply["mutation"] = f"input {index} was changed"
-    if written is not None and written.changed(only_gaps=True):
-        reply["mutation"] = "memory between the output's elements was written"
-    # A kernel may hand out the same buffer on every call.
-    return [Tensor(dtype, data.copy() if call["draws"] > 1 else data) for dtype, data in map(backend.to_numpy, results)]
+        return [result if call["options"].get("reads_result") or call["form"] == "augmented" else written.value]
+
+    def _gradients(self, values: list[Any], draw: int, guards: Guards) -> Kept:
+        backend, call = self._backend, self._call
+        with guards.allocations():
+            outputs, backward = backend.differentiate(self._function.call, values, call["gradient"])
+        backend.synchronize()
+        forward = Kept(backend, outputs)
+        upstream = upstream_arguments(backend, self._tensors[-1], draw, outputs, call["upstream_layout"])
+        with guards.allocations():
+            results = backward([each.value for each in upstream])
+        backend.synchronize()
+        gradients = Kept(backend, results)
+        fault, unchecked = after_backward(backend, backward, upstream, forward, gradients)
+        self._fault(fault)
+        if unchecked:
+            self._reply["unscored"] = {**self._function.unscored, "second backward": unchecked}
+        return gradients
 
 
-def _out_buffer(backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int) -> Argument:
+def _out_buffer(
+    backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int, guards: Guards
+) -> Argument:
     values = [argument.value for argument in arguments_for(backend, call, tensors, draw)]
     dtype, data = backend.to_numpy(as_list(function.call(*values, None))[0])
     shape, layout = out_arrangement(call["options"], call["out_layout"], data.shape)
@@ -177,11 +149,4 @@ def _out_buffer(backend: Backend, function: Function, call: Message, tensors: li
         start = Tensor(dtype, np.asarray(~data))
     else:
         start = Tensor(dtype, layouts.poison(dtype, data, shape))
-    return Argument(backend, start, layout)
-
-
-def out_arrangement(options: Mapping[str, Any], layout: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
-    """The shape and the layout that an out= buffer starts with, for a result of that shape."""
-    if layout == "resized" or "out_shape" in options:
-        return tuple(options.get("out_shape", (0,))), "contiguous"
-    return shape, layouts.fitted(layout, shape)
+    return Argument(backend, start, layout, guard=partial(guards.around, name="out=") if shape == data.shape else None)

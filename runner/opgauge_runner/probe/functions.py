@@ -40,6 +40,7 @@ class _Kernel(NamedTuple):
     takes_any_keyword: bool
     has_in_place_twin: bool
     is_frameworks: bool  # the framework's own op, under whatever name
+    defaults: dict[str, Any] = {}  # those that are a number or a text
 
     def takes(self, keyword: str) -> bool:
         return self.parameters is None or self.takes_any_keyword or keyword in self.parameters
@@ -95,7 +96,9 @@ def _examine(path: str) -> _Kernel:
         return _Kernel(module, name, origin, None, False, twin, own)
     named = [each for each in listed if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     parameters = {each.name: each.default is each.empty for each in named}
-    return _Kernel(module, name, origin, parameters, any(each.kind is each.VAR_KEYWORD for each in listed), twin, own)
+    defaults = {each.name: each.default for each in named if type(each.default) in (bool, int, float, str)}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in listed)
+    return _Kernel(module, name, origin, parameters, takes_any, twin, own, defaults)
 
 
 class Functions:
@@ -113,7 +116,12 @@ class Functions:
 
     def describe(self) -> Message:
         found = {
-            name: {"origin": each.origin, "axis": each.takes("axis"), "is_frameworks": each.is_frameworks}
+            name: {
+                "origin": each.origin,
+                "axis": each.takes("axis"),
+                "is_frameworks": each.is_frameworks,
+                "defaults": each.defaults,
+            }
             for name, each in self._kernels.items()
         }
         return found | {name: {"error": describe_error(error)} for name, error in self._errors.items()}
@@ -201,6 +209,7 @@ class Functions:
         passed = {name: value for name, value in call["defaults"].items() if kernel.names(name) or call["own_op"]}
         # It may also have a way of its own to say that a feature is off.
         off = [name for name in call["features"] if passed.get(name) is None or passed[name] is False]
+        off += call["options"].get("omitted", "").split("+")
         passed = {name: value for name, value in passed.items() if name not in off}
         arguments = [*names, *keyword_sources(passed | call["keywords"])]
         first, dot, rest = kernel.name.partition(".")

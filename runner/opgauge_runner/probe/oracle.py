@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgauge_runner.probe import float64, signatures
+from opgauge_runner.probe.arguments import upstream_for
 from opgauge_runner.probe.backends.base import Backend, input_names
-from opgauge_runner.probe.calls import upstream_for
 from opgauge_runner.probe.examples import read_examples, read_state
 from opgauge_runner.probe.functions import Functions, array_module, describe_error, keyword_sources, load
 from opgauge_runner.probe.wire import Message, Tensor

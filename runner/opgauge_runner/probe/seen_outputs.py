@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opgauge_runner.probe.calls import same_bits
+from opgauge_runner.probe.arguments import same_bits
 from opgauge_runner.probe.wire import Tensor
 
 Outputs = Sequence[Tensor]  # of one call

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from opgauge_runner.probe import system
+from opgauge_runner.probe.arguments import arguments_for, as_list, upstream_for
 from opgauge_runner.probe.backends.base import Backend
-from opgauge_runner.probe.calls import arguments_for, as_list, upstream_for, with_wide_indices
+from opgauge_runner.probe.calls import with_wide_indices
 from opgauge_runner.probe.clocks import Call, DualClock, KeptCall
 from opgauge_runner.probe.functions import Function
 from opgauge_runner.probe.profiling import run_marked

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from opgauge_runner.probe_client.outcomes import Batch, Executor, Outcome
+from opgauge_runner.probe_client.outcomes import Batch, Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import Side
 
 
@@ -12,20 +12,20 @@ class BothSides:
         self.base = Executor(base, idle) if base else None
         self.all = [each for each in (self.base, self.head) if each]
 
-    def run(self, batch: Batch, executors: Sequence[Executor], *, alone: bool = False) -> list[list[Outcome]]:
-        """The outcomes of each. They work at the same time, unless each needs the device or the memory `alone`."""
-        if alone or self.head.side.suite.latency.exclusive:
-            return [self._alone(executor, batch) for executor in executors]
+    def run(self, batch: Batch, executors: Sequence[Executor]) -> list[list[Outcome]]:
+        """The outcomes of each. They work at the same time, unless only one process can hold the device."""
+        if self.head.side.suite.latency.exclusive:
+            return [self.run_alone(executor, batch.trials) for executor in executors]
         for executor in executors:
             executor.start()
         for executor in executors:
             executor.submit(batch.encoded)
         return [executor.collect(batch.trials) for executor in executors]
 
-    def _alone(self, executor: Executor, batch: Batch) -> list[Outcome]:
+    def run_alone(self, executor: Executor, trials: Sequence[Trial]) -> list[Outcome]:
         self.restart()
         try:
-            return executor.run(batch.trials)
+            return executor.run(trials)
         finally:
             executor.restart()
 

@@ -92,6 +92,7 @@ class Outcome:
     skipped: bool = False  # not run, which says nothing of the kernel
     unscored: dict[str, str] = field(default_factory=dict)
     fallback: str | None = None  # how it ran, if not as it was asked to
+    wrapped: bool = False  # its one output came in a list or tuple
 
     @classmethod
     def of(cls, reply: Message, outputs: Sequence[Tensor]) -> "Outcome":
@@ -100,11 +101,14 @@ class Outcome:
         for fault in ("exception", "mutation"):
             if fault in reply:
                 return cls(outputs, fault, reply[fault], fallback=reply.get("fallback"))
-        return cls(outputs, unscored=reply.get("unscored", {}), fallback=reply.get("fallback"))
+        return cls(
+            outputs, unscored=reply.get("unscored", {}), fallback=reply.get("fallback"), wrapped="wrapped" in reply
+        )
 
     @cached_property
     def digest(self) -> str:
-        return _digest(f"{self.fault} {self.detail} {self.unsupported} {self.unscored} {self.fallback}", self.outputs)
+        said = self.fault, self.detail, self.unsupported, self.unscored, self.fallback, self.wrapped
+        return _digest(repr(said), self.outputs)
 
     @property
     def arrays(self) -> list[Array]:
@@ -138,7 +142,7 @@ class Executor:
         """`idle` is called while a reply is awaited, until it returns false."""
         self.side, self._idle = side, idle
         self._probe: Probe | None = None
-        self._ready = self._used = False
+        self._ready = False
         # By op: a kernel that always hangs must not cost the full limit for each of its hundreds of cases.
         self._hangs: dict[str, int] = {}
         self._slowest: dict[str, float] = {}
@@ -147,7 +151,7 @@ class Executor:
     def restart(self) -> None:
         if self._probe:
             self._probe.close()
-        self._probe, self._used = None, False
+        self._probe = None
 
     def start(self) -> Probe:
         """Does not wait for the kernels to be imported, so that both sides can do that at once."""
@@ -183,15 +187,12 @@ class Executor:
             except ProbeLost as lost:
                 if lost.was_busy:
                     self._spinning.add(case.op.name)
-                # An earlier case may have corrupted the heap, so only a fresh process's crash counts.
-                if lost.fault == "timeout" or not self._used:
-                    outcomes.append(Outcome(fault=lost.fault, detail=lost.detail))
+                outcomes.append(Outcome(fault=lost.fault, detail=lost.detail))
                 if lost.fault == "timeout":
                     self._hangs[case.op.name] = self._hangs.get(case.op.name, 0) + 1
                     self._skip_if_hopeless(trials, outcomes)
                 self._resume(trials[len(outcomes) :])
                 continue
-            self._used = True
             self._slowest[case.op.name] = max(self._slowest.get(case.op.name, 0), time.monotonic() - started)
             outcomes.append(Outcome.of(*reply))
             if not self._probe.alive:

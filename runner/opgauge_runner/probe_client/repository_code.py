@@ -15,16 +15,20 @@ from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 
 
+def defining_side(sides: Sequence[Side], kernel: str) -> Side:
+    return next(side for side in sides if kernel in side.prepared.suite.kernels)
+
+
 class ProbedCode:
-    """Takes each function from the first of `sides` that has it, so that a head cannot bend its own yardstick."""
+    """A kernel's functions come from the first of `sides` whose suite has that kernel."""
 
     def __init__(self, sides: Sequence[Side]) -> None:
         self._sides = sides
         self._probes: dict[Side, Probe] = {}
+        self._hung: dict[str, OpgaugeError] = {}
 
     def reference(self, kernel: str, path: str) -> tuple[Reference, str]:
-        earlier = self._sides[0].prepared.suite.kernels.get(kernel)
-        side, path, origin = self._find([earlier.reference] if earlier and earlier.reference else [], path)
+        side, origin = self._find(kernel, path)
 
         def call(*arrays: Array, **keywords: Any) -> tuple[Array, ...]:
             tensors = [Tensor(array.dtype.name, array) for array in map(np.asarray, arrays)]
@@ -40,7 +44,7 @@ class ProbedCode:
         return call, key_of(side.prepared.key, path, [file.read_bytes() for file in files])
 
     def generator(self, kernel: str, path: str) -> Reference:
-        side, path, _ = self._find([], path)
+        side, _ = self._find(kernel, path)
 
         def call(seed: int, shape: Shape) -> Array:
             (array,) = self._ask(side, {"do": "generate", "path": path, "seed": seed, "shape": shape})
@@ -54,25 +58,30 @@ class ProbedCode:
         while self._probes:
             self._probes.popitem()[1].close()
 
-    def _find(self, earlier_paths: list[str], path: str) -> tuple[Side, str, str | None]:
-        candidates = [(self._sides[0], each) for each in earlier_paths] + [(side, path) for side in self._sides]
-        for side, candidate in candidates:
-            reply, _ = self._exchange(side, {"do": "find", "path": candidate})
-            if "origin" in reply:
-                side.check_origin(candidate, reply["origin"])
-                return side, candidate, reply["origin"]
-        raise OpgaugeError(f"cannot import {path}: {next(iter(reply.values()))}")
+    def _find(self, kernel: str, path: str) -> tuple[Side, str | None]:
+        side = defining_side(self._sides, kernel)
+        reply, _ = self._exchange(side, {"do": "find", "path": path})
+        if "origin" not in reply:
+            raise OpgaugeError(f"cannot import {path}: {next(iter(reply.values()))}")
+        side.check_origin(path, reply["origin"])
+        return side, reply["origin"]
 
     def _ask(self, side: Side, request: Message, tensors: Sequence[Tensor] = ()) -> tuple[Array, ...]:
         reply, outputs = self._exchange(side, request, tensors)
         if reply:
-            raise ValueError(f"{request['path']} raised {next(iter(reply.values()))}")
+            raise OpgaugeError(f"{request['path']} raised {next(iter(reply.values()))}")
         return tuple(output.data for output in outputs)
 
     def _exchange(self, side: Side, request: Message, tensors: Sequence[Tensor] = ()) -> tuple[Message, list[Tensor]]:
+        if request["path"] in self._hung:
+            raise self._hung[request["path"]]
         if side not in self._probes:
             self._probes[side] = side.open(bare=True)
         try:
             return self._probes[side].ask(request, tensors, timeout=START_SECONDS)
         except ProbeLost as lost:
-            raise OpgaugeError(f"{request['path']} did not return: {lost}") from None
+            del self._probes[side]
+            error = OpgaugeError(f"{request['path']} did not return: {lost}")
+            if lost.fault == "timeout":  # each of its cases would wait as long again
+                self._hung[request["path"]] = error
+            raise error from None

@@ -1,6 +1,7 @@
 """One side of a comparison, running: where its probes come from and what they found on starting."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -83,6 +84,7 @@ class Side:
         self.origins = Origins(prepared, sides)
         self.import_errors: dict[str, str] = {}
         self.framework_ops: set[str] = set()  # kernels that are the framework's own op
+        self.defaults: dict[str, Message] = {}  # of each kernel's own signature
         self._without_axis: set[str] = set()
         self._checked: Message = {}
         # The framework's own ops compile alike in every revision that shares its environment.
@@ -90,6 +92,11 @@ class Side:
         self._jit = cache_folder("jit") / (prepared.key if has_own_code else key_of(prepared.environment.folder))
         parents.jit_folders |= {self._jit, cache_folder("jit") / prepared.key}
         parents.of(prepared.environment)
+
+    def with_limits(self, seconds: float, memory: int) -> Self:
+        side = copy(self)
+        side.suite, side._memory_limit = self.suite.model_copy(update={"timeout": seconds}), memory
+        return side
 
     def open(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
         """A fresh process with the kernels imported; a `bare` one has none, and leaves the device alone."""
@@ -138,6 +145,7 @@ class Side:
             self.check_origin(self._kernels[name].call, found["origin"])
             if found["is_frameworks"]:
                 self.framework_ops.add(name)
+            self.defaults[name] = found["defaults"]
             if not found["axis"]:
                 self._without_axis.add(name)
         self._checked = reply

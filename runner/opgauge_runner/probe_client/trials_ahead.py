@@ -1,8 +1,10 @@
 """Making inputs ahead of their turn, in the time that would be spent waiting for a probe."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from opgauge.cases.case import Case
+from opgauge.errors import OpgaugeError
 from opgauge_runner.probe_client.outcomes import Trial
 
 _BYTES_AHEAD = 1 << 27
@@ -20,9 +22,11 @@ class TrialsAhead:
         if not self._waiting or self._bytes >= _BYTES_AHEAD:
             return False
         case_id, case = self._waiting.popitem()
-        self._ready[case_id] = trial = self._trial_of(case)
-        self._bytes += _bytes_of(trial)
-        return bool(trial.digest)
+        with suppress(OpgaugeError):  # a user's generator failed, as it will again when the case is taken
+            self._ready[case_id] = trial = self._trial_of(case)
+            self._bytes += _bytes_of(trial)
+            return bool(trial.digest)
+        return True
 
     def is_due(self, case_id: str) -> bool:
         """Whether the case has yet to be taken for the first time."""

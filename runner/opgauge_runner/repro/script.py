@@ -13,8 +13,8 @@ from opgauge.cases.case import CONTIGUOUS
 from opgauge.catalogue.definition import Keywords
 from opgauge.dtypes import Array, Shape
 from opgauge_runner.probe import layouts
+from opgauge_runner.probe.arguments import out_arrangement, storage_format_of
 from opgauge_runner.probe.backends.base import input_names
-from opgauge_runner.probe.calls import out_arrangement, storage_format_of
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.repro.signatures import helpers_for

@@ -14,6 +14,7 @@ from opgauge.cases.reference_values import bound_reference, evaluate, output_dty
 from opgauge.catalogue.definition import Evaluation, OracleOutput
 from opgauge.dtypes import Array
 from opgauge_runner.scoring.baselines import unit_and_scored
+from opgauge_runner.scoring.directions import directional_derivatives, is_projected
 from opgauge_runner.scoring.gradients import numerical_gradients
 
 JITTER_DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
@@ -43,6 +44,8 @@ def expect(case: Case, inputs: Sequence[Array], *, flushes: bool = False) -> lis
             return [_of_oracle(case, each, inputs) for each in case.op.oracle(case, inputs)] if case.op.oracle else []
         wide = widened(case, inputs)
         undefined = _undefined(case, wide)
+        if is_projected(case):
+            return [Expected(*parts) for parts in directional_derivatives(case, inputs)]
         if case.gradient:
             return [Expected(*parts) for parts in numerical_gradients(case, inputs, undefined[0][0, ...])]
         outputs = canonical(case, evaluate(case, inputs))

@@ -15,6 +15,7 @@ from opgauge.verdicts.accuracy import GROSS_ULP, PERFECT_RMS, STATISTICAL_OUTPUT
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.baselines import sampled, validated
 from opgauge_runner.scoring.bias import bias_of
+from opgauge_runner.scoring.directions import is_projected, projected
 from opgauge_runner.scoring.expectation import Expected, canonical
 
 LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite
@@ -45,6 +46,9 @@ def errors_of(trial: Trial, outcome: Outcome, expected: Sequence[Expected]) -> l
     arrays = outcome.arrays
     if len(arrays) != len(expected):
         return f"{counted(len(arrays), 'output')}, expected {len(expected)}"
+    if is_projected(trial.case):
+        pairs = zip(arrays, (trial.case.shapes[index] for index in trial.case.gradient), strict=True)
+        arrays = [projected(array[0])[None] if array.shape[1:] == shape else array for array, shape in pairs]
     for array, wanted in zip(arrays, expected, strict=True):
         if array.shape != wanted.values.shape:
             return f"shape {list(array.shape[1:])}, expected {list(wanted.values.shape[1:])}"
@@ -210,7 +214,8 @@ def _fault(
     trial: Trial, outcome: Outcome, errors: Sequence[Errors], missed: Sequence[tuple[Errors, Rule]]
 ) -> tuple[Fault | None, str | None, str | None]:
     if outcome.fault == "mutation":
-        return "mutation", _SYMPTOMS["mutation"], outcome.detail
+        kind, has_kind, _ = outcome.detail.partition(": ")
+        return "mutation", kind if has_kind else _SYMPTOMS["mutation"], outcome.detail
     for tensor, each in zip(outcome.outputs, errors, strict=True):
         wanted = each.expected.dtype
         # Nothing says how wide the indices of a user's own op are.
@@ -295,6 +300,7 @@ def describe_element(trial: Trial, errors: Errors, flat: int) -> str:
     inputs = inputs_at(trial, errors, flat)
     index = [int(each) for each in np.unravel_index(flat, errors.ulp.shape)[1:]]
     place = f" for {', '.join(inputs)}" if inputs else f" at {index}" if index else ""
+    place = f" for the derivative along direction {flat}" if is_projected(trial.case) else place
     dtype = errors.expected.dtype
     actual = errors.actual.flat[flat]
     got = number_text(actual, dtype if np.isfinite(actual) else "float32")

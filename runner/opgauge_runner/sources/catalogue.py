@@ -10,6 +10,7 @@ from opgauge.cases.case import Case
 from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, needs_extended_precision
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, Gap, Score
+from opgauge.suite.huge import is_huge
 from opgauge.suite.left_out import left_out
 from opgauge.verdicts import bars
 from opgauge.verdicts.accuracy import NO_VALUES, is_garbage, worsening
@@ -38,25 +39,33 @@ class CatalogueSource(Source):
     batch_size = 2**23  # input elements
 
     def __init__(self, job: Job, setup: Setup) -> None:
-        self._job, self._setup, self._cases = job, setup, setup.plan.cases
+        self._job, self._setup = job, setup
+        self._cases = {name: case for name, case in setup.plan.cases.items() if self.owns(case)}
         self._tolerances = setup.tolerances
         self._by_op: dict[str, list[Case]] = defaultdict(list)
-        for case in self._cases.values():
+        for case in setup.plan.cases.values():
             self._by_op[case.op.name].append(case)
-        self.required = [name for name in setup.plan.suite.kernels if name in self._by_op]
+        self.required = [
+            name for name in setup.plan.suite.kernels if name in self._by_op or name in setup.plan.caseless
+        ]
         runnable = (case for case in self._cases.values() if not _settled(case))
         self._ahead = TrialsAhead(sorted(runnable, key=lambda case: case.timed), partial(self._trial, job.seed))
         self._sides = BothSides(setup.base, setup.head, self._ahead.work)
         self._bars = Bars(setup)
-        self._latest: tuple[object, Batch] | None = None
+        self._latest: tuple[object, Batch, dict[str, str]] | None = None
+
+    def owns(self, case: Case) -> bool:
+        return not is_huge(case)
 
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(flushes=self._setup.yardstick.flushes_subnormals)
 
     def cases(self) -> list[CaseInfo]:
-        earlier = self._setup.base_plan.cases.values() if self._setup.base_plan else ()
-        removed = [case_info(case)._replace(settled=_REMOVED) for case in earlier if case.id not in self._cases]
+        plan, base_plan = self._setup.plan, self._setup.base_plan
+        earlier = filter(self.owns, base_plan.cases.values()) if base_plan else ()
+        gone = (case for case in earlier if case.id not in plan.cases and case.op.name not in plan.caseless)
+        removed = [case_info(case)._replace(settled=_REMOVED) for case in gone]
         return [*(self._info(case) for case in self._cases.values()), *removed]
 
     def _info(self, case: Case) -> CaseInfo:
@@ -64,12 +73,17 @@ class CatalogueSource(Source):
 
     def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterator[Scores]:
         is_first = self._ahead.is_due(cases[0].id)
-        batch = self._batch(cases, seed)
-        outcomes = self._first_outcomes(cases, batch) if is_first else self._sides.run(batch, self._sides.all)
-        found = map(self._scores, batch.trials, *outcomes)
-        return self._bars.unless_mismatched(
-            batch.trials[0].case, map(self._with_bar, batch.trials, outcomes[-1], found)
+        batch, failures = self._batch(cases, seed)
+        made = [case for case in cases if case.id not in failures]
+        found = self._run(made, batch, is_first) if made else iter(())
+        return (
+            Scores(None, None, unjudged=failures[case.id]) if case.id in failures else next(found) for case in cases
         )
+
+    def _run(self, cases: Sequence[CaseInfo], batch: Batch, is_first: bool) -> Iterator[Scores]:
+        outcomes = self._first_outcomes(cases, batch) if is_first else self._sides.run(batch, self._sides.all)
+        found = map(self._with_bar, batch.trials, outcomes[-1], map(self._scores, batch.trials, *outcomes))
+        return self._bars.unless_mismatched(batch.trials[0].case, found)
 
     def restart(self) -> None:
         self._sides.restart()
@@ -83,14 +97,15 @@ class CatalogueSource(Source):
     def left_out(self, op: str) -> Iterable[Gap]:
         job, suite, gradients = self._job, self._setup.plan.suite, self._setup.head.abilities.gradients
         if op not in self._by_op:
-            return ()
+            reason = self._setup.plan.caseless.get(op, "the head's suite no longer has it")
+            return [Gap(part="accuracy", reason=reason)]
         checks = job.checks or suite.checks
         return left_out(
             suite, checks, self._by_op[op], has_gradients=gradients, filtered=bool(job.pattern or job.case_ids)
         )
 
     def notes(self) -> Sequence[str]:
-        return self._scorer.notes
+        return self._scorer.notes if "_scorer" in vars(self) else ()
 
     def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterator[Workload]:
         thresholds = self._setup.thresholds
@@ -98,7 +113,7 @@ class CatalogueSource(Source):
             accuracy = verdicts[case.id]
             base, head = (score and score.fault not in NO_VALUES for score in (accuracy.base, accuracy.head))
             # A call with no right value to be held to can still be timed.
-            if head or (accuracy.verdict == "unjudged" and not accuracy.head):
+            if head or (accuracy.verdict == "unjudged" and not accuracy.head and self._has_inputs(case)):
                 yield replace(
                     case_workload(case, self._job.seed),
                     threshold=thresholds[case.id],
@@ -106,6 +121,12 @@ class CatalogueSource(Source):
                     judge=partial(self._judge_timed, case) if head else None,
                     baseline=None if accuracy.verdict in _WRONG and not accuracy.known else self._bars.contender(case),
                 )
+
+    def _has_inputs(self, case: Case) -> bool:
+        try:
+            return bool(self._trial(self._job.seed, case))
+        except OpgaugeError:
+            return False
 
     def _judge_timed(self, case: Case, base: Sequence[Outcome], head: Sequence[Outcome]) -> Accuracy | None:
         if {each.digest for each in head} <= {each.digest for each in base}:
@@ -126,12 +147,19 @@ class CatalogueSource(Source):
     def _trial(self, seed: int, case: Case) -> Trial:
         return Trial.of(case, seed, flushes=self._setup.yardstick.flushes_subnormals)
 
-    def _batch(self, cases: Sequence[CaseInfo], seed: int) -> Batch:
+    def _batch(self, cases: Sequence[CaseInfo], seed: int) -> tuple[Batch, dict[str, str]]:
+        """And for each case whose inputs a user's generator could not make, why."""
         key = seed, [case.id for case in cases]
         if self._latest is None or self._latest[0] != key:
             trial_of = self._ahead.take if seed == self._job.seed else partial(self._trial, seed)
-            self._latest = key, Batch([trial_of(self._cases[case.id]) for case in cases])
-        return self._latest[1]
+            trials, failures = [], {}
+            for case in cases:
+                try:
+                    trials.append(trial_of(self._cases[case.id]))
+                except OpgaugeError as error:
+                    failures[case.id] = str(error)
+            self._latest = key, Batch(trials), failures
+        return self._latest[1:]
 
     def _first_outcomes(self, cases: Sequence[CaseInfo], batch: Batch) -> list[list[Outcome]]:
         """A base whose outputs are remembered to be the head's is spared the cases that it could not do better."""
@@ -177,7 +205,7 @@ class CatalogueSource(Source):
         except OpgaugeError as error:  # the reference's
             return Scores(None, None, unjudged=str(error), digests=digests)
         evidence = partial(self._evidence, trial, outcomes)
-        return Scores(base, head, now.unsupported or "", "", now.unscored.get("nan", ""), digests, evidence)
+        return Scores(base, head, now.unsupported or "", "", "; ".join(now.unscored.values()), digests, evidence)
 
     def _with_bar(self, trial: Trial, outcome: Outcome, scores: Scores) -> Scores:
         """A head is held to its bar where no base can stand in for that."""
@@ -200,7 +228,8 @@ class CatalogueSource(Source):
         if outcome.unsupported:
             return None
         score = self._scorer.score(trial, outcome, self._tolerances[trial.case.id])
-        return score.model_copy(update={"fallback": outcome.fallback}) if outcome.fallback else score
+        how = {"fallback": outcome.fallback, "wrapped": outcome.wrapped}
+        return score.model_copy(update=how) if any(how.values()) else score
 
     def _evidence(self, trial: Trial, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         named = zip(("head", "base"), reversed(outcomes), strict=False)

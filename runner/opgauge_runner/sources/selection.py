@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.progress import Progress
 from opgauge_runner.sources.catalogue import CatalogueSource
+from opgauge_runner.sources.huge import HugeSource
 from opgauge_runner.sources.models.source import ModelSource
 from opgauge_runner.sources.opinfo.scoring import OPINFO
 from opgauge_runner.sources.opinfo.source import OpinfoSource
@@ -28,6 +29,7 @@ def _wanted(job: Job, setup: Setup, progress: Progress, deadline: float) -> Iter
         yield ModelSource(job, setup, progress)
     if "accuracy" not in (job.checks or suite.checks):
         return
+    yield HugeSource(job, setup)
     # Starting either takes seconds, which a bisection of other cases would pay at every step.
     asked = [each for each in job.case_ids or () if each.partition("/")[0] not in suite.models]
     in_opinfo = [each.startswith(f"{OPINFO}/") for each in asked if each not in setup.plan.cases]

@@ -12,6 +12,7 @@ import numpy as np
 
 from opgauge_runner.probe import devices, system
 from opgauge_runner.probe.clocks import Call, Clock, HostClock
+from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.wire import Message, Tensor
 
 _AUGMENTED = {
@@ -146,6 +147,14 @@ class Backend(ABC):
     def fallbacks(self, function: Callable[..., Any]) -> Iterator[list[str]]:
         """Surrounds a case's calls, and then holds what ran elsewhere or otherwise than it was asked to."""
         yield []
+
+    def guards(self, call: Message, is_kernel: bool) -> Guards:
+        """For one call: poison and guard bands, where the framework's arrays can have them."""
+        return Guards()
+
+    def repeated(self, value: Any, times: int) -> Any:
+        """The array that many times over along its first axis, built on the device."""
+        raise Unsupported("this framework's backend builds no huge inputs")
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]

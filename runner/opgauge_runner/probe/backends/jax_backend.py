@@ -11,10 +11,10 @@ import jax.scipy.special
 import jaxlib.version
 import numpy as np
 
+from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import jax_profiling
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.jax_entries import ENTRIES
-from opgauge_runner.probe.calls import as_list
 from opgauge_runner.probe.clocks import Call, Clock, HostClock
 from opgauge_runner.probe.profiling import OpTime
 from opgauge_runner.probe.wire import Message, Tensor

@@ -12,6 +12,7 @@ import numpy as np
 
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.numpy_entries import ENTRIES
+from opgauge_runner.probe.guards import Guards, NumpyGuards
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _NARROW = ("float16", *BITS)
@@ -56,6 +57,12 @@ class NumpyBackend(Backend):
 
     def to_numpy(self, value: Any) -> Tensor:
         return Tensor.of(value)
+
+    def guards(self, call: Message, is_kernel: bool) -> Guards:
+        return NumpyGuards()
+
+    def repeated(self, value: Any, times: int) -> Any:
+        return np.tile(value, (times, *[1] * (value.ndim - 1)))
 
     def script(self) -> str:
         return SCRIPT + _IN_MODE

@@ -11,14 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import ascend, torch_profiling
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
 from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
-from opgauge_runner.probe.calls import as_list
+from opgauge_runner.probe.backends.torch_guards import TorchGuards
 from opgauge_runner.probe.clocks import Call, Clock
+from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.profiling import OpTime
 from opgauge_runner.probe.wire import BITS, Message, Tensor
 
@@ -149,6 +151,7 @@ class TorchBackend(Backend):
     def software(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__), "torch cpu capability": torch.backends.cpu.get_cpu_capability()}
         versions |= {name: str(value) for name, value in self.options.items() if value != self.default_options[name]}
+        versions |= {} if self.has_views else {"guard bands": "none, since the device has no views"}
         if self._on_ascend:
             return versions | ascend.settings()
         return versions | (cuda_settings() if self._device.type == "cuda" else {})
@@ -181,6 +184,15 @@ class TorchBackend(Backend):
             found.append(f"{', '.join(ops)} ran on the CPU")
         if eagerly := self._compiler.fallback(function):
             found.append(eagerly)
+
+    def guards(self, call: Message, is_kernel: bool) -> Guards:
+        # A compiled graph plans its own memory, and a storage format its own bytes.
+        if call["mode"] != "eager" or self._format or {"format", "named"} & set(call["options"]):
+            return Guards()
+        return TorchGuards(self.has_views, watches=is_kernel and not call.get("wide"))
+
+    def repeated(self, value: Any, times: int) -> Any:
+        return value.repeat(times, *[1] * (value.ndim - 1))
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]

@@ -112,7 +112,7 @@ class Bars:
 
 
 def _usual_options(case: Case) -> dict[str, object]:
-    return {name: value for name, value in case.options.items() if name != "calls"}
+    return {name: value for name, value in case.options.items() if name not in ("calls", "omitted", "rows")}
 
 
 def _is_rounded_once(head: Score) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opgauge.catalogue.definition import Op
-from opgauge.errors import OpgaugeError
 from opgauge.suite.kernel_ops import RepositoryCode
 from opgauge.suite.model import Kernel, Suite
+from opgauge_runner.probe_client.repository_code import defining_side
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.sources.baselines.ops import ops_for
 from opgauge_runner.sources.baselines.yardstick import Yardstick, YardstickProbe
@@ -20,29 +20,18 @@ def with_kernels(side: Side, kernels: Mapping[str, Kernel]) -> Side:
 
 
 class Baselines:
-    """Takes them from the first of `sides` where they work, so that a head cannot bend its own yardstick."""
+    """A kernel's functions come from the first of `sides` whose suite has that kernel."""
 
     def __init__(self, sides: Sequence[Side], code: RepositoryCode) -> None:
-        self._probes, self._code = [YardstickProbe(side) for side in sides], code
+        self._probes, self._code = {side: YardstickProbe(side) for side in sides}, code
         self.yardsticks: dict[str, Yardstick] = {}
         self._sides: dict[Side, Side] = {}
 
-    def ops(self, suite: Suite) -> dict[str, list[Op]]:
-        return {name: self._ops(name, suite) for name, kernel in suite.kernels.items() if kernel.has_signature}
-
-    def _ops(self, name: str, suite: Suite) -> list[Op]:
-        errors = []
-        for probe in self._probes:
-            entry = probe.side.prepared.suite.kernels.get(name)
-            yardstick = Yardstick(probe, entry if entry and entry.has_signature else suite.kernels[name])
-            try:
-                ops = ops_for(name, suite, yardstick, self._code)
-            except OpgaugeError as error:
-                errors.append(error)
-                continue
-            self.yardsticks.setdefault(name, yardstick)
-            return ops
-        raise errors[-1]
+    def ops(self, suite: Suite, name: str) -> list[Op]:
+        yardstick = Yardstick(self._probes[defining_side(list(self._probes), name)], suite.kernels[name])
+        ops = ops_for(name, suite, yardstick, self._code)
+        self.yardsticks.setdefault(name, yardstick)
+        return ops
 
     def side_of(self, name: str) -> Side:
         """A side whose kernel of that name is the baseline. Its probes never import the kernel itself."""
@@ -54,5 +43,5 @@ class Baselines:
         return self._sides[probe.side]
 
     def close(self) -> None:
-        for probe in self._probes:
+        for probe in self._probes.values():
             probe.close()
