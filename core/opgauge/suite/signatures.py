@@ -32,7 +32,7 @@ def signature_cases(
     else:
         wanted = []
     if op.classes != ():
-        cases += generate(bare, dtype, forms, gradients=gradients, exhaustive=exhaustive)
+        cases += map(_keeping_given, generate(bare, dtype, forms, gradients=gradients, exhaustive=exhaustive))
     if op.signature and op.signature.untrusted and not op.signature.random:
         cases += [replace(case, options={"calls": "repeated"}, draws=1) for case in cases[:1]]
     for case in cases:
@@ -59,6 +59,17 @@ def _given(bare: Op, dtype: str) -> Case:
     case = make_case(bare, dtype, bare.family.settings[0]._replace(draws=1), GIVEN)
     pairs = zip(case.operands, bare.example.layouts, strict=True)
     return replace(case, operands=tuple(operand._replace(layout=layout) for operand, layout in pairs))
+
+
+def _keeping_given(case: Case) -> Case:
+    """What an example's other cases keep, they keep in its own layout: a broadcast would change its values."""
+    if case.op.example is None:
+        return case
+    operands = [
+        operand._replace(layout=layout) if role.draw or (role.repair and "broadcast" in operand.layout) else operand
+        for operand, role, layout in zip(case.operands, case.op.inputs, case.op.example.layouts, strict=True)
+    ]
+    return replace(case, operands=tuple(operands))
 
 
 def _without_state(op: Op) -> Op:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import combinations
@@ -17,22 +18,44 @@ from opgauge_runner.probe.signatures import seed
 from opgauge_runner.probe.wire import Message, Tensor
 
 MOST_EXAMPLES = 200
+MOST_ELEMENTS = 2**26  # as for the shapes of a suite
 _FRESH_SEED = "int(np.random.randint(2**31))"
 
 
+class Broken(Exception):
+    """A baseline, its examples or a validator cannot be used. The text follows the function's name."""
+
+
+def refuse_if_large(arrays: Iterable[Any], role: str) -> None:
+    for shape in (tuple(each.shape) for each in arrays):
+        if math.prod(shape) > MOST_ELEMENTS:
+            limit = f"an array may have at most {MOST_ELEMENTS:,} elements"
+            raise Broken(f"gives {role} of shape {list(shape)}, and {limit}; use smaller sizes")
+
+
 def read_examples(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
-    if array_module(backend) == "jax.numpy":
-        # As in the user's own programs, arrays are float32 unless their module turns x64 on.
-        sys.modules["jax"].config.update("jax_enable_x64", False)
+    if array_module(backend) != "jax.numpy":
+        return _read_examples(backend, request)
+    # As in the user's own programs, arrays are float32 unless their module turns x64 on.
+    configure = sys.modules["jax"].config.update
+    configure("jax_enable_x64", False)
+    try:
+        return _read_examples(backend, request)
+    finally:
+        configure("jax_enable_x64", backend.options["x64"])
+
+
+def _read_examples(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
     make = load(request["path"])[0]
     seed(0)
     described: list[Message] = []
     tensors: list[Tensor] = []
     for example in make():
         if len(described) == MOST_EXAMPLES:
-            raise ValueError(f"it yields more than {MOST_EXAMPLES} examples")
+            raise Broken(f"yields more than {MOST_EXAMPLES} examples")
         call = _Call(backend)
         described.append({"arguments": call.source(*_parts(example)), "label": ",".join(call.values)})
+        refuse_if_large(call.arrays, "an input")
         described[-1]["layouts"] = [_layout(each) for each in call.arrays]
         described[-1]["differentiated"] = [bool(getattr(each, "requires_grad", False)) for each in call.arrays]
         # A generator may go on to change what it has yielded.
@@ -43,7 +66,7 @@ def read_examples(backend: Backend, request: Message) -> tuple[Message, list[Ten
 def _parts(example: Any) -> tuple[Iterable[Any], Mapping[str, Any]]:
     is_pair = isinstance(example, (tuple, list)) and len(example) == 2
     if not (is_pair and isinstance(example[0], (tuple, list)) and isinstance(example[1], Mapping)):
-        raise TypeError("each example is (args, keywords): a tuple and a dict, as in ((x, y), {})")
+        raise Broken("must yield (args, keywords) for each case: a tuple and a dict, as in ((x, y), {})")
     return example[0], example[1]
 
 
@@ -102,7 +125,7 @@ def _value_source(value: Any, place: str) -> str:
         return f"xp.device('{value}')"
     if isinstance(value, np.dtype) or kind.endswith("_ScalarMeta") or value in np.sctypeDict.values():
         return f"xp.{np.dtype(value).name}"
-    raise TypeError(f"{place} is a {type(value).__name__}; an argument is an array, a plain value, or a list or dict")
+    raise Broken(f"gives a {type(value).__name__} as {place}; an argument is an array, a plain value, a list or a dict")
 
 
 def _layout(array: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from opgauge_runner.probe import float64, signatures
 from opgauge_runner.probe.arguments import upstream_for
 from opgauge_runner.probe.backends.base import Backend, input_names
-from opgauge_runner.probe.examples import read_examples, read_state
+from opgauge_runner.probe.examples import Broken, read_examples, read_state, refuse_if_large
 from opgauge_runner.probe.functions import Functions, array_module, describe_error, keyword_sources, load
 from opgauge_runner.probe.wire import Message, Tensor
 
@@ -27,10 +26,6 @@ Reply = tuple[Message, list[Tensor]]
 _EPS = {"float64": 2.0**-46, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}  # float64's is magnified
 _EPS |= {"complex64": _EPS["float32"], "complex128": _EPS["float64"], "float8_e4m3fn": 2.0**-3, "float8_e5m2": 0.25}
 _JITTERS, _JITTERS_WHEN_LARGE, _LARGE = 6, 3, 2**21
-
-
-class Broken(Exception):
-    """The yardstick itself does not work; the text says how."""
 
 
 class Yardsticks:
@@ -44,8 +39,7 @@ class Yardsticks:
         array_module(backend)
         try:
             if request["task"] == "examples":
-                with self._keeping_x64(backend):
-                    return read_examples(backend, request)
+                return read_examples(backend, request)
             if request["task"] == "state":
                 return read_state(backend, request)
             if request["task"] == "find":
@@ -59,14 +53,6 @@ class Yardsticks:
         except Exception as error:
             return {"broken": f"raised {describe_error(error)}"}, []
         return reply
-
-    @contextlib.contextmanager
-    def _keeping_x64(self, backend: Backend) -> Any:
-        try:
-            yield
-        finally:
-            if array_module(backend) == "jax.numpy":
-                sys.modules["jax"].config.update("jax_enable_x64", backend.options["x64"])
 
     def _backend(self, request: Message, device: str) -> Backend:
         if device not in self._backends:
@@ -125,9 +111,11 @@ class _Baseline:
         self._rng = np.random.default_rng(0)
         self._plain_backend, self._wide_backend = (yardsticks.backend(call, wide) for wide in (False, True))
 
-    def _run(self, backend: Backend, function: Callable[..., Any], tensors: Sequence[Tensor]) -> list[Tensor]:
+    def _run(
+        self, backend: Backend, function: Callable[..., Any], tensors: Sequence[Tensor], wide: bool = False
+    ) -> list[Tensor]:
         values = [backend.to_native(each) for each in tensors[: self._count]]
-        if array_module(backend) == "numpy" and backend is self._wide_backend and self._lifting:
+        if array_module(backend) == "numpy" and wide:
             values = [each.view(float64.WideArray) for each in values]
         if not self._call["gradient"]:
             results = function(*values)
@@ -135,9 +123,8 @@ class _Baseline:
             outputs, backward = backend.differentiate(function, values, self._call["gradient"])
             pool = Tensor(tensors[-1].dtype, tensors[-1].data[None])
             results = backward(upstream_for(backend, pool, 0, outputs))
+        refuse_if_large(results, "an output")
         return [Tensor(dtype, np.array(data)) for dtype, data in map(backend.to_numpy, results)]
-
-    _lifting = False
 
     def _plain(self, draw: int, **changes: Any) -> list[Tensor]:
         """As the user would run it, in the case's own dtype."""
@@ -159,14 +146,13 @@ class _Baseline:
         if seed is not None:
             signatures.seed(seed)
         try:
-            self._lifting = True
             with lifted():
-                results = self._run(backend, function, tensors)
+                results = self._run(backend, function, tensors, wide=True)
+        except Broken:
+            raise
         except Exception as error:
-            self._lifting = False
             self._plain(0, **changes)  # if it raises here too, float64 is not the cause
             raise Broken(f"cannot run in float64: {describe_error(error)}") from None
-        self._lifting = False
         if narrow := [each.dtype for each in results if each.dtype in float64.WIDER]:
             raise Broken(f"cannot run in float64: given float64 inputs, it returns {narrow[0]}")
         return [_widened(each) for each in results]

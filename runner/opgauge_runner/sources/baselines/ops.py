@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from opgauge import dtypes
-from opgauge.cases.case import GIVEN
+from opgauge.cases.case import GIVEN, Case
+from opgauge.cases.inputs import make_inputs
+from opgauge.cases.reference_values import evaluate
 from opgauge.catalogue import families
 from opgauge.catalogue.definition import Example, Input, Op, Setting, Shapes, Signature
 from opgauge.dtypes import Array
@@ -89,9 +91,9 @@ class _Builder:
         assert path is not None
         reply, arrays = self.yardstick.probe.ask("examples", path, {})
         if not reply["examples"]:
-            raise OpgaugeError(f"the examples {path} yield nothing")
+            raise OpgaugeError(f"the examples function {path} yields nothing")
         each_ones = [(found, [arrays.pop(0) for _ in found["layouts"]]) for found in reply["examples"]]
-        given = {_leading_dtype(own) for _, own in each_ones}
+        given = {self._leading_dtype(own) for _, own in each_ones}
         seen: Counter[str] = Counter()
         for found, own in each_ones:
             if not own:
@@ -100,12 +102,12 @@ class _Builder:
             if len(label) > _MOST_LABEL:
                 label = f"{label[: _MOST_LABEL - 9]}~{xxhash.xxh32_hexdigest(label.encode())}"
             # Examples that differ only in their arrays' values need ids of their own.
-            seen[kind := f"{label} {_leading_dtype(own)} {[each.shape for each in own]}"] += 1
+            seen[kind := f"{label} {self._leading_dtype(own)} {[each.shape for each in own]}"] += 1
             label = ",".join(filter(None, [label, f"example={seen[kind]}" * (seen[kind] > 1)]))
             yield self._from_example(found, own, label, given)
 
     def _from_example(self, found: Message, arrays: Sequence[Array], label: str, given: set[str]) -> Op:
-        shapes, leading = tuple(each.shape for each in arrays), _leading_dtype(arrays)
+        shapes, leading = tuple(each.shape for each in arrays), self._leading_dtype(arrays)
         kernel = self.kernel.model_copy(update={"shapes": [shapes], "inputs": [], "keywords": []})
         op = self._op(kernel, self._signature._replace(arguments=found["arguments"], label=label))
         others = [each for each in self.suite.dtypes or () if each in dtypes.FLOATS and each not in given]
@@ -140,6 +142,7 @@ class _Builder:
         assert op.signature is not None
         if (op.signature.random or entry.validate) and op.classes != () and self.kernel.input_classes is None:
             op = replace(op, classes=ORDINARY_CLASSES + ("ties",) * bool(entry.validate))
+        op = replace(op, reference=partial(self.yardstick.reference, op))
         settings = [each._replace(draws=self._draws(op, each.shapes, outputs)) for each in op.family.settings]
         classes = ("normal",) if op.example else families.GRADIENT_CLASSES
         family = replace(
@@ -150,18 +153,16 @@ class _Builder:
         )
         environment = self.yardstick.probe.side.prepared.environment.folder
         key = key_of(entry.baseline, entry.validate, op.signature, environment, self.suite.device, evidence)
-        op = replace(op, family=family, reference_key=key)
-        return replace(op, reference=partial(self.yardstick.reference, op)), error
+        return replace(op, family=family, reference_key=key), error
 
     def _surveyed(self, op: Op, outputs: dict[Shapes, list[Array]], evidence: list[object]) -> tuple[Op, str | None]:
         """Runs the baseline once on each shape and each set of keywords, to learn what it returns."""
         assert op.signature is not None
         first = op.family.settings[0]
         settings = [*op.family.settings, *(first._replace(keywords=each) for each in op.variants)]
-        bare = replace(op, inputs=op.inputs[: len(first.shapes)])
         replies, errors = [], []
         for setting in settings:
-            case = with_state(op, make_case(bare, op.dtypes[0], setting, GIVEN if op.example else "normal"))
+            case = _case(op, setting, GIVEN if op.example else "normal")
             try:
                 reply, arrays = self.yardstick.on_baseline(
                     "survey", Trial.of(case, 0), thorough=setting.shapes == first.shapes
@@ -193,12 +194,26 @@ class _Builder:
             return 1
         size = sum(map(math.prod, [*shapes, *(role.shape for role in self._state)]))
         count = sum(each.size for each in outputs[shapes]) if shapes in outputs else size
-        return max(1, min(math.ceil(POOLED_OUTPUTS / max(count, 1)), _MOST_DRAWS, _MOST_POOLED_INPUTS // max(size, 1)))
+        draws = min(math.ceil(POOLED_OUTPUTS / max(count, 1)), _MOST_DRAWS, _MOST_POOLED_INPUTS // max(size, 1))
+        if draws < 2 or op.oracle is None:  # nothing says that a validated result keeps its shape
+            return 1
+        try:
+            case = _case(op, Setting(shapes, draws=4), "normal")
+            evaluate(case, make_inputs(case))
+        except OpgaugeError:
+            return 1  # the output's shape follows the values, as that of `nonzero` does
+        return draws
+
+    def _leading_dtype(self, arrays: Sequence[Array]) -> str:
+        """The case's dtype, which a module's parameters take too."""
+        names = [each.dtype.name for each in arrays]
+        otherwise = "float32" if self._signature.is_module or not names else names[0]
+        return next((name for name in names if name in dtypes.INEXACT), otherwise)
 
 
-def _leading_dtype(arrays: Sequence[Array]) -> str:
-    names = [each.dtype.name for each in arrays]
-    return next((name for name in names if name in dtypes.INEXACT), names[0] if names else "")
+def _case(op: Op, setting: Setting, values: str) -> Case:
+    bare = replace(op, inputs=op.inputs[: len(setting.shapes)])
+    return with_state(op, replace(make_case(bare, op.dtypes[0], setting, values), draws=setting.draws))
 
 
 def _fixed(array: Array, follows: bool, *, constant: bool) -> Input:
@@ -220,28 +235,18 @@ def _argument(array: Array, leading: str, *, wants_gradient: bool) -> Input:
     if name not in dtypes.INEXACT:
         return _fixed(array, False, constant=True)
     wide = array.astype(complex if name in dtypes.COMPLEX else float)
-    # A mask, labels or a single scale.
-    if array.size > 8 and (not np.isfinite(wide).all() or len(np.unique(wide.flat[:65536])) == 2):
+    distinct = len(np.unique(wide.flat[:65536]))
+    if array.size > 8 and (distinct == 2 or not np.isfinite(wide).all()):  # a mask, or labels
         return _fixed(array, name == leading, constant=True)
-    if array.size == 1:
+    if array.size == 1:  # a scale
         return _fixed(array, name == leading, constant=not wants_gradient)
-    repair = None
-    if array.ndim >= 2 and min(array.shape[-2:]) > 2 and np.unique(wide.flat[:65536]).size > 2:
-        square = array.shape[-1] == array.shape[-2]
-        forms = [np.triu, np.tril, *([_symmetric] if square else [])]
-        repair = partial(_in_forms, [form for form in forms if np.array_equal(form(wide), wide)])
-    return Input(
-        None if name == leading else name,
-        repair=repair if repair and repair.args[0] else None,
-        constant=not wants_gradient,
-    )
+    forms: list[Callable[[Array], Array]] = []
+    if array.ndim >= 2 and min(array.shape[-2:]) > 2 and distinct > 2:
+        forms = [np.triu, np.tril, *([_symmetric] if array.shape[-1] == array.shape[-2] else [])]
+    kept = [form for form in forms if np.array_equal(form(wide), wide)]
+    repair = partial(reduce, lambda values, form: form(values), kept) if kept else None
+    return Input(None if name == leading else name, repair=repair, constant=not wants_gradient)
 
 
 def _symmetric(array: Array) -> Array:
     return np.where(np.tri(array.shape[-1], dtype=bool), array, array.swapaxes(-1, -2))
-
-
-def _in_forms(forms: Sequence[np.ufunc], array: Array) -> Array:
-    for form in forms:
-        array = form(array)
-    return array

@@ -18,7 +18,7 @@ from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 
-_ROLES = {"examples": "examples", "validate": "validator", "find": "validator"}
+_ROLES = {"examples": "examples function", "validate": "validator", "find": "validator"}
 
 
 class YardstickProbe:
