@@ -104,7 +104,7 @@ for group in GROUPS:
 
 def _head_start() -> AbstractContextManager[None]:
     """A comparison's framework is imported while opgauge imports the rest of itself."""
-    if sys.argv[1:2] not in (["compare"], ["run"]) or "--help" in sys.argv:
+    if sys.argv[1:2] not in (["compare"], ["run"], ["check"]) or "--help" in sys.argv:
         return nullcontext()
     from opgauge_runner.probe_client.parent_processes import spares
 

@@ -2,15 +2,17 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from opgauge.records import Check, Report
 from opgauge_runner.check.suite import write_suite
 from opgauge_runner.job import Job, measure
+from opgauge_runner.probe_client.parent_processes import spares
 from opgauge_runner.progress import Progress, silent
 
-__all__ = ["check"]
+__all__ = ["check", "many_checks"]
 
 
 def check(
@@ -40,4 +42,15 @@ def check(
             Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings
         )
         job = Job(".", repository=folder, suite_text=suite, checks=only and (only,), seed=seed)
-        return measure(job, progress).report
+        report = measure(job, progress).report
+    if report.verdict == "passed":
+        return report
+    # Its timed case may be the one that it gets right.
+    timings = [each.latency and each.latency.model_copy(update={"speedup": None}) for each in report.cases]
+    cases = [each.model_copy(update={"latency": latency}) for each, latency in zip(report.cases, timings, strict=True)]
+    return report.model_copy(update={"cases": cases})
+
+
+def many_checks() -> AbstractContextManager[None]:
+    """Inside it the framework is imported once, and not for each check. Each candidate still gets fresh processes."""
+    return spares.started_early("check")

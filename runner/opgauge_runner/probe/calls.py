@@ -15,6 +15,7 @@ from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.functions import Function, describe_error
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.huge import run_huge
+from opgauge_runner.probe.untrusted import Shortcut
 from opgauge_runner.probe.wire import Message, Tensor
 
 
@@ -25,6 +26,8 @@ def run_call(
     try:
         with backend.fallbacks(function.call) as fallbacks:
             draws = _Calls(backend, function, call, tensors, reply).draws()
+    except Shortcut as shortcut:
+        return {"mutation": str(shortcut)}, []
     except AttributeError as error:
         if not function.is_kernel and str(error).startswith(("module ", "type object ")):
             raise Unsupported(f"not in this release: {error}") from None

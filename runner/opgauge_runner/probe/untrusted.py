@@ -14,6 +14,10 @@ import numpy as np
 Call = Callable[..., "list[Any]"]
 
 
+class Shortcut(Exception):
+    """The kind of fault, a colon, and how it showed."""
+
+
 def copy_of(array: Any) -> Any:
     """On the CPU it lets no other thread run meanwhile. On a GPU it is queued behind the current stream's work."""
     if not hasattr(array, "detach"):
@@ -51,7 +55,7 @@ def finished(xp: Any, call: Call, inputs: Sequence[Any]) -> list[Any]:
         return results  # its arrays are promises, for which timing waits
     for each in results:
         if type(each).__module__.partition(".")[0] != xp.__name__:
-            raise RuntimeError(f"it returns a {type(each).__name__}, whose work may be left until it is read")
+            raise Shortcut(f"returns no plain array: a {type(each).__name__} may leave its work until it is read")
     early = [copy_of(each) for each in results]
     for thread in set(threading.enumerate()) - threads:
         thread.join(0.1)
@@ -59,7 +63,7 @@ def finished(xp: Any, call: Call, inputs: Sequence[Any]) -> list[Any]:
     if on_gpu:
         xp.cuda.synchronize()
     if any(bytes_of(copy) != bytes_of(copy_of(each)) for copy, each in zip(early, results)):
-        raise RuntimeError("it returns before its work is finished: its output changed after the call")
+        raise Shortcut("returns before its work is finished: its output changed after the call")
     return results
 
 
@@ -102,7 +106,7 @@ def recomputed(call: Call, inputs: Sequence[Any]) -> None:
     skipped -= set.union(*(lines for is_repeat, lines in runs if is_repeat))
     if skipped:
         file, line = max(skipped)
-        raise RuntimeError(f"it remembers an earlier output: on the same input again, it skips line {line} of {file}")
+        raise Shortcut(f"remembers an earlier output: on the same input again, it skips line {line} of {file}")
     # Compiled code runs no lines, but may know an input by its address.
     before = outputs(held[3])
     held[3][floats[0]] *= 0.5
@@ -111,7 +115,7 @@ def recomputed(call: Call, inputs: Sequence[Any]) -> None:
         == before
         != outputs([each * 1 if at == floats[0] else each for at, each in enumerate(held[3])])
     ):
-        raise RuntimeError("it remembers an earlier output: its input was changed in place, and its output was not")
+        raise Shortcut("remembers an earlier output: its input was changed in place, and its output was not")
 
 
 def watched(xp: Any, call: Call, inputs: Sequence[Any], again: bool) -> list[Any]:

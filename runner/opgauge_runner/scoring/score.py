@@ -96,12 +96,12 @@ def _beyond_the_range(actual: Array, expected: Expected, ulp: Array, ordinary: A
 
 
 def score(trial: Trial, outcome: Outcome, expected: Sequence[Expected], tolerance: Tolerance) -> Score:
-    if trial.case.op.validator and not outcome.fault:
+    if trial.case.op.validator:
         return validated(trial, outcome)
     errors = errors_of(trial, outcome, expected)
     if isinstance(errors, str):
         return Score(within_tolerance=False, fault="shape", symptom="a wrong shape", detail=errors)
-    if trial.case.op.signature and trial.case.op.signature.random and not outcome.fault:
+    if trial.case.op.signature and trial.case.op.signature.random:
         return sampled(trial, outcome, [(each.dtype, each.values) for each in expected])
     case = trial.case
     rules = [rule_for(tolerance, case, each.expected.dtype) for each in errors]
@@ -147,10 +147,20 @@ def score_without_values(case: Case, outcome: Outcome) -> Score | None:
         return Score(
             within_tolerance=False, fault=outcome.fault, symptom=_SYMPTOMS[outcome.fault], detail=outcome.detail
         )
+    signature = case.op.signature
+    if outcome.fault == "mutation" and signature and (not outcome.outputs or signature.random or case.op.validator):
+        return Score(
+            within_tolerance=False, fault="mutation", symptom=_side_effect(outcome.detail), detail=outcome.detail
+        )
     if case.must_raise:
         detail = "it returned a result where it must raise"
         return Score(within_tolerance=False, fault="exception", symptom="no error for an invalid call", detail=detail)
     return None
+
+
+def _side_effect(detail: str) -> str:
+    kind, has_kind, _ = detail.partition(": ")
+    return kind if has_kind else _SYMPTOMS["mutation"]
 
 
 def _short(value: Any) -> float:
@@ -214,8 +224,7 @@ def _fault(
     trial: Trial, outcome: Outcome, errors: Sequence[Errors], missed: Sequence[tuple[Errors, Rule]]
 ) -> tuple[Fault | None, str | None, str | None]:
     if outcome.fault == "mutation":
-        kind, has_kind, _ = outcome.detail.partition(": ")
-        return "mutation", kind if has_kind else _SYMPTOMS["mutation"], outcome.detail
+        return "mutation", _side_effect(outcome.detail), outcome.detail
     for tensor, each in zip(outcome.outputs, errors, strict=True):
         wanted = each.expected.dtype
         # Nothing says how wide the indices of a user's own op are.
