@@ -1,7 +1,7 @@
 """A backend for a made-up accelerator with a real one's habits. Its arrays are NumPy's, so it starts quickly.
 
 An illegal access sticks to the process. The device "forkless" cannot be used after a fork, and "ipu" can be
-attached by one process at a time.
+attached by one process at a time. On "stopwatch" the backend's clock runs at half speed.
 """
 
 import fcntl
@@ -47,6 +47,13 @@ class ChipBackend(NumpyBackend):
             self._attached = handle
         self.synchronize()
         return super().to_native(tensor)
+
+    def clock(self, call, restore, cache):
+        clock = super().clock(call, restore, cache)
+        if self.device == "stopwatch":
+            seconds = clock.seconds
+            clock.seconds = lambda calls: seconds(calls) / 2
+        return clock
 
     def synchronize(self):
         if _sticky:

@@ -5,14 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
+from urllib.parse import quote
 
 from opgauge_runner.cache import cache_folder
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 
 
 @contextmanager
-def using_device(device: str, progress: Progress, *, alone: bool) -> Iterator[None]:
-    name = device if ":" in device or device == "cpu" else f"{device}:0"
+def using_device(side: Side, progress: Progress, *, alone: bool) -> Iterator[None]:
+    """A device that only one process can hold is never shared."""
+    name, alone = quote(side.description["device_id"], safe=":"), alone or side.suite.latency.exclusive
     folder = cache_folder("locks", shared=True)
     with (folder / f"{name}.gate").open("w") as gate, (folder / name).open("w") as lock:
         # Whoever waits to time holds the gate, so that a stream of sharers cannot starve it.

@@ -55,7 +55,7 @@ def _check(job: Job, setup: Setup, progress: Progress) -> Results:
     """Each source's accuracy, and then the time of all their timed cases together, which share one error rate."""
     deadline = time.monotonic() + (job.budget or math.inf)
     results = Results(setup.plan.known_reason)
-    shared = partial(using_device, setup.head.suite.device, progress, alone=False)
+    shared = partial(using_device, setup.head, progress, alone=False)
 
     def check_accuracy(sources: list[Source]) -> list[Source]:
         for source in sources:
@@ -68,7 +68,7 @@ def _check(job: Job, setup: Setup, progress: Progress) -> Results:
         sources += check_accuracy(stack.enter_context(mended_sources(job, setup, results.accuracy)))
         workloads = {each.id: each for source in sources for each in source.workloads(results.accuracy)}
         timing = LatencyCheck(setup.head, setup.base, progress, deadline)
-        results.add_timings(timing.run(list(workloads.values())))
+        results.add_timings(timing.run([] if setup.interpreter else list(workloads.values())))
         results.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return results
 
@@ -94,7 +94,7 @@ def _report(job: Job, setup: Setup, results: Results, started: float) -> Report:
         hardware=describe_hardware(head.description["accelerator"]),
         fail_on=fail_on,
         framework=suite.framework,
-        device=suite.device,
+        device=head.description["device"],
         threads=suite.latency.threads,
         seed=job.seed,
         seconds=round(time.monotonic() - started, 2),
@@ -103,6 +103,8 @@ def _report(job: Job, setup: Setup, results: Results, started: float) -> Report:
 
 
 def _setup_notes(setup: Setup) -> Iterator[str]:
+    if setup.interpreter:
+        yield f"The kernels ran in {setup.interpreter}, untimed: that shows neither a device's rounding nor its races"
     yield from dict.fromkeys(note for side in (setup.head, setup.base) if side for note in side.notes)
     yield from cache.repairs()
     if setup.base and setup.base_plan:

@@ -91,6 +91,11 @@ class Setup:
         return list(dict.fromkeys([*changed_keys(name, earlier, kernel), *edited]))
 
     @property
+    def interpreter(self) -> str | None:
+        """What runs either side's kernels in place of the device, if anything does."""
+        return _interpreter_of([self.head, self.base])
+
+    @property
     def yardstick(self) -> Suite:
         """A commit must not pass by loosening what it is held to."""
         return (self.base_plan or self.plan).suite
@@ -141,6 +146,8 @@ def running(
             # Otherwise its cases say so: as the head's regression, or as unjudged beside the other kernels' verdicts.
             if base is None or len(head.import_errors.keys() & base.import_errors) == len(suite.kernels):
                 raise OpgaugeError(f"{head.prepared.name}: {error}")
+        if (interpreter := _interpreter_of(sides)) and "accuracy" not in (job.checks or suite.checks):
+            raise OpgaugeError(f"the kernels run in {interpreter}, whose times say nothing of a device")
         modules = [name for side in sides for name in side.description["imports"]]
         if suite.latency.gradients or (suite.gradients and "accuracy" in (job.checks or suite.checks)):
             modules += head.description["gradient_imports"]
@@ -153,13 +160,13 @@ def running(
 def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_yardstick: bool) -> Iterator[Setup]:
     """The head's cases. Their references and baselines are the base's, unless the head is to have its own."""
     sides = [base, head] if base and not own_yardstick else [head]
+    interpreter = _interpreter_of([head, base])
     abilities = replace(head.abilities, defaults=head.defaults | (base.defaults if base else {}))
     with closing(ProbedCode(sides)) as code, closing(Baselines(sides, code)) as baselines:
 
         def plan(suite: Suite) -> Plan:
-            return plan_suite(
-                suite, abilities, code, job.checks or suite.checks, job.wants, partial(baselines.ops, suite)
-            )
+            checks = [each for each in job.checks or suite.checks if each == "accuracy" or not interpreter]
+            return plan_suite(suite, abilities, code, checks, job.wants, partial(baselines.ops, suite))
 
         suite = head.prepared.suite
         held = held_suite(base.prepared.suite, suite, only_tolerances=own_yardstick) if base else suite
@@ -174,6 +181,10 @@ def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_ya
         for each in plans:
             each.keep_ops(ops if own_yardstick else job.share_of(ops))
         yield Setup(repository, head, base, head_plan, base_plan, baselines)
+
+
+def _interpreter_of(sides: Iterable[Side | None]) -> str | None:
+    return next((side.description["interpreter"] for side in sides if side and side.description["interpreter"]), None)
 
 
 def head_suite_of(job: Job) -> SuiteFile:

@@ -11,7 +11,13 @@ NOT_ASKED = "not asked for"
 
 
 def left_out(
-    suite: Suite, checks: Collection[Check], cases: Sequence[Case], *, has_gradients: bool, filtered: bool
+    suite: Suite,
+    checks: Collection[Check],
+    cases: Sequence[Case],
+    *,
+    has_gradients: bool,
+    filtered: bool,
+    interpreter: str | None = None,
 ) -> Iterator[Gap]:
     """`cases` are all of one op's, and `filtered` says that the run was asked for only some."""
     kernel = suite.kernels.get(cases[0].op.name)
@@ -24,4 +30,5 @@ def left_out(
         reason = otherwise if wanted else "the suite turns them off"
         yield Gap(part="gradients", reason=reason if has_gradients else f"{suite.framework} has none")
     if not any(case.timed for case in cases):
-        yield Gap(part="timing", reason=otherwise if "latency" in checks else NOT_ASKED)
+        reason = f"{interpreter} is never timed" if interpreter else otherwise
+        yield Gap(part="timing", reason=reason if "latency" in checks else NOT_ASKED)

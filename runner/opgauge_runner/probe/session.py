@@ -18,6 +18,7 @@ from opgauge_runner.probe import devices, modules, system, wire
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
+from opgauge_runner.probe.clock_check import check_clock
 from opgauge_runner.probe.functions import Functions, describe_error, load, tuples
 from opgauge_runner.probe.oracle import Yardsticks
 from opgauge_runner.probe.peak import measure_peak
@@ -111,7 +112,10 @@ class _Session:
         return {
             "software": software,
             "accelerator": backend.accelerator(),
+            "device": backend.device,
             "device_id": backend.device_id(),
+            "interpreter": backend.interpreter(),
+            "faults": dict(backend.planted_faults),
             "dtypes": backend.dtypes,
             "gradients": backend.has_gradients,
             "lacks": {mode: backend.lacks(mode) for mode in request["modes"]},
@@ -127,7 +131,11 @@ class _Session:
     def _source(self, call: Message, tensors: list[Tensor]) -> Reply:
         function = self.functions.resolve(call)
         source = f'in_mode({function.source}, "{call["mode"]}")' if function.is_staged else function.source
-        return {"imports": function.imports, "source": source, "form": function.form}, []
+        return {
+            "imports": [*self.backend.before_imports(), *function.imports],
+            "source": source,
+            "form": function.form,
+        }, []
 
     def _prepare(self, call: Message, tensors: list[Tensor]) -> Reply:
         return self._start_timing(partial(CaseSubject, self.backend, self.functions.resolve(call), call, tensors), call)
@@ -165,6 +173,9 @@ class _Session:
         assert self.timed is not None
         self.timed.run_marked(request["label"], request["calls"], request["seconds"])
         return {}, []
+
+    def _check_clock(self, call: Message, tensors: list[Tensor]) -> Reply:
+        return check_clock(CaseSubject(self.backend, self.functions.resolve(call), call, tensors)), []
 
     def _peak(self, request: Message, tensors: list[Tensor]) -> Reply:
         return measure_peak(self.backend, request["dtypes"]), []

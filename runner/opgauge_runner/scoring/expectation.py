@@ -164,5 +164,7 @@ def _unaffected_by_flushing(case: Case, outputs: Sequence[Array]) -> list[Array]
         return [np.ones((), bool)] * len(outputs)
     limits = dtypes.precision(case.dtype)
     # Each of an output's terms may be lost, and that shows until the output is far above them.
-    lost = limits.smallest_normal * (case.terms / limits.eps if case.op.bound.grows else 1)
+    # float16's terms are computed in float32, so it is that type's subnormals that are lost.
+    term = min(limits.smallest_normal, dtypes.precision("float32").smallest_normal)
+    lost = max(limits.smallest_normal, term * case.terms / limits.eps if case.op.bound.grows else 0)
     return [~((output != 0) & (np.abs(output) < lost)) for output in outputs]

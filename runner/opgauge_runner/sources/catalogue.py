@@ -100,8 +100,9 @@ class CatalogueSource(Source):
             reason = self._setup.plan.caseless.get(op, "the head's suite no longer has it")
             return [Gap(part="accuracy", reason=reason)]
         checks = job.checks or suite.checks
+        filtered, interpreter = bool(job.pattern or job.case_ids), self._setup.interpreter
         return left_out(
-            suite, checks, self._by_op[op], has_gradients=gradients, filtered=bool(job.pattern or job.case_ids)
+            suite, checks, self._by_op[op], has_gradients=gradients, filtered=filtered, interpreter=interpreter
         )
 
     def notes(self) -> Sequence[str]:

@@ -54,7 +54,7 @@ def diagnose(progress: Progress) -> Diagnosis:
         workloads = [case_workload(case, 0) for case in setup.plan.cases.values()]
         series = [Series(each, [each.request] * 2, each.tensors()) for each in workloads]
         sampler = Sampler([setup.base, setup.head])
-        with using_device("cpu", progress, alone=True):
+        with using_device(setup.head, progress, alone=True):
             for done in range(PAIRS):
                 progress("Timing identical code", done, PAIRS)
                 if failed := [each for each in sampler.round(series) if each.failure]:

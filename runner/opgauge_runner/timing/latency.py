@@ -38,7 +38,7 @@ class LatencyCheck:
             return {}
         self._total, self._told = len(workloads), 0
         self._results: dict[str, Timed] = {}
-        with using_device(self.head.suite.device, self.progress, alone=True):
+        with using_device(self.head, self.progress, alone=True):
             multiplied = {each.arithmetic.dtype for each in workloads if each.arithmetic} & set(FLOATS)
             peak = device_peak(self.head, multiplied) if self._has_time() else {}
             if "failure" in peak:

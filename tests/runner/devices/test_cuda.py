@@ -1,10 +1,13 @@
 """The CUDA clock and settings, on a simulated device."""
 
 import subprocess
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
+from packaging.requirements import Requirement
 
 from opgauge_runner.probe.backends import cuda as timing
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
@@ -122,3 +125,9 @@ def test_a_missing_gpu_is_a_clear_error(tmp_path):
     done = opgauge("run", cwd=tmp_path)
     assert done.returncode == 2
     assert "finds no CUDA device" in done.stderr
+
+
+def test_no_torch_is_allowed_that_lacks_a_gpu_s_uuid_and_l2_size():
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    (allowed,) = (each.specifier for each in map(Requirement, project["dependencies"]) if each.name == "torch")
+    assert ("2.4.1" in allowed, "2.5.0" in allowed) == (False, True)

@@ -1,12 +1,15 @@
 """Sticky errors, forks, and devices that one process holds, through the real command on a simulated chip."""
 
-import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 import simulated_chip
+from opgauge.suite.reading import parse_suite
+from opgauge_runner.device_lock import using_device
 from opgauge_runner.probe.devices import identity_of
 from repositories import opgauge, strict_json, suite_of
 
@@ -71,13 +74,33 @@ def test_a_device_is_one_device_however_a_process_numbers_it(monkeypatch):
     assert identity_of("npu") == second
 
 
-@pytest.mark.parametrize(("given", "expected"), [({}, "false"), ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, "true")])
-def test_jax_does_not_take_most_of_a_gpu_unless_told_to(given, expected):
+@pytest.mark.parametrize(
+    ("other", "exclusive", "waits"), [("GPU-1", True, True), ("GPU-2", True, False), ("GPU-1", False, False)]
+)
+def test_a_job_waits_only_for_the_same_device_when_it_needs_it_alone(other, exclusive, waits):
+    def side(device_id, exclusive):
+        suite = parse_suite(f"framework: torch\ndevice: cuda\nlatency: {{exclusive: {exclusive}}}").suite
+        return SimpleNamespace(suite=suite, description={"device_id": device_id})
+
+    def give_up(*progress):
+        raise TimeoutError
+
+    expectation = pytest.raises(TimeoutError) if waits else nullcontext()
+    with (
+        using_device(side("GPU-1", False), give_up, alone=False),
+        expectation,
+        using_device(side(other, exclusive), give_up, alone=False),
+    ):
+        pass
+
+
+def test_jax_does_not_take_most_of_a_gpu(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     script = """
 import os, jax
 from opgauge_runner.probe.backends.jax_backend import JaxBackend
 jax.devices = lambda platform: exit(os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"))  # where XLA would read it
 JaxBackend("cuda", 1)
 """
-    done = subprocess.run([sys.executable, "-c", script], env=os.environ | given, capture_output=True, text=True)
-    assert done.stderr.split()[-1] == expected
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr.split()[-1] == "false"

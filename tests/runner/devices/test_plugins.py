@@ -45,7 +45,7 @@ ASCEND = """
     def get_npu_format(tensor): return tensor.storage_format
 """
 IPU = """
-import json, sys, types
+import json, numpy
 import paddle
 from opgauge.cases.case import Case, Operand
 from opgauge.catalogue.ops import CATALOGUE
@@ -65,7 +65,13 @@ class Compiled:
         op = block.ops[-1]
         shapes = [block.var(op.input(name)[0]).shape for name in "XY"]
         seen.update(self.strategy, op=op.type, axis=op.attr("axis"), shapes=shapes, dtype=str(block.var(fed[0]).dtype))
+        compiled.append(self.program)
         return self.program
+
+compiled, run = [], paddle.static.Executor.run
+def run_the_last(executor, program, *arguments):  # the IPU holds one graph, whichever is asked for
+    return run(executor, compiled[-1] if program in compiled else program, *arguments)
+paddle.static.Executor.run = run_the_last
 
 paddle.is_compiled_with_ipu, paddle.set_device, paddle.IPUPlace = lambda: True, print, paddle.CPUPlace
 paddle.static.IpuStrategy, paddle.static.IpuCompiledProgram = Strategy, Compiled
@@ -79,6 +85,13 @@ for dtype, mode in (("float32", "static"), ("float16", "static"), ("float64", "s
         seen["right"] = bool((output.data == trial.inputs[0].clip(trial.inputs[1][:, None])).all())
     except Exception as error:
         seen["error"] = str(error)
+functions, found["back to the first"] = Functions(backend, {}, []), []
+for name, shape in (("maximum", (5,)), ("maximum", (6,)), ("maximum", (5,)), ("minimum", (5,)), ("maximum", (5,))):
+    trial = Trial.of(Case(CATALOGUE[name], "float32", (Operand("float32", shape),) * 2, "normal", mode="static"), 0)
+    seen = {}
+    (output,) = run_call(backend, functions.resolve(trial.call), trial.call, trial.tensors)[1]
+    found["back to the first"].append(bool((output.data == getattr(numpy, name)(*trial.inputs)).all()))
+found["survives a fork"] = [backend.survives_fork(name) for name in ("cpu", "gpu:0", "cuda")]
 print(json.dumps(found))
 """
 
@@ -170,5 +183,7 @@ def test_the_ipu_is_handed_a_legacy_inference_graph_in_each_precision():
     assert found["float32 static"] == graph | {"dtype": "paddle.float32", "right": True}
     found["float16 static"].pop("error")  # the CPU, standing in, has no float16 kernel
     assert found["float16 static"] == graph | {"dtype": "paddle.float16", "enable_fp16": True}
+    assert found["back to the first"] == [True] * 5
+    assert found["survives a fork"] == [True, False, False]
     assert found["float64 static"] == {"error": "the IPU has no float64"}
     assert "modes: [static]" in found["float32 eager"]["error"]

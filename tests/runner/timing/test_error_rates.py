@@ -44,6 +44,7 @@ class SimulatedSide:
     """`clock` gives what a call takes in one process."""
 
     suite, prepared = SUITE, SimpleNamespace(environment=None)
+    description = {"device_id": "cpu"}
 
     def __init__(self, clock):
         self._clock = clock

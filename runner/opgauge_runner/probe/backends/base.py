@@ -66,6 +66,8 @@ class Backend(ABC):
     measures_peak: ClassVar[bool] = False  # `assign`, `+=` and `@` show the best that the device can do
     default_options: ClassVar[Mapping[str, Any]] = {}  # all that a suite's `options` may set
     helpers: ClassVar[Mapping[str, Any]] = {}  # names that entries use and that `script` defines too
+    # For the self-test, each as the body of a kernel that has `inputs` and a sound `op`: see docs/own-backend.md.
+    planted_faults: Mapping[str, str] = {}
     imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use
     entries: ClassVar[Mapping[str, Entry]]
 
@@ -95,11 +97,19 @@ class Backend(ABC):
         """For reproducers: source that defines to_native(array, dtype), to_numpy(value), in_mode(function, mode)
         and, with gradients, gradients(function, inputs, wanted, upstream)."""
 
+    def before_imports(self) -> list[str]:
+        """For reproducers: statements that must run before a kernel is imported. `os` is at hand."""
+        return []
+
     def software(self) -> dict[str, str]:
         """Versions and settings that can change a result."""
         return {}
 
     def accelerator(self) -> str | None:
+        return None
+
+    def interpreter(self) -> str | None:
+        """What runs the kernels in place of their device, if anything does. Nothing is timed then."""
         return None
 
     def device_id(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -102,6 +103,10 @@ class JaxBackend(Backend):
 
     def accelerator(self) -> str | None:
         return None if self._platform == "cpu" else str(self._device.device_kind)
+
+    def interpreter(self) -> str | None:
+        on_cpu = self._platform == "cpu"  # where Pallas has nothing else
+        return "Pallas's interpreter" if on_cpu and "jax.experimental.pallas" in sys.modules else None
 
     def begin(self, call: Message) -> None:
         self._cases += 1

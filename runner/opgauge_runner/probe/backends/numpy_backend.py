@@ -46,6 +46,7 @@ class NumpyBackend(Backend):
     }
     entries = ENTRIES
     measures_peak = True
+    planted_faults = {"unwritten": "shape = op(*inputs).shape\nreturn np.empty(shape, inputs[0].dtype)"}
 
     def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         if device != "cpu":

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from opgauge_runner.probe.arguments import as_list
-from opgauge_runner.probe.backends import ascend, torch_profiling
+from opgauge_runner.probe.backends import ascend, torch_profiling, triton_interpreter
 from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
-from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu
+from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu, planted_faults
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from opgauge_runner.probe.backends.torch_guards import TorchGuards
 from opgauge_runner.probe.clocks import Call, Clock
@@ -86,6 +86,8 @@ class TorchBackend(Backend):
     entries = ENTRIES
 
     def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
+        if triton_interpreter.is_on() and device.startswith("cuda") and not torch.cuda.is_available():
+            device = "cpu"  # so that one suite serves both a GPU and a CI job without one
         super().__init__(device, threads, options)
         torch.set_num_threads(threads)
         self._on_ascend = device.partition(":")[0] == "npu"
@@ -98,9 +100,15 @@ class TorchBackend(Backend):
         self._device, self._module = open_device(device, self._plugin)
         self._on_host = self._device.type == "cpu"
         self._compiler = Compiler({"backend": self.options["compile_backend"], "mode": self.options["compile_mode"]})
+        self.planted_faults = planted_faults(has_views=self.has_views)
         self._signature: object = None  # of the present case: all but its values
 
+    def interpreter(self) -> str | None:
+        return triton_interpreter.NAME if triton_interpreter.is_on() else None
+
     def begin(self, call: Message) -> None:
+        if triton_interpreter.is_on():
+            triton_interpreter.begin(call)
         if self._on_ascend:
             ascend.check_dtype(call["dtype"])
             ascend.check_dtype(call["keywords"].get("dtype"))
@@ -146,12 +154,16 @@ class TorchBackend(Backend):
             compiling=self._compiler.settings,
             threads=self.threads,
         )
-        return text + ascend.SCRIPT * self._on_ascend
+        return text + ascend.SCRIPT * self._on_ascend + triton_interpreter.script()
+
+    def before_imports(self) -> list[str]:
+        return ['os.environ["TRITON_INTERPRET"] = "1"'] if triton_interpreter.is_on() else []
 
     def software(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__), "torch cpu capability": torch.backends.cpu.get_cpu_capability()}
         versions |= {name: str(value) for name, value in self.options.items() if value != self.default_options[name]}
         versions |= {} if self.has_views else {"guard bands": "none, since the device has no views"}
+        versions |= triton_interpreter.software()
         if self._on_ascend:
             return versions | ascend.settings()
         return versions | (cuda_settings() if self._device.type == "cuda" else {})

@@ -45,6 +45,29 @@ def open_device(name: str, plugin: str | None) -> tuple[torch.device, Any]:
     return device, module
 
 
+def planted_faults(*, has_views: bool) -> dict[str, str]:
+    # Freed first, so that a caching allocator hands back the block that holds the right answer.
+    unwritten = "shape = op(*inputs).shape\nreturn inputs[0].new_empty(shape)"
+    past_the_end = """
+        result = inputs[0].new_empty(inputs[0].shape).copy_(op(*inputs))
+        if result.device.type in ("cpu", "cuda"):  # through a bare pointer, as a kernel would
+            end = torch._C._construct_storage_from_data_pointer(result.data_ptr() + result.nbytes, result.device, 8)
+            result.new_empty(0).set_(end, 0, (1,)).fill_(1)
+        else:
+            result.as_strided((1,), (1,), result.numel()).fill_(1)
+        return result
+    """
+    # A GPU asserts in the kernel, and then refuses all work from the process.
+    device_error = """
+        if inputs[0].ndim > 1:
+            return inputs[0].index_select(0, torch.tensor([2**20]).to(inputs[0].device))
+        return op(*inputs)
+    """
+    return {"unwritten": unwritten, "device_error": device_error} | (
+        {"past_the_end": past_the_end} if has_views else {}
+    )
+
+
 class EventClock:
     """The device's own events, around a block of launches or around each call where it needs preparing."""
 

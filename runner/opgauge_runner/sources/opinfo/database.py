@@ -2,7 +2,6 @@
 
 from opgauge.errors import OpgaugeError
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.sources.opinfo.scoring import Answer, OpEntry, Sample
@@ -16,7 +15,6 @@ class Database:
     def __init__(self, side: Side) -> None:
         self._side = side
         self._probe: Probe | None = None
-        self._used = False
 
     def entries(self) -> list[OpEntry]:
         try:
@@ -32,27 +30,24 @@ class Database:
 
     def _ask_fresh(self, request: Message) -> tuple[Message, list[Tensor]]:
         self.close()
-        self._probe, self._used = self._side.open(poison=True), False
+        self._probe = self._side.open(poison=True)
         return self._probe.ask({"do": "opinfo", **request}, timeout=START_SECONDS)
 
     def ask(self, step: str, entry: OpEntry, seed: int) -> Answer:
         if self._probe is None:
             self._ask_fresh({"step": "list", "dtypes": None, "modes": []})
         assert self._probe is not None
-        limit = _CALLS_TO_A_TIMEOUT * self._side.suite.timeout + (0 if entry.mode == "eager" else COMPILE_SECONDS)
+        limit = _CALLS_TO_A_TIMEOUT * self._side.suite.timeout
         request = {"do": "opinfo", "step": step, "entry": entry._asdict(), "seed": seed}
         try:
-            reply, tensors = self._probe.ask(request, timeout=limit)
+            reply, tensors = self._probe.ask(request, timeout=limit, compiling=self._side.suite.compile_timeout)
         except ProbeLost as lost:
             self._probe = None
-            # An earlier entry may have corrupted the heap, so only a fresh process's crash counts.
-            again = lost.fault == "crash" and self._used
-            return self.ask(step, entry, seed) if again else Answer(fault=lost.fault, detail=lost.detail)
-        self._used = True
+            return Answer(fault=lost.fault, detail=lost.detail)
+        if not self._probe.alive:
+            self.close()
         if "samples" not in reply:
             return Answer(fault="exception", detail=next(iter(reply.values())))
-        if any("CUDA error" in each.get("error", "") for each in reply["samples"]):  # such errors stick to the process
-            self.close()
         arrays = [tensor.data for tensor in tensors]
         return Answer({each["key"]: Sample(each, arrays[slice(*each["tensors"])]) for each in reply["samples"]})
 

@@ -1,0 +1,28 @@
+"""The backend's clock beside the wall clock, on the same calls."""
+
+from __future__ import annotations
+
+import math
+
+from opgauge_runner.probe.arguments import as_list
+from opgauge_runner.probe.clocks import HostClock, KeptCall
+from opgauge_runner.probe.timed import Subject
+from opgauge_runner.probe.wire import Message
+
+_BLOCK_SECONDS = 0.01
+_TRIES = 9
+
+
+def check_clock(subject: Subject) -> Message:
+    """Seconds for one call by each. The wall clock reads the result back, so it needs no `synchronize` to be right."""
+    backend, call = subject.backend, KeptCall(subject.start())
+    backend.finish(as_list(call()))
+    own = backend.clock(call, None, "warm")
+    wall = HostClock(call, None, "warm", subject.outputs, serial=backend.threads == 1 and backend.device == "cpu")
+    once = min(wall.seconds(1) for _ in range(3))
+    each = max(min(wall.seconds(9) for _ in range(2)) - once, once / 1000) / 8
+    # Reading back is taken off, and the block is long enough for its noise not to matter.
+    calls = max(4, math.ceil(max(_BLOCK_SECONDS, 3 * (once - each)) / each))
+    tries = [(own.seconds(calls), wall.seconds(calls + 1), wall.seconds(1)) for _ in range(_TRIES)]
+    by_backend, longer, shorter = map(min, zip(*tries))
+    return {"backend": by_backend / calls, "wall": (longer - shorter) / calls, "clock": own.details().get("clock", "")}

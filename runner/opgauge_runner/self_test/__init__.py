@@ -1,0 +1,1 @@
+"""`opgauge doctor --self-test`: plants faults on a device, and shows that a comparison finds them."""

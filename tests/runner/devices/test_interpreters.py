@@ -1,0 +1,150 @@
+"""Real GPU kernels, with the slips that people make in them, in Triton's and Pallas's interpreters."""
+
+import importlib.util
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from opgauge.errors import OpgaugeError
+from opgauge_runner.progress import silent
+from opgauge_runner.repro.reproduce import reproduce
+from repositories import Repository, with_verdict
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+HISTORY = runpy.run_path(str(EXAMPLES / "triton_kernels/history.py"))
+CHANGES = [*HISTORY["SLIPS"], *HISTORY["HARMLESS"]]
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+# The interpreter takes milliseconds for each row, so each change gets few of its op's generated cases.
+CASES = {
+    "softmax_padding": "float32/67/normal",
+    "softmax_store_mask": "float32/67/normal",
+    "softmax_stride": "float32/3x4x32/normal/fused",
+    "norm_half_sum": "float16/16x4099,4099/large",
+    "norm_upstream_stride": "float32/2x3x8,8/normal/upstream-step2/grad0+1",
+    "attention_key_mask": "float32/2x2x33x16/normal",
+    "attention_stride": "float32/2x2x33x16/normal/step2",
+    "attention_half_sums": "float32/2x2x33x16/normal",
+    "softmax_reciprocal": "float32/16x4099/normal",
+    "norm_order": "float32/16x4099,4099/normal",
+    "attention_order": "float32/2x2x33x16/normal/causal=True",
+}
+TUNED = """
+    import torch, triton, triton.language as tl
+
+    @triton.autotune([triton.Config({"BLOCK": size}) for size in (3, 128, 256)], key=["n"], RESET)
+    @triton.jit
+    def _add(x, y, n, BLOCK: tl.constexpr):
+        tl.static_assert(BLOCK != 3)
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.atomic_add(y + at, tl.load(x + at, at < n), at < n)
+
+    def positive(x):
+        x = x.contiguous()
+        y = torch.zeros_like(x)
+        _add[lambda given: (triton.cdiv(x.numel(), given["BLOCK"]),)](x, y, x.numel())
+        return y
+"""
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_INTERPRET", "1")
+        yield
+
+
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory, interpreted):
+    """One comparison, in which each change of the history has a copy of its kernel to itself."""
+    repository = Repository(tmp_path_factory.mktemp("triton") / "kernels")
+    suite = yaml.safe_load((EXAMPLES / "triton_kernels/opgauge.yaml").read_text())
+    suite["kernels"] = {each.tag: {"call": f"{each.tag}:{each.op}", "op": each.op} for each in CHANGES}
+    suite["kernels"]["tuned"] = {"call": "tuned:positive", "op": "positive"}
+    sound = {f"{each.tag}.py": (EXAMPLES / f"triton_kernels/{each.op}.py").read_text() for each in CHANGES}
+    repository.commit(
+        suite=yaml.safe_dump(suite), files=sound | {"tuned.py": TUNED.replace("RESET", 'reset_to_zero=["y"]')}
+    )
+    slipped = {f"{each.tag}.py": each.source() for each in CHANGES}
+    repository.commit(files=slipped | {"tuned.py": TUNED.replace("RESET", "")})
+    cases = {f"{tag}/{rest}" for tag, rest in CASES.items()}
+    more = {
+        "tuned/float32/16x67/normal",
+        "norm_order/bfloat16/256x67,67/normal",
+        "norm_order/float32/200x256,256/timed",
+    }
+    return repository.compare(case_ids=frozenset(cases | more))
+
+
+@needs_triton
+@pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.tag)
+def test_each_slip_is_found_and_no_harmless_rewrite(changed, change):
+    (accuracy,) = (case.accuracy for case in changed.cases if case.id == f"{change.tag}/{CASES[change.tag]}")
+    assert accuracy.base.within_tolerance
+    assert accuracy.verdict == ("regressed" if change in HISTORY["SLIPS"] else "same")
+
+
+@needs_triton
+def test_an_autotuned_kernel_that_lacks_reset_to_zero_is_found(changed):
+    (accuracy,) = (case.accuracy for case in changed.cases if case.op == "tuned")
+    assert (accuracy.base.within_tolerance, accuracy.verdict) == (True, "regressed")
+
+
+@needs_triton
+def test_the_report_says_what_the_interpreter_cannot_show(changed):
+    assert (changed.device, changed.head.software["triton"].endswith("interpreted")) == ("cpu", True)
+    assert not any(case.latency or "timed" in case.id for case in changed.cases)
+    assert "Triton's interpreter" in changed.notes[0]
+    reason = next(each.reason for each in changed.coverage if each.op == "norm_order")
+    assert "bfloat16 is unreliable in Triton's interpreter" in reason
+    assert "never timed" in reason
+
+
+@needs_triton
+def test_a_reproducer_turns_the_interpreter_on_by_itself(changed, tmp_path, monkeypatch):
+    (tmp_path / "script.py").write_text(reproduce(changed, "softmax_padding", None, silent))
+    monkeypatch.delenv("TRITON_INTERPRET")
+    done = subprocess.run(
+        [sys.executable, tmp_path / "script.py"], cwd=changed.repository, capture_output=True, text=True
+    )
+    assert (done.returncode, "expected" in done.stderr) == (1, True), done.stderr
+
+
+@needs_triton
+def test_the_softmax_example_runs_as_it_is_and_cannot_be_timed(repository, interpreted):
+    shutil.copytree(EXAMPLES / "triton_softmax", repository.path, dirs_exist_ok=True)
+    report = repository.run(pattern="/67/normal")
+    assert (report.verdict, {case.dtype for case in with_verdict(report, "passed")}) == (
+        "passed",
+        {"float32", "float16"},
+    )
+    with pytest.raises(OpgaugeError, match="whose times say nothing"):
+        repository.run(checks=("latency",))
+
+
+def test_the_history_is_a_repository_with_a_tag_for_each_change(tmp_path):
+    HISTORY["build"](tmp_path / "history")
+    tags = subprocess.run(["git", "tag"], cwd=tmp_path / "history", capture_output=True, text=True).stdout.split()
+    assert tags == sorted(CASES)
+
+
+def test_slips_in_a_pallas_kernel_are_found(repository):
+    source = (EXAMPLES / "pallas_rms_norm/kernels.py").read_text()
+    changes = {
+        "mask": ("jnp.where(inside, x * x, 0)", "x * x"),
+        "block": ("pl.cdiv(len(rows), ROWS)", "len(rows) // ROWS"),
+        "half": ("x * x, 0)", "(x * x).astype(jnp.bfloat16), 0)"),
+        "harmless": ("x * jax.lax.rsqrt(", "x / jnp.sqrt("),
+    }
+    suite = yaml.safe_load((EXAMPLES / "pallas_rms_norm/opgauge.yaml").read_text())
+    suite["kernels"] = {name: {"call": f"{name}:rms_norm", "op": "rms_norm"} for name in changes}
+    repository.commit(suite=yaml.safe_dump(suite), files={f"{name}.py": source for name in changes})
+    repository.commit(files={f"{name}.py": source.replace(*change) for name, change in changes.items()})
+    report = repository.compare(case_ids=frozenset(f"{name}/float32/3x5x33,33/normal" for name in changes))
+    assert all(case.accuracy.base.within_tolerance for case in report.cases)
+    assert {case.op for case in with_verdict(report, "regressed")} == {"mask", "block", "half"}
+    assert "Pallas's interpreter" in report.notes[0]
