@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from opgauge.records import CaseResult, Check, Score
-from opgauge.units import format_quantity, format_seconds, format_ulp
+from opgauge.units import format_decibels, format_quantity, format_ratio, format_seconds, format_ulp
 
 Change = Literal["worse", "better", "same"]
 _CHANGES: dict[str, Change] = {
@@ -55,7 +55,7 @@ class MetricDefinition:
 
     def worded(self, figures: Figures) -> tuple[str, str]:
         base, head = figures.base or 0, figures.head or 0
-        values = {"base": self.format(base), "head": self.format(head), "ratio": figures.ratio}
+        values = {"base": self.format(base), "head": self.format(head), "ratio": format_ratio(figures.ratio or 1)}
         return self.phrases[0].format_map(values), self.phrases[1].format_map(values)
 
     def has_grown(self, size: float, accepted: float) -> bool:
@@ -75,11 +75,21 @@ def _error_of(score: Score | None) -> float | None:
 
 
 def _error(result: CaseResult) -> Figures | None:
-    if not (accuracy := result.accuracy):
+    if not (accuracy := result.accuracy) or _signal_to_noise(result):
         return None
     head = _error_of(accuracy.head)
     size = math.inf if head is None else head
     return Figures(_error_of(accuracy.base), head, _CHANGES.get(accuracy.verdict, "same"), (size, size))
+
+
+def _signal_to_noise(result: CaseResult) -> Figures | None:
+    """In place of the error, for a lossy op, whose single outputs may be far off by design."""
+    accuracy = result.accuracy
+    if not (accuracy and accuracy.head and accuracy.head.sqnr is not None and has_size(accuracy.head.fault)):
+        return None
+    head = accuracy.head.sqnr
+    noise = 10 ** min(-head / 20, 300)
+    return Figures(accuracy.base and accuracy.base.sqnr, head, _CHANGES.get(accuracy.verdict, "same"), (noise, noise))
 
 
 def _time(result: CaseResult) -> Figures | None:
@@ -103,6 +113,18 @@ def _speedup(result: CaseResult) -> Figures | None:
 
 
 ERROR = MetricDefinition("max_error", "error", "largest error (ULP)", "accuracy", "ULP", format_ulp, _error, factor=2)
+SIGNAL_TO_NOISE = MetricDefinition(
+    "sqnr",
+    "signal to noise",
+    "signal-to-noise ratio (dB)",
+    "accuracy",
+    "dB",
+    format_decibels,
+    _signal_to_noise,
+    factor=1.12,  # of the noise, which is 1 dB
+    higher_is_worse=False,
+    phrases=("a signal-to-noise ratio of {head}", "was {base}"),
+)
 TIME = MetricDefinition(
     "seconds",
     "time",
@@ -112,7 +134,7 @@ TIME = MetricDefinition(
     format_seconds,
     _time,
     factor=1.03,
-    phrases=("{ratio:.2f}× slower", "{head}, was {base}"),
+    phrases=("{ratio}× slower", "{head}, was {base}"),
 )
 FIRST_CALL = MetricDefinition(
     "first_call",
@@ -145,14 +167,14 @@ SPEEDUP = MetricDefinition(
     "baseline's time over the kernel's",
     "latency",
     "×",
-    "{:.2f}×".format,
+    lambda ratio: f"{format_ratio(ratio)}×",
     _speedup,
     factor=1.03,
     higher_is_worse=False,
 )
 
 # Within a check, the one that leads a finding comes first.
-METRICS = (ERROR, TIME, FIRST_CALL, PEAK_MEMORY, SPEEDUP)
+METRICS = (ERROR, SIGNAL_TO_NOISE, TIME, FIRST_CALL, PEAK_MEMORY, SPEEDUP)
 LEADING: dict[Check, MetricDefinition] = {"accuracy": ERROR, "latency": TIME}
 
 

@@ -15,7 +15,23 @@ def format_ulp(error: float) -> str:
         return "off the scale"
     if error >= 1e6:
         return f"{error:.1e} ULP"
-    return f"{error:,.0f} ULP" if error >= 10 else f"{error:.2g} ULP"
+    # Scores keep four digits, and a figure must read the same before and after it was stored.
+    return f"{float(f'{error:.4g}'):,.0f} ULP" if error >= 10 else f"{error:.2g} ULP"
+
+
+def format_decibels(decibels: float) -> str:
+    return f"{decibels:.1f} dB"
+
+
+def format_ratio(ratio: float) -> str:
+    """To two decimals near 1, and to three digits elsewhere."""
+    if not 1e-3 <= ratio < 1e6:
+        return f"{ratio:.1e}"
+    return f"{ratio:.2f}" if 0.1 <= ratio < 10 else _three_digits(ratio)
+
+
+def format_interval(low: float, high: float) -> str:
+    return f"{format_ratio(low)} to {format_ratio(high)}"
 
 
 def format_quantity(value: float, unit: str) -> str:

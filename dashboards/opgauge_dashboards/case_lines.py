@@ -7,15 +7,28 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from opgauge.metrics import METRICS, has_size
+from opgauge.metrics import LEADING, METRICS, SIGNAL_TO_NOISE, MetricDefinition, has_size
 from opgauge.records import CaseResult, Check, Speedup
 from opgauge.reporting.matrix import mode_of
 
 ROWS_PER_PAGE = 50
 PERFECT_ROUNDING = 0.5  # in ULP; errors below it are all as good
-# The records' verdicts, with `costlier` for a slower first call or more memory, and `known` for an excused fault.
+# The records' verdicts, with `costlier` for a slower first call or more memory, `known` for an excused fault,
+# and `behind` for a kernel that its baseline beats.
 MOST_URGENT_FIRST = (
-    *("regressed", "slower", "costlier", "failed", "unjudged", "unsure", "improved", "faster", "new", "removed"),
+    *(
+        "regressed",
+        "slower",
+        "costlier",
+        "failed",
+        "unjudged",
+        "unsure",
+        "improved",
+        "faster",
+        "behind",
+        "new",
+        "removed",
+    ),
     *("known", "measured", "same", "passed", "unsupported"),
 )
 _URGENCY = {verdict: place for place, verdict in enumerate(MOST_URGENT_FIRST)}
@@ -41,6 +54,11 @@ class CaseLine(NamedTuple):
     head_fault: str | None = None
     outcome: str = ""  # `failing` or `fallback`, as the matrix counts them, whatever the base did
     speedup: Speedup | None = None
+    lossy: bool = False  # base and head are signal-to-noise ratios
+
+    @property
+    def metric(self) -> MetricDefinition:
+        return SIGNAL_TO_NOISE if self.lossy else LEADING[self.check]
 
     def size(self, side: str) -> float | None:
         """To sort by. A fault that has no size is larger than any that has."""
@@ -66,7 +84,12 @@ def accuracy_line(
         verdict, reason = "known", f"{reason} ({known})".lstrip()
     score = rest.get("head", _NOTHING)
     state = "failing" if score.get("fault") else "fallback" if score.get("fallback") else ""
-    return CaseLine(*names, "accuracy", verdict, reason, base, head, change, None, None, before, after, state)
+    if lossy := "sqnr" in score and not after:
+        base, head = rest.get("base", _NOTHING).get("sqnr"), score["sqnr"]
+        change = None if base is None else 10 ** min((base - head) / 20, 300)  # of the noise
+    return CaseLine(
+        *names, "accuracy", verdict, reason, base, head, change, None, None, before, after, state, None, lossy
+    )
 
 
 def _sizeless_fault(score: Mapping[str, Any]) -> str | None:
@@ -171,6 +194,10 @@ class Table:
     total: int
     page: int = 1
     pages: int = 1
+
+    @property
+    def has_speedups(self) -> bool:
+        return any(line.speedup for line in self.lines)
 
     @classmethod
     def page_of(cls, lines: list[CaseLine], page: int) -> "Table":

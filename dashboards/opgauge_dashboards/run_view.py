@@ -56,10 +56,6 @@ class RunView:
         return self.selection.ordered(self.selection.chosen(lines))
 
     @cached_property
-    def has_speedups(self) -> bool:
-        return any(line.speedup for line in self.lines)
-
-    @cached_property
     def compared(self) -> bool:
         return any(part.report.base for part in self.parts)
 

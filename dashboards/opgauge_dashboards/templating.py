@@ -37,4 +37,10 @@ templates.filters |= {
     "sentence": wording.sentence,
 }
 templates.tests["sha"] = wording.is_sha
-templates.globals |= {"to": addresses, "asset": assets.address, "words": wording, "metrics": metrics}
+templates.globals |= {
+    "to": addresses,
+    "asset": assets.address,
+    "words": wording,
+    "between": units.format_interval,
+    "metrics": metrics,
+}

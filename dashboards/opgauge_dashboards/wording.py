@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from opgauge.records import Hardware
-from opgauge.units import counted
+from opgauge.units import counted, format_ratio
 
 _TONES = {
     "bad": ("regressed", "failed", "slower", "costlier", "worse", "open", "rejected", "lost", "revoked"),
@@ -54,9 +54,7 @@ def times(ratio: float) -> str:
         return "new fault"
     if ratio == 0:
         return "fault gone"
-    if not 1e-3 <= ratio < 1e6:
-        return f"{ratio:.1e}×"
-    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.2f}×" if 0.1 <= ratio < 10 else f"{ratio:.3g}×"
+    return f"{format_ratio(ratio)}×"
 
 
 def machine(hardware: Hardware) -> str:

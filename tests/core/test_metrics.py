@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from opgauge.metrics import ERROR, FIRST_CALL, PEAK_MEMORY, SPEEDUP, TIME, changed
+from opgauge.metrics import ERROR, FIRST_CALL, PEAK_MEMORY, SIGNAL_TO_NOISE, SPEEDUP, TIME, changed
 from opgauge.records import Accuracy, CaseResult, Latency, Metric, Score, Timing
 
 
@@ -21,6 +21,16 @@ def result(**parts):
 def test_a_fault_with_no_size_is_an_infinite_error(score, error):
     accuracy = Accuracy(verdict="failed", head=Score(within_tolerance=False, **score))
     assert ERROR.read(result(accuracy=accuracy))[:3] == (None, error, "worse")
+
+
+def test_a_lossy_op_is_measured_in_decibels_and_grows_by_one():
+    def lossy(decibels):
+        base, head = (Score(within_tolerance=True, max_error=1e7, sqnr=each) for each in (45.9, decibels))
+        return changed(result(accuracy=Accuracy(verdict="regressed", base=base, head=head)), "accuracy", "worse")
+
+    ((metric, accepted),) = lossy(40).items()
+    assert (metric, metric.worded(accepted)) == (SIGNAL_TO_NOISE, ("a signal-to-noise ratio of 40.0 dB", "was 45.9 dB"))
+    assert [metric.has_grown(lossy(each)[metric].size[0], accepted.size[1]) for each in (39.5, 38.5)] == [False, True]
 
 
 def test_each_metric_that_got_worse_has_its_own_words():

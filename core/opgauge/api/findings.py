@@ -161,6 +161,7 @@ class Point(Reply):
     max_error: float | None = None
     rms_error: float | None = None
     within_tolerance: bool | None = None
+    sqnr: float | None = Field(default=None, description="In decibels, for a lossy op, in place of `max_error`.")
     fault: str | None = Field(default=None, description="One that has no size, such as a NaN or a crash.")
     seconds: float | None = None
     first_call: float | None = Field(default=None, description="In seconds.")

@@ -8,7 +8,7 @@ from typing import Literal
 from opgauge.metrics import has_size
 from opgauge.records import CaseResult, Record, Report, Verdict
 from opgauge.reporting.text import Line
-from opgauge.units import format_seconds, format_ulp
+from opgauge.units import format_decibels, format_seconds, format_ulp
 
 _MODES = ("compiled", "static")
 _REASONS_SHOWN = 40
@@ -25,6 +25,7 @@ class Cell(Record):
     unsupported: int
     unjudged: int = 0
     max_error: float | None  # in ULP
+    sqnr: float | None = None  # the least, in decibels, for a lossy op
     seconds: float | None  # of its slowest timed case
     relative_time: float | None  # over the first target's: the geometric mean of the cases timed on both
     reason: str
@@ -85,6 +86,7 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
     ratios = [seconds / others[case_id] for case_id, seconds in times.items() if others.get(case_id) and seconds]
     causes = faults or fallbacks or unjudged or refusals or Counter([] if results else [_UNTRIED])
     idle: Literal["unsupported", "untried"] = "unsupported" if results else "untried"
+    sized = [score for score in scores if has_size(score.fault) and score.sqnr is None]
     passed = scores or (times and not unjudged)
     return Cell(
         state="failed"
@@ -101,9 +103,8 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
         fell_back=fallbacks.total(),
         unsupported=refusals.total(),
         unjudged=unjudged.total(),
-        max_error=max(
-            (score.max_error for score in scores if score.max_error is not None and has_size(score.fault)), default=None
-        ),
+        max_error=max((score.max_error for score in sized if score.max_error is not None), default=None),
+        sqnr=min((score.sqnr for score in scores if score.sqnr is not None), default=None),
         seconds=max(times.values(), default=None),
         relative_time=statistics.geometric_mean(ratios) if ratios else None,
         reason="; ".join(str(cause) for cause, _ in causes.most_common(2)),
@@ -124,6 +125,7 @@ def _cell_text(cell: Cell, *, is_first: bool) -> str:
     failed, fell_back = f"FAILS {cell.failed}/{cell.cases}", f"FALLS BACK {cell.fell_back}/{cell.cases}"
     parts = [{"passed": "ok", "failed": failed, "fallback": fell_back}[cell.state]]
     parts += [format_ulp(cell.max_error)] if cell.max_error is not None else []
+    parts += [format_decibels(cell.sqnr)] if cell.sqnr is not None else []
     parts += [format_seconds(cell.seconds)] if cell.seconds else []
     parts += [f"{cell.relative_time:.2f}×"] if cell.relative_time and not is_first else []
     return "  ".join(parts)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
-from opgauge.units import counted, format_quantity, format_seconds
+from opgauge.units import counted, format_interval, format_quantity, format_ratio, format_seconds
 
 _CASES_SHOWN = 3
 _TIMINGS_SHOWN = 30
@@ -90,7 +90,9 @@ def _timing_lines(report: Report) -> Iterator[Line]:
 
 
 def speedup_text(speedup: Speedup) -> str:
-    return f"speedup {speedup.ratio:.2f}× over the baseline (from {speedup.low:.2f} to {speedup.high:.2f})"
+    return (
+        f"speedup {format_ratio(speedup.ratio)}× over the baseline (from {format_interval(speedup.low, speedup.high)})"
+    )
 
 
 def _timing_text(latency: Latency) -> str:

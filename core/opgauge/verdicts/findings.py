@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opgauge.layer_names import LayerCase, layers_in_words
-from opgauge.metrics import METRICS, changed
+from opgauge.metrics import METRICS, SIGNAL_TO_NOISE, Figures, changed, has_size
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Score
 from opgauge.units import format_ulp
 from opgauge.verdicts.accuracy import is_newly_biased, masked_drift
@@ -61,6 +61,8 @@ def _accuracy_finding(members: list[tuple[CaseInfo, Accuracy]]) -> Finding:
 
 def _change(base: Score | None, head: Score | None) -> tuple[str, str]:
     """What the head does, and what there was before."""
+    if base and head and base.sqnr is not None and head.sqnr is not None and has_size(head.fault):
+        return SIGNAL_TO_NOISE.worded(Figures(base.sqnr, head.sqnr, "worse", (0, 0)))
     symptom = (head.symptom or format_ulp(head.max_error or 0)) if head else "no longer supported"
     if base is None:
         return symptom, ""

@@ -1,7 +1,6 @@
 """One case's evidence, base beside head."""
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -170,7 +169,7 @@ def _where(sides: Mapping[str, ErrorMap]) -> Chart:
 
 def timing_charts(evidence: CaseEvidence) -> list[Chart]:
     sides = {name: processes[:_MOST_PROCESSES] for name, processes in (evidence.seconds or {}).items() if processes}
-    data, medians = [], []
+    data = []
     for name, processes in sorted(sides.items()):
         shift = 0.0 if len(sides) == 1 else -0.17 if name == "base" else 0.17
         samples = [
@@ -181,12 +180,11 @@ def timing_charts(evidence: CaseEvidence) -> list[Chart]:
         places, seconds = zip(*samples, strict=True)
         hover = (f"{name}: {format_seconds(each)}" for each in seconds)
         data.append(points(name, places, seconds, hover, marker=SIDES[name] | {"size": 5, "opacity": 0.75}))
-        medians.append(f"{name} {format_seconds(statistics.median(map(statistics.median, processes)))}")
     if not data:
         return []
     every = sorted(seconds for trace in data for seconds in trace["y"])
     count = max(map(len, sides.values()))
     x_axis = {"title": {"text": "pair of processes" if len(sides) == 2 else "process"}, "showgrid": False}
     layout = {"xaxis": x_axis | {"dtick": math.ceil(count / 12), "tick0": 1}, "yaxis": metric_axis(TIME, every)[0]}
-    summary = f"Each point is a block of calls in a fresh process. Medians: {', '.join(medians)}."
+    summary = "Each point is a block of calls in a fresh process."
     return [Chart("Timing samples", summary, data, layout)]

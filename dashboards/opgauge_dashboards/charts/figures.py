@@ -87,14 +87,18 @@ def number(value: float) -> str:
 
 
 def plottable(metric: MetricDefinition, value: float) -> float:
-    return max(value, _FLOORS.get(metric.unit, 0))
+    return max(value, _FLOORS.get(metric.unit, value))
 
 
 def metric_axis(
     metric: MetricDefinition, values: Iterable[float], *, with_faults: bool = False, fault_label: str = "fault"
 ) -> tuple[dict[str, Any], float]:
-    """And the height for faults that have no size, such as a NaN, which lies above every value."""
+    """And the height for faults that have no size, such as a NaN, which lies beyond the worst value."""
     sized = [plottable(metric, value) for value in values] or [1.0]
+    if metric.unit == "dB":  # a logarithm already, and lower is worse
+        level = min(sized) - 10
+        axis = {"title": {"text": metric.axis}, "range": [level - 1 if with_faults else level + 7, max(sized) + 3]}
+        return axis, level
     label, span = (number, 10) if metric.unit == "ULP" else (metric.format, 1.5)
     highest = max(*sized, 1.0 if metric.unit == "ULP" else 1e-12)
     level = min(highest * max(4.0, (highest / (min(sized) or highest)) ** 0.25), 1e300)

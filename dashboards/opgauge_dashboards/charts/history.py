@@ -7,7 +7,7 @@ from typing import Any
 
 from opgauge.api.findings import Finding, Point, Series
 from opgauge.metrics import TIME, MetricDefinition
-from opgauge.units import counted
+from opgauge.units import counted, format_interval
 from opgauge_dashboards import addresses
 from opgauge_dashboards.charts.figures import Chart, Trace, metric_axis, plottable, points, rule, text
 from opgauge_dashboards.wording import short, times
@@ -97,7 +97,7 @@ def figure_text(point: Point, metric: MetricDefinition) -> str:
     if shows_fault(point, metric):
         return point.fault or ""
     value, interval = getattr(point, metric.key), point.intervals.get(metric.key)
-    return "" if value is None else metric.format(value) + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+    return "" if value is None else metric.format(value) + (f" ({format_interval(*interval)})" if interval else "")
 
 
 def _extent(point: Point, metric: MetricDefinition) -> list[float]:

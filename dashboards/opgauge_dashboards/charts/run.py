@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from opgauge.units import counted, format_seconds
+from opgauge.metrics import SPEEDUP
+from opgauge.units import counted, format_interval, format_seconds
 from opgauge_dashboards.case_lines import MOST_URGENT_FIRST, CaseLine, tally, urgency
 from opgauge_dashboards.charts.figures import Chart, Trace, points, ratio_axis, rule, text, verdict_marker
 from opgauge_dashboards.wording import label, times
@@ -22,6 +23,7 @@ def run_charts(lines: Sequence[CaseLine], link: Link) -> list[Chart]:
     timed = [line for line in lines if line.check == "latency" and line.change and line.change > 0]
     scored = [line for line in lines if line.check == "accuracy" and line.change is not None]
     charts = [_speed_change(timed, link)] if timed else []
+    charts += [_speedups(raced, link)] if (raced := [line for line in lines if line.speedup]) else []
     return charts + ([_speed_against_error(timed, scored, link)] if timed or scored else [])
 
 
@@ -30,12 +32,27 @@ def _ratio(line: CaseLine) -> float:
 
 
 def _timing_text(line: CaseLine) -> str:
-    interval = f" ({line.low:.2f} to {line.high:.2f})" if line.low and line.high else ""
+    interval = f" ({format_interval(line.low, line.high)})" if line.low and line.high else ""
     both = line.base and line.head and f"{format_seconds(line.base)} → {format_seconds(line.head)}"
     return text(line.case, line.hardware, f"{line.verdict}: {times(_ratio(line))}{interval}", both)
 
 
 def _speed_change(timed: Sequence[CaseLine], link: Link) -> Chart:
+    return _ratios("Speed change", _TIME, timed, link)
+
+
+def _speedups(raced: Sequence[CaseLine], link: Link) -> Chart:
+    """Drawn as a change of speed is, with the baseline in the base's place. No verdict rests on it."""
+    lines = []
+    for line, speedup in ((line, line.speedup) for line in raced if line.speedup):
+        standing = "faster" if speedup.low > 1 else "behind" if speedup.high < 1 else "same"
+        lines.append(
+            line._replace(verdict=standing, base=None, change=speedup.ratio, low=speedup.low, high=speedup.high)
+        )
+    return _ratios("Speed-up over the baseline", SPEEDUP.axis, lines, link)
+
+
+def _ratios(title: str, axis: str, timed: Sequence[CaseLine], link: Link) -> Chart:
     """The most urgent cases get a row each. The others share a band below them, in the order of their ratios."""
     shown = sorted(timed, key=urgency)[:_MOST_DRAWN]
     changed = sum(line.verdict != "same" for line in shown)
@@ -53,7 +70,7 @@ def _speed_change(timed: Sequence[CaseLine], link: Link) -> Chart:
     ends = [end for line in shown for end in (line.low, line.change, line.high) if end]
     height = count + (_BAND_ROWS if others else 0)
     layout = {
-        "xaxis": ratio_axis(_TIME, ends, span=1.3),
+        "xaxis": ratio_axis(axis, ends, span=1.3),
         "yaxis": {"visible": False, "range": [0.6 - height, 0.8]},
         "shapes": [rule("x", 1)],
         "legend": {"traceorder": "reversed"},
@@ -62,7 +79,7 @@ def _speed_change(timed: Sequence[CaseLine], link: Link) -> Chart:
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally(timed)["latency"].items())
     cut = f" The {len(shown)} that changed most are drawn." if len(shown) < len(timed) else ""
     summary = f"{counted(len(timed), 'timed case')}, each with its interval: {counts}.{cut}"
-    return Chart("Speed change", summary, data, layout, max(280, 80 + 34 * height))
+    return Chart(title, summary, data, layout, max(280, 80 + 34 * height))
 
 
 def _intervals(verdict: str, rows: Mapping[float, CaseLine], link: Link, *, crowded: bool) -> Trace:

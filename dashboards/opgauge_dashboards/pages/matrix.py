@@ -1,6 +1,7 @@
 """Ops by dtype, for each hardware and backend."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from fastapi import Response
@@ -45,6 +46,9 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
         for (op, _), seen in states.items()
         if given["q"].lower() in op.lower() and (seen & wanted if wanted else seen)
     }
+    measured: dict[str, set[str]] = defaultdict(set)
+    for (op, _), by_target in cells.items():
+        measured[op] |= set(by_target)
     return viewer.page(
         "matrix.html",
         project=project,
@@ -53,6 +57,7 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
         shown=shown,
         brief=_differences([target.name for target in shown]),
         cells=cells,
+        measured=measured,
         ops=sorted(ops),
         dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
         counts={
@@ -64,7 +69,7 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
 
 def _differences(names: Sequence[str]) -> dict[str, str]:
     """Each name less the words that all of them have."""
-    words = {name: name.replace(",", "").split() for name in names}
+    words = {name: re.split(r"[,:]? ", name) for name in names}
     own = {
         name: [word for word in each if not all(word in other for other in words.values())]
         for name, each in words.items()

@@ -143,6 +143,7 @@ def test_the_page_and_the_file_show_gaps_speedups_and_how_to_see_a_slowdown_agai
         assert "erf: 1 case unjudged (its reference raises)" in text
         assert "erf ! nothing judged 0 0 0 1" in text
         assert "1.11× 1.09 to 1.13 2.50× 2.40 to 2.70" in text
+    assert figures(page)["Speed-up over the baseline"]["data"][0]["x"] == [2.5]
     assert case_ids(http.get(link_to(page, "1 unjudged")).text) == [lost.id]
     assert "<title>Regressed: main (aaaaaaaa) → topic (bbbbbbbb) · opgauge</title>" in file
     for text in map(text_of, (http.get(f"{run.url}/case", params={"id": SLOW}).text, file)):
