@@ -54,7 +54,8 @@ def asv(repository, *arguments):
 
 def measure(repository, cache, head, runs):
     """Prints how the runs went, and returns their median wall time."""
-    results = [opgauge("compare", "base", head, "--repo", repository, cache=cache) for _ in range(runs)]
+    # asv gives no causes either; slowdown_causes.py shows what they cost.
+    results = [opgauge("compare", "base", head, "--repo", repository, "--no-causes", cache=cache) for _ in range(runs)]
     timings = [case["latency"] for report, _ in results for case in report["cases"]]
     truth = REPEATS[head] / REPEATS["base"]
     covered = sum(timing["low"] <= truth <= timing["high"] for timing in timings) / len(timings)

@@ -13,6 +13,7 @@ import yaml
 
 from field.releases import SHIPPED
 from opgauge.records import Report
+from opgauge.reporting.costs import first_cause
 from opgauge.units import format_ulp
 from opgauge.verdicts.accuracy import masked_drift
 from support import HERE, opgauge_command
@@ -40,7 +41,8 @@ def outcome(entry):
     if not cases:
         return f"**missed**: {report.reason.splitlines()[0] if report.reason else report.verdict}"
     if entry.check == "latency":
-        return f"{max(case.latency.ratio for case in cases):.1f}× slower"
+        worst = max(cases, key=lambda case: case.latency.ratio)
+        return f"{worst.latency.ratio:.1f}× slower: " + (f"`{cause}`" if (cause := first_cause(worst)) else "no cause")
     masked = [case.accuracy.base and masked_drift(case.accuracy.base, case.accuracy.head) for case in cases]
     if all(masked):
         return f"usually {format_ulp(max(after for _, after in masked))}"

@@ -1,5 +1,6 @@
 """Measures one job, and prints and writes its report."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from opgauge.errors import OpgaugeError
@@ -7,20 +8,37 @@ from opgauge_cli.outputs import Outputs
 
 if TYPE_CHECKING:
     from opgauge.records import Report
-    from opgauge_runner.job import Job
+    from opgauge_runner.job import BeforeTiming, Job
 
 
-def measure_and_report(job: "Job", as_json: bool, outputs: Outputs, *, merge_base: bool = False) -> "Report":
+def measure_and_report(
+    job: "Job",
+    as_json: bool,
+    outputs: Outputs,
+    *,
+    merge_base: bool = False,
+    tick: Callable[[], None] = lambda: None,
+    before_timing: "BeforeTiming | None" = None,
+) -> "Report":
+    """`tick` is called as the job goes on, and may end it by raising."""
     from opgauge.records import Report
     from opgauge_cli.terminal import print_report, progress_bar
     from opgauge_runner.job import measure
-    from opgauge_runner.worker.artifacts import reproducers_for
 
     outputs.check()
     try:
-        with progress_bar() as progress:
-            measurement = measure(_with_base(job, merge_base=merge_base), progress)
-            reproducers = reproducers_for(job, measurement.report, progress) if outputs.show_reproducers else {}
+        with progress_bar() as show:
+
+            def progress(stage: str, done: int, total: int) -> None:
+                tick()
+                show(stage, done, total)
+
+            measurement = measure(_with_base(job, merge_base=merge_base), progress, before_timing=before_timing)
+            reproducers = {}
+            if outputs.show_reproducers:
+                from opgauge_runner.worker.artifacts import reproducers_for
+
+                reproducers = reproducers_for(job, measurement.report, progress)
     except OpgaugeError as error:
         # A script that reads the report gets one whatever happened.
         report = Report(verdict="error", reason=str(error).encode(errors="replace").decode())

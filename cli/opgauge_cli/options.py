@@ -39,6 +39,7 @@ Pattern = Annotated[
     str | None, typer.Option("-k", metavar="PATTERN", help="Only cases whose id holds this; * is any text.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Answer again whenever a file of the working tree is saved.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Draws other inputs for the same cases.")]
 Budget = Annotated[
     float | None,

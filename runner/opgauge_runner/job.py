@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from opgauge.errors import OpgaugeError
-from opgauge.records import Evidence, Report
+from opgauge.records import CaseResult, Evidence, Finding, Report
 from opgauge.suite.planning import Plan
 from opgauge.suite.yardstick import tolerance_notes
 from opgauge.verdicts.findings import group_findings
@@ -29,6 +29,8 @@ from opgauge_runner.timing.latency import LatencyCheck
 
 __all__ = ["Job", "Measurement", "measure"]
 
+BeforeTiming = Callable[[list[CaseResult], list[Finding]], None]
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -36,10 +38,16 @@ class Measurement:
     evidence: Evidence
 
 
-def measure(job: Job, progress: Progress = silent, planned: Callable[[Plan], None] | None = None) -> Measurement:
+def measure(
+    job: Job,
+    progress: Progress = silent,
+    planned: Callable[[Plan], None] | None = None,
+    before_timing: BeforeTiming | None = None,
+) -> Measurement:
     """Raises OpgaugeError where nothing can be run. Call it on the main thread: probes die with their thread.
 
-    `planned` sees the cases before any is measured, and may end the job by raising.
+    `planned` sees the cases before any is measured, and may end the job by raising. `before_timing` sees what the
+    accuracy check has found, where timing is still to come.
     """
     started = time.monotonic()
     progress = Repeating(progress)
@@ -47,11 +55,11 @@ def measure(job: Job, progress: Progress = silent, planned: Callable[[Plan], Non
     with set_up(job, progress) as setup:
         if planned:
             planned(setup.plan)
-        results = _check(job, setup, progress)
+        results = _check(job, setup, progress, before_timing)
         return Measurement(_report(job, setup, results, started), results.evidence)
 
 
-def _check(job: Job, setup: Setup, progress: Progress) -> Results:
+def _check(job: Job, setup: Setup, progress: Progress, before_timing: BeforeTiming | None) -> Results:
     """Each source's accuracy, and then the time of all their timed cases together, which share one error rate."""
     deadline = time.monotonic() + (job.budget or math.inf)
     results = Results(setup.plan.known_reason)
@@ -67,7 +75,9 @@ def _check(job: Job, setup: Setup, progress: Progress) -> Results:
         sources = check_accuracy(stack.enter_context(sources_of(job, setup, progress, deadline)))
         sources += check_accuracy(stack.enter_context(mended_sources(job, setup, results.accuracy)))
         workloads = {each.id: each for source in sources for each in source.workloads(results.accuracy)}
-        timing = LatencyCheck(setup.head, setup.base, progress, deadline)
+        timing = LatencyCheck(setup.head, setup.base, progress, deadline, job.profiles)
+        if before_timing and workloads and not setup.interpreter:
+            before_timing(cases := results.cases(), group_findings(cases, results.infos))
         results.add_timings(timing.run([] if setup.interpreter else list(workloads.values())))
         results.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return results

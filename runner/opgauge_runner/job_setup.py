@@ -53,6 +53,7 @@ class Job:
     shard: tuple[int, int] = (0, 1)  # which of how many; an op is never split
     target: Target | None = None  # in place of the suite's own
     hooks: BuildHooks | None = None
+    profiles: bool = True  # each slowdown, for its causes
 
     def wants(self, case_id: str) -> bool:
         return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
@@ -149,7 +150,7 @@ def running(
         if (interpreter := _interpreter_of(sides)) and "accuracy" not in (job.checks or suite.checks):
             raise OpgaugeError(f"the kernels run in {interpreter}, whose times say nothing of a device")
         modules = [name for side in sides for name in side.description["imports"]]
-        if suite.latency.gradients or (suite.gradients and "accuracy" in (job.checks or suite.checks)):
+        if suite.gradients and suite.models:
             modules += head.description["gradient_imports"]
         parents.preload(modules)
         with planned(job, repository, head, base, own_yardstick=own_yardstick) as setup:

@@ -20,6 +20,7 @@ from opgauge_cli.options import (
     Repo,
     Seed,
     SuiteOption,
+    Watch,
 )
 from opgauge_cli.outputs import Outputs
 
@@ -45,6 +46,7 @@ def run(
         bool, typer.Option("--record-known", help="List today's failures as known, in a file beside the suite.")
     ] = False,
     python: Python = None,
+    watch: Watch = False,
 ) -> None:
     """Check one revision against its tolerances, and time it."""
     from opgauge_runner.job import Job
@@ -52,7 +54,9 @@ def run(
     job = Job(
         revision, None, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
     )
-    report = measure_and_report(job, as_json, Outputs(evidence, markdown, junit, html))
+    if watch and record_known:
+        raise OpgaugeError("--watch and --record-known cannot be used together")
+    report = _answer(job, as_json, Outputs(evidence, markdown, junit, html), watch=watch)
     if record_known and report.verdict != "error":
         _record_known(job, report)
     else:
@@ -77,16 +81,33 @@ def compare(
         bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
     ] = False,
     python: Python = None,
+    watch: Watch = False,
+    no_causes: Annotated[bool, typer.Option("--no-causes", help="Do not profile slowdowns.")] = False,
 ) -> None:
     """Compare two revisions on this machine."""
     from opgauge_runner.job import Job
 
     job = Job(
-        head, base, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
+        head,
+        base,
+        repo,
+        suite,
+        checks=(only.value,) if only else None,
+        pattern=pattern,
+        seed=seed,
+        budget=budget,
+        profiles=not no_causes,
     )
-    raise typer.Exit(
-        measure_and_report(job, as_json, Outputs(evidence, markdown, junit, html), merge_base=merge_base).exit_status
-    )
+    outputs = Outputs(evidence, markdown, junit, html)
+    raise typer.Exit(_answer(job, as_json, outputs, watch=watch, merge_base=merge_base).exit_status)
+
+
+def _answer(job: "Job", as_json: bool, outputs: Outputs, *, watch: bool, merge_base: bool = False) -> "Report":
+    if watch:
+        from opgauge_cli import watching
+
+        watching.watch(job, as_json, outputs, merge_base=merge_base)
+    return measure_and_report(job, as_json, outputs, merge_base=merge_base)
 
 
 def _record_known(job: "Job", report: "Report") -> None:

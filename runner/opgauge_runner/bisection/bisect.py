@@ -80,7 +80,7 @@ def bisect(job: Job, most_builds: int, progress: Progress) -> Bisection:
 
         try:
             report = measure(
-                replace(job, base=step.base, head=step.head, case_ids=step.cases, budget=None), show
+                replace(job, base=step.base, head=step.head, case_ids=step.cases, budget=None, profiles=False), show
             ).report
         except OpgaugeError as error:
             report = Report(verdict="error", reason=str(error).encode(errors="replace").decode())

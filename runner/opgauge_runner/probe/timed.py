@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge_runner.probe import system
+from opgauge_runner.probe import clocks, system
 from opgauge_runner.probe.arguments import arguments_for, as_list, upstream_for
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.calls import with_wide_indices
@@ -90,10 +90,13 @@ class TimedCall:
         self._padding.append(np.empty(16 * shuffle.randrange(64, 8192), np.uint8))
 
         backend.synchronize()
-        started = perf_counter_ns()
+        # Time in which other processes had the core is not the kernel's.
+        queued = clocks.queue_clock()
+        started, waited = perf_counter_ns(), queued()
         self._call = KeptCall(subject.start())
         backend.finish(as_list(self._call()))
-        self._first_call = (perf_counter_ns() - started) / 1e9
+        waited = queued() - waited
+        self._first_call = (perf_counter_ns() - started - waited) / 1e9
 
         self._seen = SeenOutputs() if request["judged"] else None
         self._calls, self._unchecked = 1, 1
@@ -165,7 +168,7 @@ class TimedCall:
     def profile(self, calls: int) -> Message:
         """By the framework's own profiler, if it has one."""
         self._call.result = None
-        found = getattr(self._backend, "profile_ops", lambda *_: None)(self._call.plain, self._restore, calls)
+        found = self._backend.profile_ops(self._call.plain, self._restore, calls)
         return {"ops": found[0], "seconds": found[1]} if found else {"ops": None}
 
     def run_marked(self, label: str, calls: int, seconds: float) -> None:

@@ -66,7 +66,8 @@ class Parents:
         return self
 
     def __exit__(self, *details: object) -> None:
-        self.close()
+        while self._running:
+            self._running.popitem()[1].release()
         for folder in self.jit_folders:
             seal(folder)
 

@@ -91,6 +91,11 @@ def interpreter() -> Interpreter:
     return _examined(os.environ.get(VARIABLE, "").strip(), os.environ.get("PYTHONPATH", ""))
 
 
+def forget_interpreter() -> None:
+    """Has its packages looked at anew."""
+    _examined.cache_clear()
+
+
 @cache
 def _examined(given: str, python_path: str) -> Interpreter:
     executable, version, release, prefix = sys.executable, sys.version, list(sys.version_info[:2]), sys.prefix

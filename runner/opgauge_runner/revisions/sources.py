@@ -242,6 +242,11 @@ def _working_tree(repository: Path) -> Source:
     return Source(revision, made_once("sources", snapshot, copy) / "tree", frozenset(ignored), notes, built_from)
 
 
+def working_files(repository: Path) -> list[Path]:
+    """Those that the working tree runs with, relative to its top."""
+    return [*_files_of(repository), *ignored_modules(repository, _ignored_in(repository))[0]]
+
+
 def _ignored_in(folder: Path) -> list[Path]:
     """Files, and folders that are ignored whole; in submodules too."""
     listed = _git_or_none(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")

@@ -31,6 +31,7 @@ class LatencyCheck:
     base: Side | None
     progress: Progress
     deadline: float = math.inf
+    profiles: bool = True  # each slowdown, for its causes
     notes: list[str] = field(default_factory=list)  # for the report: what could not be done, beyond single cases
 
     def run(self, workloads: Sequence[Workload]) -> dict[str, Timed]:
@@ -124,7 +125,7 @@ class LatencyCheck:
             latency = timed.latency
             if workload.explain:
                 self._results[workload.id] = replace(timed, latency=workload.explain(latency))
-            elif latency.verdict == "slower" and latency.base and latency.head:
+            elif self.profiles and latency.verdict == "slower" and latency.base and latency.head:
                 slowdown = Slowdown(series, (latency.base.seconds, latency.head.seconds))
                 findings.setdefault(workload.id.partition("/")[0], []).append(slowdown)
         for done, slowdowns in enumerate(findings.values()):

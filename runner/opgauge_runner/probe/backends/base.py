@@ -13,6 +13,7 @@ import numpy as np
 from opgauge_runner.probe import devices, system
 from opgauge_runner.probe.clocks import Call, Clock, HostClock
 from opgauge_runner.probe.guards import Guards
+from opgauge_runner.probe.profiling import OpTime
 from opgauge_runner.probe.wire import Message, Tensor
 
 _AUGMENTED = {
@@ -184,6 +185,10 @@ class Backend(ABC):
 
     def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
         return HostClock(call, restore, cache, self.finish, serial=self.threads == 1 and self.device == "cpu")
+
+    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float] | None:
+        """Where the framework has a profiler: its ops in that many calls, and the seconds of one call under it."""
+        return None
 
     def peak_memory(self, call: Call) -> int | None:
         return system.peak_growth(call) if self.device == "cpu" else None

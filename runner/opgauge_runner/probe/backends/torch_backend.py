@@ -218,7 +218,11 @@ class TorchBackend(Backend):
         def backward(upstream: list[Any]) -> list[Any]:
             ends = [outputs[index] for index in tracked]
             seeds = [upstream[index].to(outputs[index].dtype) for index in tracked]
-            return list(torch.autograd.grad(ends, leaves, seeds, retain_graph=True, materialize_grads=True))
+            # What `torch.autograd.grad` calls once it has imported SymPy to compare shapes, which takes half a second.
+            found = torch.autograd.graph._engine_run_backward(
+                tuple(ends), tuple(seeds), True, False, tuple(leaves), allow_unreachable=True, accumulate_grad=False
+            )
+            return [torch.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found)]
 
         return outputs, backward
 
