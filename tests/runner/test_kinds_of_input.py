@@ -60,7 +60,7 @@ KERNELS = """
         return np.log(np.abs(x) / 3)
 
     def odds(x):
-        return odds_reference(x if WRONG else x.astype(float)).astype(x.dtype)
+        return np.where(WRONG & (abs(x - 3) < 0.1), odds_reference(x), odds_reference(x.astype(float))).astype(x.dtype)
 """
 SUITE = """
     framework: numpy
@@ -98,6 +98,7 @@ def report(tmp_path_factory):
         ("exp", "on complex inputs just short of overflow"),
         ("scaled", "on blocks of zeros"),
         ("bias", "of shape [16, 0]"),
+        ("odds", "on inputs next to a root"),
     ],
 )
 def test_the_finding_names_the_kind(report, op, words):

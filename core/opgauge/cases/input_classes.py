@@ -257,6 +257,8 @@ def classes_for(op: Op, dtype: str, wanted: tuple[str, ...] | None) -> list[str]
 def _has_meaning(name: str, op: Op, dtype: str) -> bool:
     if name in PATTERNS:
         return bool(op.reference_key) or name in op.patterns
+    if name == "near_root" and op.reference_key:  # its reference is float64, and errs there as a float64 kernel does
+        return bool(op.roots) and dtype in dtypes.FLOATS and dtype != "float64"
     if name == "near_root":  # elsewhere the unit of error is relative already
         return bool(op.roots) and (op.conditioned or dtype in dtypes.COMPLEX)
     if name == "near_overflow":  # with a second input, the order of evaluation may decide what overflows

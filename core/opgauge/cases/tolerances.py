@@ -1,5 +1,6 @@
 """Pass rules: ULP bounds, rtol and atol, and the rules of established test harnesses."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -224,6 +225,8 @@ Tolerance = str | Ulp | Allclose | Sqnr
 
 def rule_for(tolerance: Tolerance, case: Case, output_dtype: str) -> Rule:
     """The rule for one output. Where a profile is silent, the default holds."""
+    if case.values == "near_root" and case.op.reference_key and isinstance(tolerance, str | Ulp):
+        return Ulp(math.inf)  # nothing says that a user's op owes relative accuracy there, but it may not lose any
     if not isinstance(tolerance, str):
         return tolerance if dtypes.is_inexact(output_dtype) else Ulp(0)
     for profiles in (_GRADIENT_PROFILES, _PROFILES) if case.gradient else (_PROFILES,):

@@ -22,6 +22,7 @@ from opgauge.suite.grids import MAX_CASES
 from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
 from opgauge.suite.reading import read_builtin
+from opgauge.suite.roots import with_roots
 from opgauge.suite.sections import ToleranceEntry
 from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases, timed_signature_cases
 
@@ -190,6 +191,7 @@ class _Planner:
         )
         if op.name in self.abilities.without_axis and op.keywords.get("axis", 0) is None:
             op = _rows_as_draws(op)
+        op = with_roots(op) if "accuracy" in self.checks else op
         forms = kernel.forms if kernel else () if sparing else (*FORMS, "operator")
         own_shapes = bool(kernel and (kernel.shapes or kernel.examples))
         classes = selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes

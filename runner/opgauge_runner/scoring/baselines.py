@@ -32,7 +32,8 @@ def unit_and_scored(case: Case, output: OracleOutput, inputs: Sequence[Array]) -
         scored = ~np.isnan(values)  # what a row with nothing visible gives is a convention
     elif all(np.isfinite(array.astype(complex)).all() for array in inputs):
         scored = np.isfinite(values)  # outside the op's domain
-    unit = np.maximum(dtypes.spacing(size, name), np.maximum(output.movement, least_unit(case, inputs)))
+    movement = 0 if case.values == "near_root" else output.movement
+    unit = np.maximum(dtypes.spacing(size, name), np.maximum(movement, least_unit(case, inputs)))
     return unit * (_INEXACT_ORACLE if dtypes.real_part(name) == "float64" else 1), scored
 
 
