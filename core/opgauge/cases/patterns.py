@@ -29,8 +29,11 @@ def arranged(case: Case, arrays: Sequence[Array], rng: np.random.Generator) -> l
 
 def applies(case: Case) -> bool:
     """Whether the case has the operands that its class needs."""
+    has_labels = case.values in ("masked", "confident") and _labels_position(case) is not None
+    if has_labels and case.operands[_scores(case)[0]].layout == "broadcast":
+        return False  # the rows would be alike, and their labels not
     if case.values == "confident":
-        return _labels_position(case) is not None
+        return has_labels
     return case.values not in PATTERNS or bool(_free(case) if case.values == "zero_blocks" else _scores(case))
 
 

@@ -139,7 +139,7 @@ _ROTARY = shaped(
 
 OPS = [
     Op("attention", _attention, _ATTENTION, ACCUMULATED, inputs=(ANY, ANY, WEIGHT), classes=MODERATE_CLASSES,
-       patterns=("far_below",),
+       patterns=("far_below",), stacks=True,
        keywords={"causal": False, "scale": None, "bottom_right": False, "window": None, "softcap": None,
                  "enable_gqa": False},
        features=("bottom_right", "window", "softcap", "enable_gqa"),
@@ -151,7 +151,7 @@ OPS = [
                   partial(_attention, share=lambda x, times: np.concatenate([x] * times, -3))}),
     Op("masked_attention", _masked_attention, _MASKED, ACCUMULATED, MODEL_DTYPES,
        (ANY, ANY, WEIGHT, Input(dtype="bool")), {"scale": None}, [{"scale": 0.125}],
-       classes=("normal", "positive", "large"), patterns=("masked", "far_below"),
+       classes=("normal", "positive", "large"), patterns=("masked", "far_below"), stacks=True,
        wrong={"NaN for a query that sees no key": _mask_by(-np.inf), "-1e9 for -inf": _mask_by(-1e9)}),
     Op("rotary_embedding", _rotary, _ROTARY, ACCUMULATED, MODEL_DTYPES, (ANY, _table(np.cos), _table(np.sin)),
        {"interleaved": False}, [{"interleaved": True}], classes=("normal", "positive", "tiny", "large", "offset"),

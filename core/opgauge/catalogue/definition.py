@@ -183,12 +183,13 @@ class Op:
     roots: tuple[float, ...] = ()  # where an exact input is owed a result that is relatively accurate
     # Outputs that have no right value: one mask for all of them, or one for each.
     undefined: Callable[[Evaluation], Array | tuple[Array, ...]] | None = None
-    pointless: Callable[[Combination], bool] | None = None  # combinations in which no output has a right value
+    pointless: Callable[[Combination], bool] | None = None  # combinations in which no output can be judged
     canonical: Callable[..., tuple[Array, ...]] | None = None  # picks one of several right answers
     signed_zero: bool = False
     algebraic: bool = False  # complex inputs of any magnitude have a well-conditioned result
     normwise: bool = False  # stable algorithms bound the error of a whole matrix, not of each element
     differentiable: bool = True
+    stacks: bool = False  # the reference takes further leading axes as a batch, once `axis` counts from the end
     needs_dtype: bool = False  # the reference takes the dtype's name as `within`
     depends_on_order: bool = False  # sorted data is timed too
     operator: str | None = None

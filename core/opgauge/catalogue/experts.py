@@ -68,7 +68,7 @@ OPS = [
        keywords={"k": 2, "renormalize": True},
        variants=[{"k": 1}, {"k": 6}, {"renormalize": False}], result=("same", "index"),
        classes=("normal", "positive", "negative", "offset", "dominant"),
-       undefined=_choice_is_open,
+       undefined=_choice_is_open, stacks=True,
        wrong={"chosen in bfloat16": lambda logits, **keywords:
                   _route(logits, ranked=rounded(logits, "bfloat16").astype(float), **keywords),
               "chosen by magnitude": lambda logits, **keywords: _route(logits, ranked=np.abs(logits), **keywords)}),

@@ -158,6 +158,7 @@ _SOFTMAX = along_axis({}).with_settings(
 _SCORES: Mapping[str, Any] = {
     "keywords": {"axis": -1},
     "patterns": ("masked", "far_below"),
+    "stacks": True,
     "undefined": undefined.row_has_infinite_weight,
 }
 _RESIDUAL = shaped(lambda shape: (shape, shape, shape[-1:]), (64, 67), ALIGNED, (0, 3), (4, 4099), gradient=FEW,
@@ -169,11 +170,12 @@ OPS = [
     Op("log_softmax", log_softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
        pointless=lambda case: case.values == "masked" and bool(case.gradient)),
     Op("layer_norm", lambda x, weight, bias, eps: _standardised(x, eps) * weight + bias, _row_norm(2), ACCUMULATED,
-       inputs=(ANY, WEIGHT, WEIGHT), keywords={"eps": 1e-5}, **_EPS,
+       inputs=(ANY, WEIGHT, WEIGHT), keywords={"eps": 1e-5}, **_EPS, stacks=True,
        wrong={"no bias": lambda x, weight, bias, eps: _standardised(x, eps) * weight}),
-    Op("rms_norm", _rms_norm, _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS),
+    Op("rms_norm", _rms_norm, _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS,
+       stacks=True),
     Op("add_rms_norm", _add_rms_norm, _RESIDUAL, ACCUMULATED, MODEL_DTYPES, (ANY, ANY, WEIGHT), {"eps": 1e-6},
-       [{"eps": 0.25}], ("same", "same"), (*MODERATE_CLASSES, "tiny"), patterns=("zero_blocks",),
+       [{"eps": 0.25}], ("same", "same"), (*MODERATE_CLASSES, "tiny"), patterns=("zero_blocks",), stacks=True,
        wrong={"the residual is added after the norm":
                   lambda x, residual, weight, eps: (_rms_norm(x, weight, eps) + residual, x + residual),
               "the residual is returned as it came":

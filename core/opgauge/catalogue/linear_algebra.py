@@ -13,6 +13,7 @@ from opgauge.catalogue.definition import (
     ACCUMULATED,
     EXACT,
     ROUNDED,
+    Combination,
     Family,
     Input,
     Keywords,
@@ -97,12 +98,17 @@ def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs
     # Frameworks differ in how they share the gradient between the triangles of a symmetric input.
     smooth = outputs == 1 and draw is _well_conditioned
     return Op(name, reference, family, ACCUMULATED, WIDE, inputs, result=result, classes=("normal",),
-              differentiable=smooth, normwise=True, **rest)  # fmt: skip
+              differentiable=smooth, normwise=True, stacks=len(inputs) == 1, **rest)  # fmt: skip
 
 
 def _transformed(shapes: Shapes, keywords: Keywords) -> int:
     axes = [keywords["axis"]] if "axis" in keywords else keywords["axes"] or range(len(shapes[0]))
     return math.prod(shapes[0][axis] for axis in axes)
+
+
+def _mostly_padding(case: Combination) -> bool:
+    """Rounding so few inputs moves the result by less than the steps of a longer transform do."""
+    return (case.all_keywords.get("n") or 0) > 8 * case.terms
 
 
 def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Op:
@@ -112,7 +118,8 @@ def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Op:
         keywords, variants = {"axes": None, "norm": "backward"}, [{"axes": (0,)}]
     variants += [{"norm": "ortho"}, {"norm": "forward"}]
     return Op(name, getattr(scipy.fft, name), _SIGNALS, ACCUMULATED, kinds, keywords=keywords, variants=variants,
-              result=(result,), classes=("normal", "positive", "tiny", "large"), differentiable=False)  # fmt: skip
+              result=(result,), classes=("normal", "positive", "tiny", "large"), differentiable=False,
+              pointless=_mostly_padding)  # fmt: skip
 
 
 def _matmul_flops(shapes: Shapes, keywords: Keywords) -> float:
@@ -169,7 +176,7 @@ OPS = [
     Op("trace", lambda x, offset: np.trace(x, offset, -2, -1), _MATRICES, ACCUMULATED, INEXACT,
        undefined=undefined.sum_may_overflow, **_OFFSET),
     Op("matrix_norm", _matrix_norm, _MATRICES, ACCUMULATED, keywords={"ord": "fro"}, classes=MODERATE_CLASSES,
-       variants=[{"ord": 1}, {"ord": np.inf}]),
+       variants=[{"ord": 1}, {"ord": np.inf}], stacks=True),
     _decomposition("matrix_power", lambda x, n: np.linalg.matrix_power(x if n >= 0 else factorisations.inv(x), abs(n)),
                    _SQUARE, _well_conditioned, keywords={"n": 2}, variants=[{"n": n} for n in (0, 1, 5, -2)]),
     _decomposition("det", factorisations.det, _SQUARE, _well_conditioned),

@@ -24,27 +24,29 @@ from opgauge.catalogue.reductions import indices_into
 from opgauge.dtypes import Array, precision
 
 
-def _reduced(losses: Array, count: Any, reduction: str) -> Any:
-    return losses if reduction == "none" else losses.sum() / (count if reduction == "mean" else 1)
+def _reduced(losses: Array, counted: Array, reduction: str) -> Any:
+    if reduction == "none":
+        return losses
+    return losses.sum(axis=tuple(range(-counted.ndim, 0))) / (counted.sum() if reduction == "mean" else 1)
 
 
 def _cross_entropy(logits: Array, target: Array, label_smoothing: float, ignore_index: int, reduction: str) -> Any:
     logs, counted = log_softmax(logits, -1), target != ignore_index
-    losses = -np.take_along_axis(logs, (target * counted)[..., None], -1)[..., 0]
+    losses = -np.take_along_axis(logs, np.broadcast_to(target * counted, logs.shape[:-1])[..., None], -1)[..., 0]
     if label_smoothing:
         losses = (1 - logs.dtype.type(label_smoothing)) * losses - label_smoothing * logs.mean(axis=-1)
-    return _reduced(np.where(counted, losses, 0), counted.sum(), reduction)
+    return _reduced(np.where(counted, losses, 0), counted, reduction)
 
 
 def _smoothing_ignored_rows(logits: Array, target: Array, reduction: str, **keywords: Any) -> Any:
     losses = _cross_entropy(logits, target, reduction="none", **keywords)
     counted = target != keywords["ignore_index"]
     smoothing = -keywords["label_smoothing"] * log_softmax(logits, -1).mean(axis=-1)
-    return _reduced(np.where(counted, losses, smoothing), counted.sum(), reduction)
+    return _reduced(np.where(counted, losses, smoothing), counted, reduction)
 
 
 def _mean_of_all_rows(logits: Array, target: Array, reduction: str, **keywords: Any) -> Any:
-    return _reduced(_cross_entropy(logits, target, reduction="none", **keywords), target.size, reduction)
+    return _reduced(_cross_entropy(logits, target, reduction="none", **keywords), np.ones_like(target), reduction)
 
 
 def _no_right_loss(case: Evaluation) -> Array:
@@ -111,7 +113,7 @@ _OUTPUT_WEIGHT = Input(draw=lambda rng, shape, shapes: 2 * rng.standard_normal(s
 OPS = [
     Op("cross_entropy", _cross_entropy, _LOGITS, ACCUMULATED, inputs=(ANY, _labels(0, -1)), undefined=_no_right_loss,
        patterns=("masked", "far_below", "confident"), features=tuple(_KEYWORDS["keywords"]), wrong=_WRONG,
-       pointless=_no_loss_to_judge, **_KEYWORDS),
+       pointless=_no_loss_to_judge, stacks=True, **_KEYWORDS),
     Op("linear_cross_entropy", _fused(_cross_entropy), _HIDDEN, ACCUMULATED, MODEL_DTYPES,
        (ANY, _OUTPUT_WEIGHT, _labels(1, 0)), classes=("normal", "positive", "large"),
        wrong={name: _fused(loss) for name, loss in _WRONG.items()}, **_KEYWORDS),

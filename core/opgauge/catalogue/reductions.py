@@ -30,7 +30,7 @@ ORDERED_CLASSES = ("normal", "ties", "negative", "offset", "subnormal", "spread"
 
 def _reduce(name: str, reference: Reference, bound: Bound, family: Family, **rest: Any) -> Op:
     keywords = {"axis": None, "keepdims": False, **rest.pop("keywords", {})}
-    return Op(name, reference, family, bound, keywords=keywords, **rest)
+    return Op(name, reference, family, bound, keywords=keywords, stacks=True, **rest)
 
 
 def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Any:
@@ -150,6 +150,7 @@ _SORT: Mapping[str, Any] = {
     "variants": [{"descending": True}],
     "classes": ORDERED_CLASSES,  # the standard leaves the place of NaN open
     "depends_on_order": True,
+    "stacks": True,
 }
 _WHOLE = shaped(single, families.GRID, (67,), (0, 3), (1,), timed=TIMED_SHAPES)
 # The mean of nothing is NaN in some frameworks and an error in others.
@@ -162,7 +163,8 @@ _SCORES = ("masked", "far_below")
 OPS = [
     _accumulating("sum", accurate_sum, _SUMS, undefined=undefined.sum_may_overflow),
     _accumulating("prod", np.prod, reduction(long=False), inputs=(FACTOR,),
-                  undefined=undefined.product_may_leave_range),
+                  undefined=undefined.product_may_leave_range,
+                  pointless=lambda case: case.values in ("large", "offset")),
     _reduce("mean", _mean, ACCUMULATED, _MOMENTS, dtypes=INEXACT, undefined=undefined.mean_may_overflow),
     _reduce("var", variance, ACCUMULATED, _MOMENTS, **_SPREAD),
     _reduce("std", lambda x, **keywords: np.sqrt(variance(x, **keywords)), ACCUMULATED, _MOMENTS, **_SPREAD),
@@ -184,7 +186,7 @@ OPS = [
        **_SCAN),
     Op("cumulative_prod", _scan(np.cumprod, 1), replace(_SCANS, settings=_SCANS.settings[:-1]), ACCUMULATED, REALS,
        (FACTOR,), undefined=undefined.product_may_leave_range, **_SCAN),
-    Op("diff", np.diff, _SORTS, ROUNDED, NUMBERS, keywords={"axis": -1}),
+    Op("diff", np.diff, _SORTS, ROUNDED, NUMBERS, keywords={"axis": -1}, stacks=True),
     Op("sort", lambda x, axis, descending: np.take_along_axis(x, _argsort(x, axis, descending), axis), _SORTS, EXACT,
        REALS, **_SORT),
     Op("argsort", _argsort, _SORTS, EXACT, REALS, result=("index",), **_SORT),

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _SMALL = 2**15
 _SMALL_GRADIENT = 256  # the reference is called several times for each element
 _SMALL_OF_A_USER = 2**22
+_MOST_WITH_KEYWORDS = 2**19
 _ANY_UPSTREAM = ("step2", "broadcast_all")  # the second is what the backward pass of a sum hands on
 
 
@@ -42,9 +43,7 @@ class Factors:
         for case in self.plain:
             if case in small or not case.gradient or not small:
                 yield from self._in_each_layout(case)
-                firsts = [*{(*each,): each for each in reversed(self.variants)}.values()]
-                tried = [*self.variants, _together(self.variants)] if case in small or self.own_shapes else firsts
-                yield from (_with(case, keywords) for keywords in tried)
+                yield from (_with(case, keywords) for keywords in self._keywords(case))
         hosts = small or self.plain[:1]
         for first, second in combinations(self.variants, 2):
             if not first.keys() & second.keys():
@@ -75,6 +74,12 @@ class Factors:
         if self.own_shapes:
             return _size(case) <= _SMALL_OF_A_USER
         return _size(case) <= (_SMALL_GRADIENT if case.gradient and not case.op.family.elementwise else _SMALL)
+
+    def _keywords(self, case: Case) -> list[Keywords]:
+        if self.own_shapes or self._is_small(case):
+            return [*self.variants, _together(self.variants)]
+        one_value_each = {(*keywords,): keywords for keywords in reversed(self.variants)}
+        return [*one_value_each.values()] if _size(case) <= _MOST_WITH_KEYWORDS else []
 
     def _layouts(self, case: Case) -> list[str]:
         layouts = layouts_for(max(map(len, case.shapes)))

@@ -70,7 +70,8 @@ def accuracy_cases(
     """All pairs are tried in a dtype that the suite has `named`, and otherwise only where they find the most."""
     gradients = gradients and op.has_gradient and dtype in dtypes.FLOATS
     cases = [*_one_at_a_time(op, dtype, forms, gradients=gradients, exhaustive=exhaustive)]
-    leading, is_plain = dtype == op.dtypes[0], op.family.elementwise and not own_shapes
+    leading = dtype == op.dtypes[0]
+    is_plain = not own_shapes and (op.family.elementwise or not (op.has_gradient or op.patterns))
     factors = partial(_factors, op, dtype, forms, own_shapes=own_shapes)
     combined: list[Case] = []
     if named or (leading and not is_plain):
@@ -82,17 +83,21 @@ def accuracy_cases(
         combined += [case for each in backward for case in each.each_layout_once()]
     elif dtype in ("float16", "bfloat16") and not is_plain:  # these often have a loop of their own
         combined += [case for each in factors(gradients=False) for case in each.each_layout_once()]
-    cases += [case for case in filter(patterns.applies, combined) if not (op.pointless and op.pointless(case))]
+    cases += filter(_has_a_point, combined)
     unique: dict[str, Case] = {}
     for case in cases:
         unique.setdefault(case.id, case)
     return iter(unique.values())
 
 
+def _has_a_point(case: Case) -> bool:
+    return patterns.applies(case) and not (case.op.pointless and case.op.pointless(case))
+
+
 def _one_at_a_time(op: Op, dtype: str, forms: Collection[str], *, gradients: bool, exhaustive: bool) -> Iterator[Case]:
     """The op's settings, and the first of them with one thing changed."""
     yield from _from_settings(op, dtype, op.family.settings)
-    yield from _variants(op, dtype)
+    yield from filter(_has_a_point, _variants(op, dtype))
     yield from _sweeps(op, dtype, exhaustive)
 
     plain = make_case(op, dtype, op.family.settings[0], "normal")
@@ -166,7 +171,7 @@ def few_signatures(
     if gradients and op.has_gradient and dtype in dtypes.FLOATS:
         yield from map(_with_gradient, _from_settings(op, dtype, op.family.gradients[:1]))
     if leading:
-        yield from _variants(op, dtype)
+        yield from filter(_has_a_point, _variants(op, dtype))
         plain = make_case(op, dtype, first, "normal")
         yield laid_out(plain, "transposed", only=0)
         written = (case for case in _forms(plain, forms) if case.form != "plain" and not case.must_raise)

@@ -1,5 +1,6 @@
 """Gradients by central differences of the reference, which owe nothing to any framework's derivative formulas."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ _OFFSETS = (-2, -1, 1, 2)
 # A fourth difference above this share of the gradient's size marks a kink or a pole, where no value is right.
 _ROUGHNESS = 1e-7
 _ODD_ROUGHNESS = 1e-6
+_MOST_STACKED = 1024  # elements; the stack has their square
 
 
 def numerical_gradients(
@@ -33,6 +35,8 @@ def numerical_gradients(
 
         def changes(moved: Array, position: int = position) -> list[Array]:
             """How each output moves, weighted by its upstream gradient."""
+            if _can_stack(case):
+                return _stacked_changes(case, wide, position, moved, upstream)
             results = as_outputs(reference(*wide[:position], moved, *wide[position + 1 :]))
             parts = zip(results, outputs, upstream, strict=True)
             return [(now - before).real * weight for now, before, weight in parts if before.dtype.kind in "fc"]
@@ -58,7 +62,8 @@ def _slope(
         samples = [_sum_to(changes(point + offset * direction * step)[0], point.shape) for offset in _OFFSETS]
         magnitude = _sum_to(weighted[0], point.shape)
     else:
-        samples, magnitude = _one_at_a_time(changes, point, direction * step, weighted)
+        each_element = _all_at_once if _can_stack(case) else _one_at_a_time
+        samples, magnitude = each_element(changes, point, direction * step, weighted)
     far_left, left, right, far_right = samples
     gradient = (8 * (right - left) - (far_right - far_left)) / (12 * step)
     roughness = np.abs(far_left + far_right - 4 * (left + right)) / step
@@ -90,6 +95,40 @@ def _one_at_a_time(
             np.sqrt(np.sum(size[part != 0] ** 2)) for size, part in zip(weighted, parts, strict=False)
         )
     return [row.reshape(point.shape) for row in samples], magnitude.reshape(point.shape)
+
+
+def _can_stack(case: Case) -> bool:
+    return (
+        case.op.stacks
+        and all(0 < math.prod(shape) <= _MOST_STACKED for shape in case.shapes)
+        and len(case.shapes[0]) > 1
+    )
+
+
+def _all_at_once(
+    changes: Callable[[Array], list[Array]], point: Array, step: Array, weighted: list[Array]
+) -> tuple[list[Array], Array]:
+    """As `_one_at_a_time`, with a stack of points in each call."""
+    moves = np.diag(step.reshape(-1)).reshape(point.size, *point.shape)
+    samples = []
+    for offset in _OFFSETS:
+        parts = [part.reshape(point.size, -1) for part in changes(point + offset * moves)]
+        samples.append(np.reshape(sum(part.sum(axis=1) for part in parts), point.shape))
+    squares = (np.where(part != 0, size.reshape(-1) ** 2, 0) for size, part in zip(weighted, parts, strict=False))
+    return samples, np.reshape(sum(np.sqrt(each.sum(axis=1)) for each in squares), point.shape)
+
+
+def _stacked_changes(case: Case, wide: list[Array], position: int, moved: Array, upstream: list[Array]) -> list[Array]:
+    point, rank, keywords = wide[position], max(each.ndim for each in wide), dict(case.all_keywords)
+    if "axis" in keywords:
+        axes = np.arange(rank) if keywords["axis"] is None else np.array(keywords["axis"])
+        keywords["axis"] = tuple(axes % rank - rank) if axes.ndim else int(axes) % rank - rank
+    # The point itself goes first, so that an output which does not move is computed alike, to the last bit.
+    stack = np.concatenate([point[None], moved]).reshape(-1, *(1,) * (rank - point.ndim), *point.shape)
+    results = as_outputs(case.op.reference(*wide[:position], stack, *wide[position + 1 :], **keywords))
+    parts = zip(results, upstream, strict=True)
+    stacked = ((np.broadcast_to(y, (len(stack), *weight.shape)), weight) for y, weight in parts if y.dtype.kind in "fc")
+    return [(y[1:] - y[0]).real * weight for y, weight in stacked]
 
 
 def _usual_size(gradient: Array) -> float:

@@ -268,9 +268,8 @@ def allowance(rule: Rule, errors: Errors) -> Array:
 
 
 def _kinds(values: Array, dtype: str) -> Array:
-    return np.where(
-        np.isnan(values), "NaN", np.where(np.abs(values) > dtypes.precision(dtype).largest, "infinite", "finite")
-    )
+    overflows = np.maximum(np.abs(values.real), np.abs(values.imag)) > dtypes.precision(dtype).largest
+    return np.where(np.isnan(values), "NaN", np.where(overflows, "infinite", "finite"))
 
 
 def _wrong_kind(trial: Trial, errors: Errors) -> tuple[Fault, str, str]:
