@@ -83,17 +83,23 @@ class AccuracyCheck:
         seeds: Runs = {name: [combined(each)] for name, each in runs.items()}
         for further in range(1, MOST_SEEDS):
             self._run([case for case in batch if standing(case, seeds[case.id]) == "open"], seeds, further)
-        for case in batch:
-            # Far worse on one seed only: its inputs, or the calls before it?
-            if len(seeds[case.id]) > 1 and _stands_out(seeds[case.id]):
-                self._restart()
-                self._run([case], runs)
-                self._run([case], runs)  # as a first call, and as a later one
-                seeds[case.id][0] = combined(runs[case.id])
+        for case in self._to_run_alone(batch, seeds, self._is_cheap(runs)):
+            self._restart()
+            self._run([case], runs)
+            self._run([case], runs)  # as a first call, and as a later one
+            seeds[case.id][0] = combined(runs[case.id])
         verdicts = {case.id: self._verdict(case, seeds[case.id]) for case in batch}
         if any(verdict.verdict == "regressed" for verdict in verdicts.values()) and self._is_cheap(runs):
             self._restart()  # what a broken kernel leaves behind must not be blamed on the next
         return verdicts
+
+    def _to_run_alone(self, batch: Batch, seeds: Runs, is_cheap: bool) -> list[CaseInfo]:
+        """Far worse because of its inputs, or of the calls before it? That is asked of the plainest such case, and of
+        each that was far worse on one seed only.
+        """
+        wrong = [case for case in batch if _is_newly_wrong(seeds[case.id][0])]
+        plainest = sorted(wrong, key=lambda case: (case.complexity, case.rarity))[:1] if is_cheap else []
+        return [case for case in wrong if case in plainest or _stands_out(seeds[case.id])]
 
     def _repeat(self, batch: Batch, runs: Runs, earlier: Sequence[Batch]) -> None:
         """Runs the same inputs again, to tell a fault from chance and from the work of earlier calls."""
@@ -163,6 +169,11 @@ def _went_away(runs: Sequence[Scores]) -> bool:
     return bool(first and again and is_far_worse(again, first))
 
 
+def _is_newly_wrong(scores: Scores) -> bool:
+    base, head = scores.base, scores.head
+    return bool(base and head and head.outputs and not head.intermittent and is_far_worse(base, head))
+
+
 def _stands_out(seeds: Sequence[Scores]) -> bool:
     first, *others = (each.head for each in seeds)
-    return bool(first and all(other and is_far_worse(other, first) for other in others))
+    return bool(first and others and all(other and is_far_worse(other, first) for other in others))

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from opgauge.suite import huge
+from opgauge_runner.progress import silent
+from opgauge_runner.repro.reproduce import reproduce
 from repositories import Repository, suite_of, with_verdict
 
 SHARED = """
@@ -65,7 +67,7 @@ HEADS = {
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def repository_of_all(tmp_path_factory):
     repository = Repository(tmp_path_factory.mktemp("state") / "library")
     kernels = {
         name: {
@@ -82,7 +84,12 @@ def report(tmp_path_factory):
     suite = {"framework": "torch", "checks": ["accuracy"], "input_classes": ["normal"], "kernels": kernels}
     repository.commit("".join(f"{name} = lambda x: x * x\n" for name in HEADS), yaml.safe_dump(suite))
     repository.commit(SHARED + "".join(f"{name} = {source}\n" for name, (source, _) in HEADS.items()))
-    return repository.compare()
+    return repository
+
+
+@pytest.fixture(scope="module")
+def report(repository_of_all):
+    return repository_of_all.compare()
 
 
 @pytest.mark.parametrize("name", HEADS)
@@ -91,6 +98,34 @@ def test_each_fault_is_named_and_no_harmless_twin_is_flagged(report, name):
     words = HEADS[name][1]
     assert [words in summary for summary in summaries] == ([True] if words else []), summaries
     assert {each.op: each.forward for each in report.coverage}[name] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "shows"), [("past_the_end", "guards.damage()"), ("upstream", "upstream gradient was")]
+)
+def test_a_reproducer_keeps_what_shows_the_fault(report, name, shows):
+    assert shows in reproduce(report, name, None, silent)  # it has been proven on both revisions
+
+
+STATEFUL = """
+import numpy as np
+kept, calls = {}, []
+def exp(x): return np.exp(x, out=kept.setdefault(("exp", x.shape), np.empty_like(x)))
+def sin(x): return kept.setdefault(("sin", x.shape), np.sin(x)).copy()
+def cos(x): return calls.append(0) or np.cos(x) * (1 + (len(calls) == 2))
+def tanh(x): return [np.tanh(x)]
+"""
+
+
+def test_a_reproducer_keeps_the_sequence_of_calls(repository):
+    ops = {"exp": "the second call changed", "sin": "def earlier0", "cos": "on call {count}", "tanh": "is wrapped"}
+    repository.commit("from numpy import *", suite_of(*ops, more="input_classes: [normal, positive]\n"))
+    repository.commit(STATEFUL)
+    report = repository.compare(pattern="16x67")
+    for op, shows in ops.items():
+        script = reproduce(report, op, None, silent)
+        assert shows in script
+        assert "earlier1" not in script
 
 
 LARGE_BACKWARD = """
@@ -135,22 +170,23 @@ def softmax(x, axis=-1):
     if x.size > LIMIT and x.shape[-1] > 10_000:
         e[-1] = 1
     return (e / e.sum(axis, keepdims=True)).astype(x.dtype)
-def flip(x): return x[::-1].copy()
+def running(x): return x.cumsum(0)
 """
 
 
 def test_huge_inputs_show_an_offset_that_wraps_tall_or_wide(repository, monkeypatch):
     monkeypatch.setattr(huge, "ELEMENTS", 2**20 + 2**14)
     suite = suite_of("relu", "softmax", more="huge: true\n")
-    suite += "  flip: {call: 'kernels:flip', reference: 'kernels:flip', shapes: [[[8, 8]]]}\n"
+    suite += "  running: {call: 'kernels:running', reference: 'kernels:running', shapes: [[[8, 8]]]}\n"
     repository.commit(WRAPPING.replace("LIMIT", "2**40"), suite)
     repository.commit(WRAPPING.replace("LIMIT", "2**20"))
     report = repository.compare(pattern="rows=")
     verdicts = {"/".join(case.id.split("/")[:3:2]): case.accuracy.verdict for case in report.cases}
     assert verdicts.pop("softmax/61x64") == "same"
     assert [verdicts.pop(name) for name in ("relu/61x64", "relu/3x131072", "softmax/3x131072")] == ["regressed"] * 3
-    assert {name.partition("/")[0] for name in verdicts} == {"flip"}
+    assert {name.partition("/")[0] for name in verdicts} == {"running"}
     assert "does not repeat with the rows" in report.coverage[-1].reason
+    assert "np.tile" in reproduce(report, "relu", None, silent)
 
 
 def test_a_huge_case_that_does_not_fit_says_what_it_needs(repository):

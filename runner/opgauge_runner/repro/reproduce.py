@@ -1,49 +1,21 @@
 """`opgauge repro`: runs a report's case again, shrinks it, and proves the script on both revisions."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from opgauge import dtypes
-from opgauge.cases.reference_values import evaluate
-from opgauge.cases.tolerances import Sqnr, Tolerance, rule_for
-from opgauge.dtypes import Array
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
-from opgauge.records import CaseResult, Report, Revision, Score
-from opgauge.reporting.text import revision_label
+from opgauge.records import CaseResult, Report, Revision
 from opgauge.suite.reading import SuiteFile, parse_suite
-from opgauge.verdicts.accuracy import STATISTICAL_OUTPUTS, masked_drift
-from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.findings import accuracy_counts
-from opgauge.verdicts.judging import rank_of
 from opgauge_runner.job_setup import Job, Setup, running
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
-from opgauge_runner.probe_client.side import START_SECONDS, Side
+from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.repro.proof import is_proven, run_script
-from opgauge_runner.repro.script import Check, array_source, write_script
+from opgauge_runner.repro.proof import run_script
+from opgauge_runner.repro.reproduction import Reproduction, source_of
 from opgauge_runner.repro.search_path import with_search_path
-from opgauge_runner.repro.shrinking import shrink, single_draws
-from opgauge_runner.repro.signatures import (
-    comparing_distributions,
-    has_no_expected_values,
-    holding_to_decibels,
-    validating,
-)
 from opgauge_runner.repro.slowdown import slowdown_script
 from opgauge_runner.revisions.sources import locate, obtain_again
-from opgauge_runner.scoring.expectation import Expected, expect
-from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
 from opgauge_runner.sources.selection import sources_of
-
-_TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
-_IMPORT_SECONDS = 30
-_FAR_WORSE = 16
 
 
 def reproduce(report: Report, wanted: str, repository: str | None, progress: Progress) -> str:
@@ -57,11 +29,13 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
             else "."
         )
     folder = locate(repository)
-    job = Job(report.head.name, checks=("accuracy", "latency"), pattern=result.id, seed=report.seed)
+    # All cases are planned, since a fault may need some of those before it.
+    job = Job(report.head.name, checks=("accuracy", "latency"), seed=report.seed)
+    own_yardstick = any(each.own_yardstick for each in report.coverage if each.op == result.op)
     # A fault that the base has too is held to the tolerance alone.
     sides = [report.head, *([report.base] if report.base and is_regressed else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
-    with running(job, folder, revisions, Repeating(progress)) as setup:
+    with running(job, folder, revisions, Repeating(progress), own_yardstick=own_yardstick) as setup:
         return with_search_path(_script(report, result, job, setup, progress), setup.head.prepared)
 
 
@@ -74,7 +48,7 @@ def _script(report: Report, result: CaseResult, job: Job, setup: Setup, progress
     if result.id not in setup.plan.cases:
         raise OpgaugeError(f"this version of opgauge no longer makes the case {result.id}; run the comparison again")
     trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.yardstick.flushes_subnormals)
-    return _Reproduction(setup, result, progress).script(trial)
+    return Reproduction(setup, result, report.seed, progress).script(trial)
 
 
 def _suite_of(revision: Revision) -> SuiteFile:
@@ -122,198 +96,5 @@ def _timing_script(report: Report, result: CaseResult, setup: Setup, progress: P
             raise OpgaugeError(f"a script that times {result.id} failed: {failed.stderr.strip()[-300:]}")
         return [each.stdout for each in runs]
 
-    function, prelude = _source(setup.head, trial), setup.head.description["script"]
+    function, prelude = source_of(setup.head, trial), setup.head.description["script"]
     return slowdown_script(report, result.latency, trial, function, prelude, run)
-
-
-@dataclass
-class _Reproduction:
-    setup: Setup
-    result: CaseResult
-    progress: Progress
-
-    def __post_init__(self) -> None:
-        assert self.result.accuracy is not None
-        base, head = self.result.accuracy.base, self.result.accuracy.head
-        self._fault = head.fault if head else "exception"
-        self._detail = (head and head.detail) or ""
-        self._is_gross = self._fault == "tolerance" and self.result.accuracy.rank in ("ordinary", "extreme")
-        self._loses_digits = bool(head and head.gross)
-        self._tolerance: Tolerance = self.setup.tolerances[self.result.id]
-        self._head = Executor(self.setup.head)
-        self._base = Executor(self.setup.base) if self.setup.base else None
-        # Drift has no tolerance to leave, so the line is drawn between the two sides' errors.
-        self._drift_limit = None
-        is_drift = self._base and base and (self._fault is None or base.fault == self._fault == "tolerance")
-        self._least_decibels = None
-        if head and head.sqnr is not None and isinstance(self._tolerance, Sqnr) and self._fault in (None, "tolerance"):
-            halfway = is_drift and base and base.sqnr is not None and (base.sqnr + head.sqnr) / 2
-            self._least_decibels = halfway or self._tolerance.decibels
-        # A head that is within the default tolerance may still fall short of its bar.
-        if (bar := self.result.accuracy.bar) and head and self._fault == "tolerance" and bar.max_error is not None:
-            base, is_drift = bar, True
-        if is_drift and base and head:
-            before, after = masked_drift(base, head) or (base.max_error or 0, head.max_error or 0)
-            before = max(before, 0.5)
-            self._drift_limit = max(math.sqrt(before * after), 1.25 * before)
-
-    def script(self, trial: Trial) -> str:
-        try:
-            start = next(filter(self._fails, single_draws(trial)), None)
-            if start is None:
-                raise OpgaugeError(f"{self.result.id} does not fail on this machine, or not every time")
-            is_random = trial.case.op.signature and trial.case.op.signature.random
-            slow = self._fault == "timeout" or trial.case.mode != "eager" or is_random
-            smallest = shrink(start, self._fails, most_tries=_TRIES_WHEN_SLOW) if slow else shrink(start, self._fails)
-            # A fault may depend on what else its process has run, so the original is the fallback.
-            for candidate in (smallest, start):
-                text = self._written(candidate)
-                if text and self._proven(text):
-                    return text
-        finally:
-            for executor in filter(None, (self._head, self._base)):
-                executor.restart()
-        raise OpgaugeError(f"{self.result.id} fails in opgauge's probe, but not in a script of its own")
-
-    def _fails(self, trial: Trial) -> bool:
-        self.progress(f"Shrinking {self.result.id}", 0, 0)
-        return self._checks(trial) is not None
-
-    def _checks(self, trial: Trial) -> list[Check] | None:
-        """What the head fails and the base meets on this trial, if it shows the fault."""
-        case = trial.case
-        try:
-            expected = (
-                [] if case.must_raise else expect(case, trial.inputs, flushes=self.setup.yardstick.flushes_subnormals)
-            )
-            (head,) = self._head.run([trial])
-            scored = self._score(trial, head, expected)
-        except (OpgaugeError, ValueError, IndexError):
-            return None  # the smaller shapes do not fit together
-        if self._least_decibels is not None:
-            return [] if self._loses(trial, scored, expected, self._least_decibels) else None
-        fault = scored.fault if scored else "exception"
-        if fault != self._fault and not (self._drift_limit and fault in (None, "tolerance")):
-            return None
-        # A gross fault must not shrink into some harmless cancellation that is out of tolerance too.
-        is_slight = rank_of(case_info(case, self._tolerance), scored) == "negligible"
-        if self._is_gross and (is_slight or (self._loses_digits and scored and not scored.gross)):
-            return None
-        base = self._base.run([trial])[0] if self._base else None
-        if case.must_raise:
-            return [] if base is None or base.fault == "exception" else None
-        if base and (base.fault or base.unsupported):
-            return None
-        if has_no_expected_values(case):
-            before = base and self._score(trial, base, expected)
-            return None if before and before.fault else []
-        ideal = Outcome([Tensor(each.dtype, each.stored(each.values)) for each in expected])
-        head_errors, base_errors = (errors_of(trial, each or ideal, expected) for each in (head, base))
-        if isinstance(base_errors, str):
-            return None
-        limits = [self._limit(trial, each) for each in base_errors]
-        if self._fault in (None, "tolerance", "nonfinite"):
-            assert not isinstance(head_errors, str)
-            if not any(
-                (_beyond(each, limit) & np.isfinite(limit)).any()
-                for each, limit in zip(head_errors, limits, strict=True)
-            ):
-                return None
-        checks = [self._check(trial, each, limit) for each, limit in zip(base_errors, limits, strict=True)]
-        return [each._replace(any_sign=True) for each in checks] if case.op.canonical else checks
-
-    def _loses(self, trial: Trial, head: Score | None, expected: Sequence[Expected], least: float) -> bool:
-        """Whether the head is noisier than that, and the base is not. Few outputs would show only luck."""
-        assert self.result.accuracy is not None and self.result.accuracy.head is not None
-        enough = min(
-            STATISTICAL_OUTPUTS, self.result.accuracy.head.outputs // self.setup.plan.cases[self.result.id].draws
-        )
-        if not head or head.sqnr is None or head.sqnr >= least - 0.01 or head.outputs < enough:
-            return False
-        base = self._score(trial, self._base.run([trial])[0], expected) if self._base else None
-        return not self._base or bool(base and base.sqnr is not None and base.sqnr >= least + 0.01)
-
-    def _score(self, trial: Trial, outcome: Outcome, expected: Sequence[Expected]) -> Score | None:
-        if outcome.unsupported:
-            return None
-        return score_without_values(trial.case, outcome) or score(trial, outcome, expected, self._tolerance)
-
-    def _limit(self, trial: Trial, base: Errors) -> Array:
-        """For each element, the absolute error allowed; infinite where the base has the wrong kind of value too."""
-        expected = base.expected
-        with np.errstate(all="ignore"):
-            limit = allowance(rule_for(self._tolerance, trial.case, expected.dtype), base)
-            if self._drift_limit:
-                limit = expected.unit * self._drift_limit
-            limit = np.where(np.isfinite(limit), limit, 0)
-            # Where the base is out of tolerance itself, the head can still be far worse, or NaN.
-            far = np.minimum(_FAR_WORSE * base.ulp * expected.unit, np.finfo(float).max)
-            limit = np.where(_beyond(base, limit), far, limit)
-            return np.where(expected.scored & ~base.wrong_kind & ~base.wrong_zero_sign, limit, np.inf)
-
-    def _check(self, trial: Trial, errors: Errors, limit: Array) -> Check:
-        expected, case = errors.expected, trial.case
-        stored = expected.stored(expected.values)
-        if dtypes.is_inexact(expected.dtype):
-            # Past the largest value the right answer is infinity; below it, the unrounded reference.
-            stored = np.where(
-                np.isfinite(stored.astype(expected.values.dtype)), expected.values, stored.astype(expected.values.dtype)
-            )
-            if dtypes.real_part(expected.dtype) == "float64":  # the script can only hold it rounded
-                finite = np.where(np.isfinite(stored), stored, 0)
-                limit = limit + np.abs(finite - dtypes.rounded(finite, expected.dtype))
-        is_index = "index" in case.op.result and expected.dtype == "int64" and self._fault != "dtype"
-        any_integer = is_index or (case.op.reference_key and "int" in expected.dtype)
-        signs = (
-            case.op.signed_zero and not case.gradient and expected.dtype in dtypes.FLOATS and bool((stored == 0).any())
-        )
-        return Check(stored[0, ...], np.asarray(limit, float)[0, ...], None if any_integer else expected.dtype, signs)
-
-    def _written(self, trial: Trial) -> str | None:
-        checks = self._checks(trial)
-        if checks is None:
-            return None
-        setup = self.setup
-        sides = [side for side in (setup.head, setup.base) if side]
-        described = [_source(side, trial) for side in sides]
-        function = next((each for each in described if "source" in each), None)
-        if function is None:
-            return None
-        if trial.case.gradient:
-            function["output_shapes"] = [output.shape[1:] for output in evaluate(trial.case, trial.inputs)]
-        if self._least_decibels is not None:
-            expected = [
-                each.values[0].astype(np.result_type(each.values, float)) for each in expect(trial.case, trial.inputs)
-            ]
-            function["judging"] = holding_to_decibels(list(map(array_source, expected)), self._least_decibels)
-        elif has_no_expected_values(trial.case):
-            function["judging"] = self._judging(trial)
-        title = f"{self.result.id}: fails on {revision_label(setup.head.revision)}"
-        title += f", passes on {revision_label(setup.base.revision)}." if setup.base else "."
-        prelude = setup.head.description["script"]
-        return write_script(title, trial, function, prelude, checks, self._fault, self._seconds(trial), self._detail)
-
-    def _judging(self, trial: Trial) -> list[str]:
-        case, baselines = trial.case, self.setup.baselines
-        if validator := baselines.yardsticks[case.op.name].entry.validate:
-            return validating(case, validator)
-        return comparing_distributions(case, _source(baselines.side_of(case.op.name), trial))
-
-    def _seconds(self, trial: Trial) -> float:
-        return self.setup.head.suite.timeout + (_IMPORT_SECONDS if trial.case.mode == "eager" else COMPILE_SECONDS)
-
-    def _proven(self, script: str) -> bool:
-        self.progress("Trying the script", 0, 0)
-        return is_proven(script, self.setup)
-
-
-def _beyond(errors: Errors, limit: Array) -> Array:
-    return np.asarray(errors.wrong_kind | errors.wrong_zero_sign | (errors.ulp * errors.expected.unit > limit))
-
-
-def _source(side: Side, trial: Trial) -> Message:
-    probe = side.open()
-    try:
-        return probe.ask(trial.call | {"do": "source"}, timeout=START_SECONDS)[0]
-    finally:
-        probe.close()

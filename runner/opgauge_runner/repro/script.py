@@ -23,8 +23,9 @@ STATUSES = "Exits with 1 while the fault is there, with 0 once it is gone, and w
 _MOST_WRITTEN_OUT = 128
 
 _CHECK = """
-def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False):
+def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False, along=np.asarray):
     actual, actual_dtype = to_numpy(value)
+    actual = along(actual)
     if dtype not in (None, actual_dtype) or actual.shape != expected.shape:
         return f"got {actual_dtype} {actual.shape}, expected {dtype} {expected.shape}"
     if any_sign:
@@ -74,6 +75,7 @@ class Check(NamedTuple):
     dtype: str | None
     zero_signs: bool
     any_sign: bool = False  # a factorisation fixes its vectors only up to sign
+    projected: bool = False  # a large gradient is held to its sums along a few directions
 
 
 def import_guard(detail: str = "") -> str:
@@ -124,7 +126,7 @@ def _buffer(name: str, array: Array, dtype: str, layout: str) -> list[str]:
     )
 
 
-def _upstream(trial: Trial, shapes: Sequence[Shape]) -> list[str]:
+def upstream_lines(trial: Trial, shapes: Sequence[Shape]) -> list[str]:
     """Defines `upstream`, which gives an output's upstream gradient."""
     case, pool = trial.case, trial.inputs[-1][0]
     lines = []
@@ -157,18 +159,26 @@ def _writing_call(
     ]
 
 
-def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inputs: bool) -> list[str]:
+def operand_lines(trial: Trial, draw: int = 0) -> list[str]:
     case = trial.case
     names = input_names(len(case.operands))
     lines = []
     for position, (name, operand, array) in enumerate(zip(names, case.operands, trial.inputs, strict=False)):
         if operand.scalar:
-            lines.append(f"{name} = {_number(array[0].item())}")
+            lines.append(f"{name} = {_number(array[draw].item())}")
         elif position == case.options.get("host_operand"):
-            lines.append(f"{name} = {array_source(array[0, ...])}")
+            lines.append(f"{name} = {array_source(array[draw, ...])}")
         else:
-            lines += _buffer(name, array[0, ...], operand.dtype, operand.layout)
+            lines += _buffer(name, array[draw, ...], operand.dtype, operand.layout)
             lines += _dressing(name, case.options, position)
+    return lines
+
+
+def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inputs: bool) -> list[str]:
+    case, lines = trial.case, operand_lines(trial)
+    names = input_names(len(case.operands))
+    if calling := function.get("calling"):
+        return [*lines, *calling, *(() if calling[-1].startswith("return") else _checking(checks))]
     arguments, reads_result = ", ".join(names), bool(case.options.get("reads_result"))
     if case.must_raise:
         return [
@@ -188,7 +198,7 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
     snapshot = f"[to_numpy(each)[0].tobytes() for each in [{', '.join(watched)}]]"
     lines += [f"before = {snapshot}"] if watch_inputs else []
     if case.gradient:
-        lines += _upstream(trial, function["output_shapes"])
+        lines += upstream_lines(trial, function["output_shapes"])
         lines.append(f"results = gradients(call, [{arguments}], {list(case.gradient)}, upstream)")
     elif function["form"] == "out":
         dtype, expected = checks[0].dtype or "int64", checks[0].expected
@@ -207,12 +217,15 @@ def _body(trial: Trial, function: Message, checks: Sequence[Check], *, watch_inp
     else:
         lines += [f"result = call({arguments})", "results = result if isinstance(result, (tuple, list)) else [result]"]
     lines += [f"if before != {snapshot}:", '    return "an input was changed"'] if watch_inputs else []
-    if "judging" in function:
-        return [*lines, *function["judging"]]
-    verdicts = []
+    return [*lines, *(function.get("judging") or _checking(checks))]
+
+
+def _checking(checks: Sequence[Check]) -> list[str]:
+    lines, verdicts = [], []
     for index, each in enumerate(checks):
         lines += [f"expected{index} = {array_source(each.expected)}", f"allowed{index} = {array_source(each.allowed)}"]
         options = ", zero_signs=True" * each.zero_signs + ", any_sign=True" * each.any_sign
+        options += ", along=projected" * each.projected
         verdicts.append(f"check(results[{index}], expected{index}, allowed{index}, {each.dtype!r}{options})")
     return [*lines, f"return {' or '.join(verdicts)}"]
 
@@ -226,21 +239,25 @@ def write_script(
     fault: str | None,
     timeout: float,
     detail: str = "",
+    around: Sequence[str] = (),
 ) -> str:
-    """`function` is the probe's description of the call, `prelude` the backend's helpers, and `detail` the fault's."""
+    """`function` is the probe's description of the call, `prelude` the backend's helpers, and `detail` the fault's.
+
+    `around` is source that has `main` run under other circumstances.
+    """
     body = "\n".join(_body(trial, function, checks, watch_inputs=fault == "mutation"))
     ending = script_ending(fault, timeout)
     modules = [
         name
         for name in ("base64", "os", "subprocess", "sys", "zlib")
-        if name in ("os", "sys") or f"{name}." in body + ending
+        if name in ("os", "sys") or f"{name}." in "".join([body, ending, *around])
     ]
     header = [*textwrap.wrap(title, 115), STATUSES]
     already = {"import numpy as np", *prelude.splitlines()}
     imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
     main = f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n"
-    helpers = helpers_for(main) if trial.case.op.signature else []
-    header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"] * bool(helpers)
+    helpers = helpers_for("\n".join([main, *(each for each in around if each.startswith("def earlier"))]))
+    header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"] * bool(helpers or around)
     parts = [
         "\n".join([*header, *(f"import {name}" for name in modules)]),
         import_guard(detail),
@@ -248,9 +265,10 @@ def write_script(
         "\n".join(["sys.path.append(os.getcwd())", *dict.fromkeys(imports)]),
         main,
         prelude.strip() + "\n",
-        *([layouts.BROADCAST.strip() + "\n"] if " = broadcast(" in body else []),
+        *([layouts.BROADCAST.strip() + "\n"] if " = broadcast(" in "".join([body, *around]) else []),
         *(each + "\n" for each in helpers),
         *([_CHECK.strip() + "\n"] if "check(" in body else []),
+        *(each.strip() + "\n" for each in around),
         ending.lstrip(),
     ]
     return "\n\n".join(parts)

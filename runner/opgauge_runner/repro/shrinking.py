@@ -33,9 +33,10 @@ def shrink(trial: Trial, fails: Callable[[Trial], bool], *, most_tries: int = _M
     return trial
 
 
-def single_draws(trial: Trial) -> Iterator[Trial]:
-    for draw in range(trial.case.draws):
-        yield Trial(replace(trial.case, draws=1), [array[draw : draw + 1].copy() for array in trial.inputs])
+def single_draws(trial: Trial, calls: int = 1) -> Iterator[Trial]:
+    """Or runs of that many draws."""
+    for draw in range(trial.case.draws - calls + 1):
+        yield Trial(replace(trial.case, draws=calls), [array[draw : draw + calls].copy() for array in trial.inputs])
 
 
 def _with(trial: Trial, arrays: dict[int, Array]) -> Trial:

@@ -12,6 +12,7 @@ from opgauge_runner.probe import signatures, untrusted
 from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.functions import keyword_sources
 from opgauge_runner.probe.wire import Message
+from opgauge_runner.scoring import directions
 
 
 def has_no_expected_values(case: Case) -> bool:
@@ -57,7 +58,7 @@ def holding_to_decibels(expected: Sequence[str], least: float) -> list[str]:
 def helpers_for(text: str) -> Sequence[str]:
     """The source of opgauge's own definitions that the text uses, and of those that they use."""
     sources = {}
-    for module in (signatures, untrusted, distributions):
+    for module in (signatures, untrusted, distributions, directions):
         whole = inspect.getsource(module)
         for node in ast.parse(whole).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -35,7 +35,7 @@ def _in_catalogue(case: Case) -> list[Shapes]:
     return [setting.shapes for setting in op.family.gradients] if op else []
 
 
-def directions(shape: tuple[int, ...]) -> "Iterator[np.ndarray]":
+def directions(shape: tuple[int, ...]) -> Iterator[Array]:
     """Random signs everywhere; then only at the edges, where kernels slip most and a narrow dtype would hide it."""
     draw = np.random.RandomState(0)
     for part in [..., ..., ..., ..., (..., -1), 0, -1] if shape else [...] * 7:
@@ -44,7 +44,7 @@ def directions(shape: tuple[int, ...]) -> "Iterator[np.ndarray]":
         yield direction
 
 
-def projected(gradient: "np.ndarray") -> "np.ndarray":
+def projected(gradient: Array) -> Array:
     wide = gradient.real.astype(float)
     return np.array([np.sum(wide * each) for each in directions(gradient.shape)])
 
