@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from opgauge.client import Refused
-from opgauge.records import Metric
+from opgauge.records import Metric, Speedup
 from service.lab import EXP, SOFTMAX, SUM
 from service.samples import eventually
 
@@ -278,3 +278,34 @@ def test_triage_undoes_nothing_unasked_and_reopen_makes_it_alarm(lab):
     with pytest.raises(Refused, match="accepted already, as 'first'"):
         lab.client.accept(number, "second")
     assert (lab.client.reopen(number).muted_until, lab.client.health(lab.name).state) == (None, "regressed")
+
+
+def test_a_findings_layers_and_a_cases_speedup_are_kept(lab):
+    def alter(report):
+        report = altering(SUM, latency={"speedup": Speedup(ratio=2.5, low=2.4, high=2.6)})(report)
+        layered = [each.model_copy(update={"layers": ["blocks.2"]}) for each in report.findings]
+        return report.model_copy(update={"findings": layered})
+
+    lab.alter = alter
+    lab.push_commit({EXP: 100})
+    assert lab.findings()[0].layers == ["blocks.2"]
+    assert lab.client.history(lab.name, SUM)[0].points[-1].speedup == 2.5
+
+
+def test_a_worker_of_the_first_release_still_judges_pushes(lab, monkeypatch):
+    """It takes no `other_bases`, and tells nothing of the branch's line."""
+    deliver, claim = lab.client.deliver, lab.client.claim
+
+    def claim_as_released(*arguments, **options):
+        job = claim(*arguments, **options)
+        return job and job.model_copy(update={"errand": job.errand.model_copy(update={"other_bases": []})})
+
+    monkeypatch.setattr(lab.client, "claim", claim_as_released)
+    monkeypatch.setattr(
+        lab.client, "deliver", lambda *sent: deliver(*sent[:3], sent[3].model_copy(update={"line": None}))
+    )
+    culprit = lab.commit({EXP: 100})
+    lab.client.cancel(lab.push(lab.first, culprit)["run"])
+    lab.push_commit()
+    fix = lab.push_commit({EXP: 0.01})
+    assert (states(lab), lab.client.health(lab.name).state) == ([("exp", "fixed", culprit, fix)], "healthy")

@@ -8,7 +8,7 @@ import pytest
 from opgauge.api.protocol import Device, NewRun, Trouble
 from opgauge.api.worker_protocol import MAX_LOG, MAX_LOG_PIECE, Commits
 from opgauge.client import Refused
-from opgauge.records import Accuracy, Report, Score
+from opgauge.records import Accuracy, Cause, Coverage, Report, Score, Speedup
 from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs
 from service.samples import (
@@ -256,3 +256,29 @@ def test_a_retry_is_a_new_run_and_the_first_stays_as_it_was(client, project):
     client.deliver(claimed(client), regressed_report(), {})
     assert client.wait(again.id, timeout=60).verdict == "regressed"
     assert client.run(first.id) == first
+
+
+def test_coverage_speedups_causes_layers_and_unjudged_cases_come_back_whole_through_shards(client, project, label):
+    whole = regressed_report()
+    *rest, slow, wrong = whole.cases
+    extras = {
+        "speedup": Speedup(ratio=2.5, low=2.4, high=2.6),
+        "causes": [Cause(name="aten::copy_", base_seconds=0, head_seconds=1e-4, head_calls=2)],
+    }
+    slow = slow.model_copy(update={"latency": slow.latency.model_copy(update=extras)})
+    unjudged = rest[0].model_copy(update={"accuracy": Accuracy(verdict="unjudged", reason="its reference raises")})
+    layered = whole.findings[0].model_copy(update={"layers": ["blocks.2.norm"]})
+    parts = [
+        {"cases": [unjudged, wrong], "findings": [layered], "coverage": [Coverage(op="sum", unjudged=1, reason="why")]},
+        {"cases": [slow], "findings": whole.findings[1:], "coverage": [Coverage(op="exp", timed=1)]},
+    ]
+    run = client.submit(project, "topic", "main", hardware=label, shards=2)
+    client.split(claimed(client, label), 2)
+    for _ in parts:
+        job = claimed(client, label)
+        client.deliver(job, whole.model_copy(update=parts[job.shard]), {})
+    client.wait(run.id, timeout=60)
+    report = client.report(run.id)
+    assert (report.cases, report.coverage) == ([unjudged, wrong, slow], parts[0]["coverage"] + parts[1]["coverage"])
+    assert layered in report.findings
+    assert client.results_frame(project, case=slow.id).speedup.tolist() == [2.5]

@@ -8,6 +8,7 @@ import textwrap
 import uuid
 from contextlib import contextmanager
 
+import httpx
 import psutil
 import pytest
 
@@ -17,6 +18,7 @@ from opgauge_runner.worker.executor import Executor
 from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of
+from service.forge import SECRET, push, signed
 from service.samples import TOKEN, eventually, registration
 
 FEW = "input_classes: [large]\n"
@@ -35,10 +37,10 @@ def project(client, repository):
 @pytest.fixture
 def worker(served, tmp_path):
     @contextmanager
-    def start(name, *options):
+    def start(name, *options, **more):
         command = [sys.executable, "-m", "opgauge_cli", "worker", "--url", served.url, "--name", name, *options]
         variables = os.environ | {"OPGAUGE_TOKEN": TOKEN, "OPGAUGE_CACHE_DIR": str(tmp_path / f"cache-{name}")}
-        with subprocess.Popen(command, env=variables) as process:
+        with subprocess.Popen(command, env=variables | more) as process:
             try:
                 yield process
             finally:
@@ -159,3 +161,60 @@ def test_a_device_that_hangs_is_set_aside_and_blames_no_commit(client, repositor
     assert (shown.state, shown.trouble.device, waiting.verdict) == ("set_aside", "cpu", None)
     assert client.wait(run.id, timeout=60).verdict == "passed"
     assert [job.note for job in client.jobs(run.id)] == [None, "the device cpu hangs on adding two numbers"]
+
+
+def pushed(client, project, before, after):
+    client.change_project(project, webhook_secret=SECRET)
+    request = signed("github", *push("github", before, after))
+    reply = httpx.post(f"{client.url}/api/v1/hooks/github/{project}", **request, trust_env=False, timeout=60)
+    return reply.raise_for_status().json()["run"]
+
+
+def test_a_findings_reproducer_fails_on_the_culprit_and_passes_on_its_parent(
+    client, repository, project, worker, tmp_path
+):
+    first = repository.commit(STABLE_SOFTMAX, suite_of("softmax", more=FEW))
+    parent, culprit, head = repository.commit(), repository.commit(NAIVE_SOFTMAX), repository.commit()
+    pushed(client, project, first, head)
+    with worker("lab"):
+        (found,) = eventually(lambda: [each for each in client.findings(project) if not each.bisecting], pause=0.3)
+    script = tmp_path / "reproducer.py"
+    script.write_text(client.finding(found.id).reproducer)
+    assert found.culprit == culprit
+    assert [sha[:7] in script.read_text() for sha in (first, parent, culprit, head)] == [False, True, True, False]
+    statuses = []
+    for sha in (culprit, parent):
+        repository.git("switch", "--detach", sha)
+        statuses.append(subprocess.run([sys.executable, "-B", script], cwd=repository.path).returncode)
+    assert statuses == [1, 0]
+
+
+def test_like_workers_that_disagree_are_named_and_the_pass_hides_nothing(client, http, repository, project, worker):
+    first = repository.commit(STABLE_SOFTMAX, suite_of("softmax", more=FEW))
+    on_one_machine = "x if 'WORN_OUT' in os.environ else x - x.max(axis, keepdims=True)"
+    head = repository.commit(
+        "\n    import os" + STABLE_SOFTMAX.replace("x - x.max(axis, keepdims=True)", on_one_machine)
+    )
+    run = pushed(client, project, first, head)
+    with worker("worn", "--once", WORN_OUT="1"):
+        failing = client.wait(run, timeout=240)
+    with worker("sound", "--once"):
+        passing = client.wait(client.retry(run).id, timeout=240)
+    assert (failing.verdict, passing.verdict) == ("regressed", "passed")
+    assert failing.reports[0].fingerprint == passing.reports[0].fingerprint
+    health = client.health(project)
+    assert (health.state, health.open) == ("regressed", 1)
+    assert "regressed on worn" in health.problems[0] and "passed on sound" in health.problems[0]
+    assert " fail" in http.get(f"/projects/{project}/matrix").text
+
+
+def test_a_base_that_does_not_build_is_passed_over_with_a_remark(client, repository, project, worker):
+    broken = repository.commit(STABLE_SOFTMAX, suite_of("softmax", more=FEW + "build: exit 1\n"))
+    mended, head = repository.commit(suite=suite_of("softmax", more=FEW)), repository.commit()
+    with worker("lab"):
+        assert client.wait(pushed(client, project, broken, mended), timeout=240).verdict == "error"
+        assert client.health(project).state == "error"
+        pushed(client, project, mended, head)
+        eventually(lambda: client.health(project).state == "healthy", pause=0.3)
+    assert [run.base for run in client.runs(project)] == [mended, broken, broken]
+    assert f"after {broken[:8]} up to {mended[:8]} were never compared" in client.health(project).problems[0]
