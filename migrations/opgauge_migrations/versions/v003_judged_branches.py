@@ -33,3 +33,13 @@ def upgrade() -> None:
     op.add_column("findings", sa.Column("may_be_fixed", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("findings", sa.Column("triaged_by", sa.Text()))
     op.create_index("ix_runs_project_id_purpose", "runs", ["project_id", "purpose"])
+    # Or removing a project would search these tables once for each row that it deletes.
+    keys = {
+        "runs": "retry_of",
+        "logs": "job_id",
+        "deliveries": "change_id",
+        "searches": "run_id",
+        "findings": "search_id",
+    }
+    for table, column in keys.items():
+        op.create_index(f"ix_{table}_{column}", table, [column])

@@ -83,7 +83,7 @@ def _follow(session: Session, run: RunRow, loaded: _Loaded) -> None:
             for review in _reviews(session, run, loaded):
                 review.of_pull_request(change.pull_request)
         return
-    if change and loaded and _was_dropped(session, change):
+    if change and loaded and Pushes(session, run.project_id, change.branch).was_dropped(change):
         change.state = "superseded"
     elif loaded:
         for review in _reviews(session, run, loaded):
@@ -125,13 +125,3 @@ def _push_judged_by(session: Session, run: RunRow, loaded: _Loaded) -> ChangeRow
             push.state, push.compared_with = "approved", bases[0]
             return push
     return None
-
-
-def _was_dropped(session: Session, push: ChangeRow) -> bool:
-    """Whether a force push took its commit away before its verdict came, which then says nothing of the branch."""
-    if not commits.Branch(session, push.project_id).lacks(push.head):
-        return False
-    pushes = Pushes(session, push.project_id, push.branch)
-    # The last push is believed over the worker, unless it may be an old one that was delivered again.
-    repeats = any(each is not push and (each.base, each.head) == (push.base, push.head) for each in pushes.all)
-    return push is not pushes.last or repeats

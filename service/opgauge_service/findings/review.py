@@ -139,7 +139,7 @@ class Review:
         elif self._branch.line and self._position(finding.fixed_by) < self._position(finding.bad):
             # A force push has dropped its fix, or brought its commit back.
             finding.state, finding.fixed_by = "accepted" if finding.note else "open", None
-            finding.closed_at = now() if finding.note else None
+            finding.closed_at, finding.announced_at = now() if finding.note else None, None
             findings.changed(self.session, finding)
             bisections.look_for_later_fix(self.session, finding, self.run, finding.bad)
         elif finding.fixed_by in self._commits[:-1] and finding.bad not in self._commits and self.run.case_ids is None:

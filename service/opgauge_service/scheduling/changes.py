@@ -5,6 +5,7 @@ measured, that one is trusted to get its verdict; if it gets none, `close_gaps` 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import takewhile
 
 from sqlalchemy.orm import Session
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session
 from opgauge.api.jobs import MAX_BASES
 from opgauge_service.scheduling.launching import launch
 from opgauge_service.store import artifacts, changes, runs
+from opgauge_service.store.commits import Branch
 from opgauge_service.store.models import ChangeRow
 
 # A force push can take the last few judged commits away.
@@ -22,6 +24,7 @@ class Pushes:
     """The latest pushes to one branch, in the order in which they were made."""
 
     def __init__(self, session: Session, project_id: int, branch: str | None) -> None:
+        self._session, self._project_id = session, project_id
         self._is_default = branch == changes.default_branch(session, project_id)
         self.all: list[ChangeRow] = []
         for push in changes.pushes_to(session, project_id, branch, judged=_JUDGED_KEPT):
@@ -47,6 +50,18 @@ class Pushes:
         if not relied_on or any(map(changes.stands, relied_on)):
             return False
         return self.bases_for(push)[:1] != [push.compared_with]
+
+    def was_dropped(self, push: ChangeRow) -> bool:
+        """Whether a force push has taken its commit away, so that its verdict says nothing of the branch."""
+        if not (self._branch and self._branch.tip_since(push.created_at) and self._branch.lacks(push.head)):
+            return False
+        # The last push is believed over the worker, unless it may be an old one that was delivered again.
+        repeats = any(each is not push and (each.base, each.head) == (push.base, push.head) for each in self.all)
+        return push is not self.last or repeats
+
+    @cached_property
+    def _branch(self) -> Branch | None:
+        return Branch(self._session, self._project_id) if self._is_default else None
 
     def up_to(self, push: ChangeRow) -> list[ChangeRow]:
         """Ends with the push. A branch that was made anew owes nothing to the earlier one of its name."""
@@ -91,7 +106,9 @@ def close_gaps(session: Session, ended: ChangeRow) -> None:
         _go_past_base(session, pushes, ended)
     for push in pushes.all:
         if push.run and push.run.status != "cancelled" and push.state != "superseded" and pushes.has_gap(push):
-            if push.run.finished_at:
+            if push.run.finished_at and pushes.was_dropped(push):
+                push.state = "superseded"
+            elif push.run.finished_at:
                 _launch_push(session, push, _choose_bases(pushes, push))
             elif runs.rebase_unclaimed(session, push.run.id, pushes.bases_for(push)):
                 _choose_bases(pushes, push)

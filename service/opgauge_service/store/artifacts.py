@@ -19,8 +19,7 @@ def keep(session: Session, job: JobRow, artifacts: Artifacts) -> None:
     stored.reproducers = stored.reproducers | artifacts.reproducers  # each shard brings its own
     stored.base_failed |= artifacts.base_failed
     if not run.untrusted:
-        told = [*artifacts.commits, *filter(None, [artifacts.base])]
-        commits.store(session, run.project_id, told, artifacts.line, job.claimed_at or job.offered_at)
+        commits.store(session, run.project_id, artifacts, job.claimed_at or job.offered_at)
     if artifacts.base and JobOptions.model_validate(run.options or {}).base != "given":
         run.base = artifacts.base.sha  # the worker chose it
 

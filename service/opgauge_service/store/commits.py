@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.api.jobs import BranchLine, Commit
+from opgauge.api.jobs import Artifacts, BranchLine, Commit
 from opgauge.bisection.lines import Graph
 from opgauge_service.store.database import upsert
 from opgauge_service.store.models import ArtifactsRow, BranchRow, CommitRow, ReportRow, RunRow
@@ -43,10 +43,9 @@ class Branch:
         return sha
 
 
-def store(
-    session: Session, project_id: int, commits: Sequence[Commit], line: BranchLine | None, seen_at: datetime
-) -> None:
-    """`line` is the default branch as the same worker saw it, no earlier than `seen_at`."""
+def store(session: Session, project_id: int, told: Artifacts, seen_at: datetime) -> None:
+    """What a worker has told of commits and of the default branch, which it looked at no earlier than `seen_at`."""
+    commits, line = [*told.commits, *filter(None, [told.base])], told.line
     session.execute(upsert(session, BranchRow).values(project_id=project_id).on_conflict_do_nothing())
     branch = session.get_one(BranchRow, project_id, with_for_update=True, populate_existing=True)
     placed = {commit.position: commit.sha for commit in commits if commit.position}
@@ -56,11 +55,7 @@ def store(
         if line or placed:
             branch.line, branch.seen_at = line.model_dump() if line else None, seen_at
     if placed and branch.line is None:
-        # A place that another commit held was rewritten by a force push, and so was all that came after it.
-        later = (CommitRow.project_id == project_id, CommitRow.position >= min(placed))
-        held = session.execute(sa.select(CommitRow.position, CommitRow.sha).where(*later))
-        if rewritten := [position for position, sha in held if position and placed.get(position, sha) != sha]:
-            _unplace(session, project_id, first=min(rewritten))
+        _unplace_rewritten(session, project_id, placed, told.base)
     insert = upsert(session, CommitRow)
     # A worker whose mirror is behind knows no position for a commit that has one by now.
     position = sa.func.coalesce(insert.excluded.position, CommitRow.position)
@@ -101,6 +96,17 @@ def _positions(line: BranchLine) -> dict[str, int]:
 def _unplace(session: Session, project_id: int, *, first: int) -> None:
     later = sa.update(CommitRow).where(CommitRow.project_id == project_id, CommitRow.position >= first)
     session.execute(later.values(position=None, imported=False))
+
+
+def _unplace_rewritten(session: Session, project_id: int, placed: dict[int, str], base: Commit | None) -> None:
+    """For workers that send no line: a force push shows in a place that another commit held, or in a lost base."""
+    later = (CommitRow.project_id == project_id, CommitRow.position >= min(placed))
+    held = session.execute(sa.select(CommitRow.position, CommitRow.sha).where(*later)).all()
+    rewritten = [place for place, sha in held if place and placed.get(place, sha) != sha]
+    if base and base.position is None and any(sha == base.sha for _, sha in held):
+        rewritten.append(max(placed) + 1)
+    if rewritten:
+        _unplace(session, project_id, first=min(rewritten))
 
 
 def _align(session: Session, project_id: int, positions: dict[str, int]) -> None:

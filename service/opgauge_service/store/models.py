@@ -201,7 +201,7 @@ class RunRow(NumberedOnce):
     # What the first worker found the refs to be. Every job measures these, however the refs move.
     head_commit: Mapped[str | None]
     base_commit: Mapped[str | None]
-    retry_of: Mapped[int | None] = mapped_column(sa.ForeignKey("runs.id"))
+    retry_of: Mapped[int | None] = mapped_column(sa.ForeignKey("runs.id"), index=True)
     idempotency_key: Mapped[str | None]
     flow: Mapped[str]  # its DBOS workflow id
     flow_began: Mapped[bool] = mapped_column(default=False)
@@ -253,7 +253,7 @@ class LogRow(Numbered):
     __table_args__ = (sa.Index(None, "run_id", "id"),)
 
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))
-    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id"))
+    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id"), index=True)
     text: Mapped[str]
 
 
@@ -483,7 +483,7 @@ class DeliveryRow(Numbered):
     received_at: Mapped[datetime] = mapped_column(default=now)
     outcome: Mapped[DeliveryOutcome] = mapped_column(sa.Text)
     detail: Mapped[str]
-    change_id: Mapped[int | None] = mapped_column(sa.ForeignKey("changes.id"))
+    change_id: Mapped[int | None] = mapped_column(sa.ForeignKey("changes.id"), index=True)
 
     project: Mapped[ProjectRow] = relationship()
     change: Mapped[ChangeRow | None] = relationship()
@@ -505,7 +505,7 @@ class BisectionRow(Numbered):
 
     project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
     goal: Mapped[Literal["culprits", "fix"]] = mapped_column(sa.Text)
-    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"))  # that set it off
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), index=True)  # that set it off
     hardware_id: Mapped[int] = mapped_column(sa.ForeignKey("hardware.id"))
     start: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # the regressions, or the finding and the line
     most_builds: Mapped[int]
@@ -534,7 +534,7 @@ class FindingRow(NumberedOnce):
     hardware_id: Mapped[int] = mapped_column(sa.ForeignKey("hardware.id"))
     pull_request: Mapped[int | None]  # null on the default branch
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), index=True)
-    bisection_id: Mapped[int | None] = mapped_column("search_id", sa.ForeignKey("searches.id"))
+    bisection_id: Mapped[int | None] = mapped_column("search_id", sa.ForeignKey("searches.id"), index=True)
     op: Mapped[str]
     kind: Mapped[Check] = mapped_column(sa.Text)
     rank: Mapped[Rank] = mapped_column(sa.Text)

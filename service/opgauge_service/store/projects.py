@@ -49,8 +49,8 @@ def change(session: Session, name: str, changes: protocol.ProjectChange) -> Proj
         project.webhook_secret = changes.webhook_secret
     if "forge" in given:
         project.forge = changes.forge.model_dump() if changes.forge else None
-        tasks.release(session, project.id, "answer")
         tasks.request_statuses(session, project.id, ChangeRow.unanswered > 0)
+        tasks.release(session, project.id, "answer")
     if changes.name not in (None, name):
         _rename(session, project, changes.name or name)
     return project

@@ -309,3 +309,8 @@ def test_a_worker_of_the_first_release_still_judges_pushes(lab, monkeypatch):
     lab.push_commit()
     fix = lab.push_commit({EXP: 0.01})
     assert (states(lab), lab.client.health(lab.name).state) == ([("exp", "fixed", culprit, fix)], "healthy")
+    dropped = lab.push_commit({SOFTMAX: 100})
+    lab.repository.git("reset", "--hard", fix)
+    lab.push(dropped, fix)
+    lab.settle()
+    assert (states(lab)[1], lab.client.health(lab.name).state) == (("softmax", "fixed", dropped, fix), "healthy")

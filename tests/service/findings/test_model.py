@@ -1,0 +1,256 @@
+"""A state machine drives the real service, and holds what it says to the planted history.
+
+OPGAUGE_TEST_MODEL_STEPS sets how many steps are taken at least, and OPGAUGE_TEST_MODEL_SEED which.
+"""
+
+import os
+import sqlite3
+import sys
+import time
+import uuid
+from collections import Counter
+from contextlib import ExitStack, closing, suppress
+
+import httpx
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from opgauge.client import Refused
+from opgauge_cli.serving import running_service
+from opgauge_service.store.database import DATABASE_FILE
+from service.findings.planted import ERROR, OPS, History
+from service.forge import SECRET, push, signed
+from service.samples import TOKEN, Client, registration
+
+STEPS = int(os.environ.get("OPGAUGE_TEST_MODEL_STEPS", 60))
+SEED = int(os.environ.get("OPGAUGE_TEST_MODEL_SEED", 0))
+AT_WORK = """
+    SELECT 1 FROM chores WHERE flow IS NOT NULL OR due_at <= :now
+    UNION ALL SELECT 1 FROM runs WHERE status IN ('queued', 'running')
+        AND NOT EXISTS (SELECT 1 FROM jobs WHERE run_id = runs.id AND state IN ('queued', 'leased'))
+"""
+# Each commit plants or mends a fault, changes nothing, or does not build.
+commits = st.lists(st.sampled_from([*OPS, *OPS, None, "broken"]), max_size=3)
+picks = st.integers(0, 7)
+
+
+class Service:
+    def __init__(self, data):
+        self.data, self.stack, self.counts = data, ExitStack(), Counter()
+        self.restart()
+
+    def restart(self):
+        self.stack.close()
+        served = self.stack.enter_context(running_service(data=self.data, token=TOKEN, local_worker=False))
+        self.client = self.stack.enter_context(Client(served.url, TOKEN))
+        self.forge = self.stack.enter_context(httpx.Client(base_url=served.url, trust_env=False, timeout=60))
+        self.database = self.stack.enter_context(closing(sqlite3.connect(self.data / DATABASE_FILE)))
+        self.client.register(registration())
+
+    def ask(self, query, **values):
+        return self.database.execute(query, values).fetchall()
+
+    def rest(self):
+        """Until all that is left to do is a worker's."""
+        deadline = time.monotonic() + 120
+        while self.ask(AT_WORK, now=time.strftime("%Y-%m-%d %H:%M:%S.999999", time.gmtime())):
+            assert time.monotonic() < deadline, "the service did not come to rest"
+            time.sleep(0.01)
+
+
+class Project(RuleBasedStateMachine):
+    def __init__(self, service):
+        super().__init__()
+        self.service, self.history, self.name = service, History(), f"p{uuid.uuid4().hex[:8]}"
+        self.pushes, self.held_back, self.claimed = [], [], []
+        self.judged = set()  # the heads of whole comparisons
+        self.hindered = False  # a bisection's step gave no verdict, so a culprit may be missing
+        service.client.create_project(self.name, "/srv/kernels")
+        service.client.change_project(self.name, webhook_secret=SECRET)
+
+    @initialize(changes=st.lists(st.sampled_from(OPS), min_size=1, max_size=3))
+    def begin(self, changes):
+        self.push(changes, then="finish")
+
+    @rule(changes=commits.filter(bool), then=st.sampled_from(["wait", "claim", "finish", "cancel", "deliver late"]))
+    def push(self, changes, then):
+        self._move(self.history.tip, changes, late=then == "deliver late")
+        if then == "claim":
+            self.claim()
+        elif then == "finish":
+            self.finish(0, fails=False)
+        elif then == "cancel":
+            self.cancel(0)
+
+    @rule(back=st.integers(1, 3), changes=commits, forget=st.booleans())
+    def force_push(self, back, changes, forget):
+        self._deliver_held_back()
+        before, line = self.history.tip, self.history.line()
+        self.history.tip = line[max(len(line) - 1 - back, 0)]
+        self._move(before, changes)
+        if forget:
+            self.history.forget_dropped()
+
+    @rule(pick=picks)
+    def redeliver(self, pick):
+        if self.pushes and not self.held_back:
+            self._deliver(*self.pushes[-1 - pick % len(self.pushes)])
+
+    @rule()
+    def claim(self):
+        """The worker looks at the repository now, and delivers later."""
+        self.service.rest()
+        if job := self.service.client.claim("bench"):
+            self.claimed.append((job, *self.history.carry_out(job)))
+
+    @rule(pick=picks, fails=st.sampled_from([False, False, True]))
+    def finish(self, pick, fails):
+        if not self.claimed:
+            self.claim()
+        if self.claimed:
+            job, report, artifacts = self.claimed.pop(pick % len(self.claimed))
+            report, artifacts = (ERROR, None) if fails else (report, artifacts)
+            with suppress(Refused):  # its run was cancelled
+                self.service.client.deliver(job, report, {}, artifacts)
+                self.service.counts["jobs"] += 1
+                if job.case_ids is None and report.verdict != "error":
+                    self.judged.add(job.head)
+                if job.case_ids is not None and report.verdict == "error":
+                    self.hindered = True
+
+    @rule(pick=picks)
+    def cancel(self, pick):
+        if run := self._pick(pick, "finished_at IS NULL"):
+            self.service.client.cancel(run[0])
+            self.hindered |= run[1] != "push"
+
+    @rule(pick=picks)
+    def retry(self, pick):
+        if run := self._pick(pick, "finished_at IS NOT NULL"):
+            self.service.client.retry(run[0])
+
+    @rule(pick=picks, action=st.sampled_from(["accept", "mute", "reopen"]))
+    def triage(self, pick, action):
+        client = self.service.client
+        if live := self._live():
+            finding = live[pick % len(live)]
+            if action == "mute":
+                client.mute(self.name, "2999-01-01", ids=[finding.id])
+            else:
+                client.accept(finding.id, "intended") if action == "accept" else client.reopen(finding.id)
+
+    @rule(restart=st.sampled_from([False] * 9 + [True]))
+    def work_off_the_queue(self, restart):
+        if restart:
+            self.service.restart()
+            self.service.counts["restarts"] += 1
+        self._deliver_held_back()
+        for _ in range(300):
+            if not self._pick(0, "finished_at IS NULL"):
+                return
+            self.finish(0, fails=False)
+        raise AssertionError("the queue does not end")
+
+    @invariant()
+    def it_tells_the_truth(self):
+        self.service.counts["steps"] += 1
+        if self.held_back or self._pick(0, "finished_at IS NULL"):
+            return
+        self.service.counts["checks"] += 1
+        history, health, live = self.history, self.service.client.health(self.name), self._live()
+        faulty, alarming = (
+            history.commits[history.tip].faulty,
+            [f for f in live if f.state == "open" and not f.muted_until],
+        )
+        assert (health.state == "regressed") == bool(alarming)
+        assert not [problem for problem in health.problems if "never compared" not in problem]
+        for finding in live:
+            assert finding.culprit is None or history.plants(finding.culprit, finding.op), finding
+            assert finding.op in history.commits[finding.bad].faulty - history.commits[finding.good].faulty, finding
+        if health.state == "healthy":
+            assert history.tip in self.judged
+            assert faulty <= {finding.op for finding in live}, health
+
+    def teardown(self):
+        """Whatever went wrong before, one more push that is judged puts everything right."""
+        try:
+            if not sys.exc_info()[0]:
+                self.work_off_the_queue(restart=False)
+                self.push([None], then="wait")
+                self.work_off_the_queue(restart=False)
+                self.it_tells_the_truth()
+                self._it_is_exact()
+        finally:
+            if isinstance(sys.exc_info()[1], Exception):
+                print(self._story())
+            self.service.client.remove_project(self.name)
+
+    def _it_is_exact(self):
+        history, health, live = self.history, self.service.client.health(self.name), self._live()
+        assert (health.commit.sha, health.detail) == (history.tip, "")
+        assert {finding.op for finding in live} == history.commits[history.tip].faulty
+        line = history.line()
+        for finding in live:
+            assert finding.bad in line and not finding.bisecting
+            all_build = all(commit.builds for commit in history.commits.values())
+            assert finding.culprit in line or self.hindered or not all_build, finding
+
+    def _move(self, before, changes, *, late=False):
+        for change in changes:
+            self.history.commit(change if change in OPS else None, builds=change != "broken")
+        if before != self.history.tip:
+            self.pushes.append((before, self.history.tip))
+            self.held_back.append(self.pushes[-1]) if late else self._deliver(*self.pushes[-1])
+
+    def _deliver_held_back(self):
+        while self.held_back:
+            self._deliver(*self.held_back.pop(0))
+
+    def _deliver(self, before, after):
+        request = signed("github", *push("github", before, after))
+        self.service.forge.post(f"/api/v1/hooks/github/{self.name}", **request).raise_for_status()
+
+    def _pick(self, pick, condition):
+        self.service.rest()
+        runs = self.service.ask(f"SELECT id, purpose FROM runs WHERE {condition} ORDER BY id DESC LIMIT 8")
+        return runs[pick % len(runs)] if runs else None
+
+    def _live(self):
+        self.service.rest()
+        return [finding for finding in self.service.client.findings(self.name) if finding.state != "fixed"]
+
+    def _story(self):
+        """What happened, with commits by their numbers."""
+        commits = [f"{sha} {commit}" for sha, commit in self.history.commits.items()]
+        queries = (
+            "SELECT id, base, head, state, compared_with, run_id FROM changes",
+            "SELECT id, purpose, base, head, status, verdict, retry_of, case_ids FROM runs",
+            "SELECT id, op, state, good, bad, culprit, fixed_by, may_be_fixed, run_id FROM findings",
+        )
+        text = "\n".join(
+            [*commits, f"tip {self.history.tip}", *(str(row) for query in queries for row in self.service.ask(query))]
+        )
+        for number, sha in enumerate(self.history.commits):
+            text = text.replace(sha, f"c{number}")
+        return text
+
+
+def test_health_findings_and_culprits_follow_the_planted_history(tmp_path):
+    service = Service(tmp_path)
+    options = settings(
+        max_examples=max(STEPS // 100, 3),
+        stateful_step_count=40,
+        derandomize=False,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    try:
+        round_number = 0
+        while service.counts["steps"] < STEPS:
+            round_number += 1
+            run_state_machine_as_test(seed(f"{SEED} {round_number}")(lambda: Project(service)), settings=options)
+    finally:
+        service.stack.close()
+        print(dict(service.counts))
+    assert service.counts["checks"] and service.counts["jobs"]
