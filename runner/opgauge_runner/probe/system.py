@@ -40,6 +40,11 @@ def steady_allocator() -> None:
         _libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+def release_free_memory() -> None:
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def poison_new_memory() -> None:
     """An output that a kernel forgets to write must not hold the right answer from an earlier call."""
     if hasattr(_libc, "mallopt"):

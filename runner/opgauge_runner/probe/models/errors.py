@@ -81,7 +81,7 @@ class Tally:
         self._lowest = -65504.0 if dtype == "float16" else -3.38e38
         self._squares = self._largest = 0.0
         self._count = self._wrong_kind = 0
-        self._worst = ""
+        self.worst = ""
         self._is_exact = False
         self._is_narrow = dtype in ("float16", "bfloat16")
         self._signed, self._nonzero, self._rows = 0.0, 0, 0
@@ -116,7 +116,7 @@ class Tally:
             if largest > self._largest and not self._wrong_kind and not has_wrong_kind:
                 flat = start * wanted.shape[1] + int(np.abs(error).argmax())
                 index = [int(each) for each in np.unravel_index(flat, values.shape)]
-                self._worst = f"got {actual[tuple(index)]:.9g} at {index}, expected {values[tuple(index)]:.9g}"
+                self.worst = f"got {actual[tuple(index)]:.9g} at {index}, expected {values[tuple(index)]:.9g}"
             self._largest = max(self._largest, largest)
 
     def _add_bias(self, got: NDArray[Any], wanted: NDArray[Any]) -> None:
@@ -132,7 +132,7 @@ class Tally:
         agree = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | both_lowest
         wrong = ~agree & ~(np.isfinite(got) & np.isfinite(wanted))
         if wrong.any() and not self._wrong_kind:
-            self._worst = f"got {got[wrong][0]:.9g}, expected {wanted[wrong][0]:.9g}"
+            self.worst = f"got {got[wrong][0]:.9g}, expected {wanted[wrong][0]:.9g}"
         self._wrong_kind += int(wrong.sum())
         bounded = np.nan_to_num(error.astype(np.float64)).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
         return np.where(agree | wrong, 0, bounded), bool(wrong.any())
@@ -140,7 +140,7 @@ class Tally:
     def _add_exact(self, wrong: NDArray[Any]) -> None:
         self._is_exact = True
         self._squares += float(np.count_nonzero(wrong))
-        self._worst = f"{int(self._squares):,} of {self._count:,} values differ"
+        self.worst = f"{int(self._squares):,} of {self._count:,} values differ"
 
     def summary(self) -> dict[str, Any]:
         mean_square = self._squares / max(self._count - self._wrong_kind, 1)
@@ -154,7 +154,7 @@ class Tally:
             "outputs": self._count,
             "wrong_kind": self._wrong_kind,
             "exact": self._is_exact,
-            "worst": self._worst,
+            "worst": self.worst,
             # A row may share one rounded factor, as in a norm, so it takes many rows to show a bias.
             "bias": self._signed / self._nonzero if self._rows >= 32 and self._nonzero >= 1024 else None,
         }

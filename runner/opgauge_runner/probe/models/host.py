@@ -7,7 +7,6 @@ import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,9 +20,10 @@ from opgauge_runner.probe.models.loading import AlreadyConverted, Model, fingerp
 from opgauge_runner.probe.models.op_calls import distinct_calls
 from opgauge_runner.probe.models.oracle import Recording, ideal_arithmetic
 from opgauge_runner.probe.models.replay import Replay, fits
-from opgauge_runner.probe.models.survey import free_outputs, survey
+from opgauge_runner.probe.models.survey import Surveyed, free_outputs, survey
 from opgauge_runner.probe.models.tape import Tape, TapeWriter, to_array
 from opgauge_runner.probe.models.timed import ModelSubject, own_seconds, sampled_outputs
+from opgauge_runner.probe.system import release_free_memory
 from opgauge_runner.probe.wire import Message, Tensor
 
 Reply = tuple[Message, list[Tensor]]
@@ -38,7 +38,8 @@ class ModelHost:
         self._device = torch.device(backend.device)
         self._layer = ROOT
         self._trail: int | None = None
-        self._free_outputs: dict[str, torch.Tensor] | None = None
+        self._surveyed: Surveyed | None = None
+        self._with_values: Replay | None = None  # the latest pass, if it has answered the next request as well
 
     def answer(self, request: Message, tensors: list[Tensor]) -> Reply:
         self._reached(ROOT)
@@ -64,13 +65,14 @@ class ModelHost:
         if self._trail is None:
             self._trail = os.open(request["trail"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         vars(self).pop("model", None)
-        self._free_outputs = None
+        self._surveyed = self._with_values = None
         gc.collect()
         # The oracle keeps off the device, whose kernels are what is in doubt.
         device = torch.device("cpu") if request["oracle"] else self._device
         self.model = model = load_model(
             request["path"], request["dtype"], device, request["seed"], wide=request["oracle"]
         )
+        release_free_memory()
         return {
             "origin": load(request["path"])[1],
             "depends_on_seed": model.depends_on_seed,
@@ -85,8 +87,8 @@ class ModelHost:
             yield
 
     def _survey(self, request: Message, tensors: list[Tensor]) -> Reply:
-        reply, self._free_outputs = survey(self.model, self._device, self._reached, gradients=request["gradients"])
-        return reply, []
+        self._surveyed = survey(self.model, self._device, self._reached, gradients=request["gradients"])
+        return self._surveyed.reply, []
 
     def _outputs(self, request: Message, tensors: list[Tensor]) -> Reply:
         with self._running(gradients=False):
@@ -103,26 +105,26 @@ class ModelHost:
 
     def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
         """In the oracle's process, this gives the errors of ideal arithmetic."""
-        tape, layers = Tape(Path(request["tape"])), _selection(request)
-        rounding = ideal_arithmetic(self.model.dtype) if self.model.is_wide else contextlib.nullcontext()
-        with self._running(gradients=request["gradients"]), rounding:
-            replay = Replay(self.model, layers, self._reached, tape, request["narrowest"])
-            replay.forward()
-            if request["gradients"]:
-                replay.backward()
-        checks: dict[str, dict[str, Any]] = {}
-        for (layer, what), tally in replay.tallies.items():
-            checks.setdefault(layer, {})[what] = tally.summary()
-        for layer, what in replay.without_gradient:
-            if what in checks.get(layer, ()):
-                checks[layer][what]["worst"] = "no gradient reaches it"
-        is_whole = ROOT in layers.judged and not (request["gradients"] or self.model.is_wide)
-        return {"checks": checks, "whole": self._whole(tape) if is_whole and replay.has_the_inputs else None}, []
+        tape, layers, gradients = Tape(Path(request["tape"])), _selection(request), request["gradients"]
+        replay, self._with_values = self._with_values, None
+        if gradients or replay is None or not replay.serves(tape, layers):
+            # Where training and inference give the same bits, one pass scores values and gradients.
+            values = not gradients or bool(self._surveyed and self._surveyed.is_same_with_gradients)
+            rounding = ideal_arithmetic(self.model.dtype) if self.model.is_wide else contextlib.nullcontext()
+            with self._running(gradients=gradients), rounding:
+                replay = Replay(self.model, layers, self._reached, tape, request["narrowest"], values=values)
+                replay.forward()
+                if gradients:
+                    replay.backward()
+            self._with_values = replay if gradients and values else None
+        is_whole = ROOT in layers.judged and replay.has_the_inputs and not (gradients or self.model.is_wide)
+        return {"checks": replay.checks(gradients=gradients), "whole": self._whole(tape) if is_whole else None}, []
 
     def _whole(self, tape: Tape) -> Message:
         """The error of the model's outputs when nothing is replaced."""
         tally = Tally(self.model.dtype)
-        for key, output in (self._free_outputs or free_outputs(self.model, self._reached)).items():
+        outputs = self._surveyed.outputs if self._surveyed else free_outputs(self.model, self._reached)
+        for key, output in outputs.items():
             if fits(tape.index.get(key), output) and output.is_floating_point():
                 tally.add(to_array(output), tape.read(key))
         return tally.summary()

@@ -7,6 +7,7 @@ Backwards likewise: the graph is cut at each edge, and each piece starts from th
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -46,7 +47,7 @@ def from_expected(expected: Expected, dtype: torch.dtype) -> torch.Tensor:
 
 
 class Replay(Pass):
-    """Scores the values if gradients are off, and else the gradients: inference often takes other kernels."""
+    """Scores the gradients if they are on."""
 
     def __init__(
         self,
@@ -55,18 +56,20 @@ class Replay(Pass):
         reached: Callable[[str], None],
         tape: Tape,
         narrowest: Mapping[str, str],
+        *,
+        values: bool,
     ) -> None:
         """`narrowest` has the slots whose dtype differs between the sides. All get the same rounding there."""
         super().__init__(model, layers.hooked, reached)
         self._selection, self._tape, self._narrowest = layers, tape, narrowest
-        self._of_gradients = torch.is_grad_enabled()
+        self._of_values, self._of_gradients = values, torch.is_grad_enabled()
         self._parameters = ParameterWatch(model.module, self._parameter_watch)
         self._starts: list[torch.Tensor] = []
         self._awaited: dict[str, Check] = {}
         self._met: set[str] = set()
         self._parameter_checks: dict[Check, torch.Tensor] = {}
-        self.tallies: dict[Check, Tally] = {}
-        self.without_gradient: list[Check] = []
+        self._value_tallies: dict[Check, Tally] = defaultdict(partial(Tally, model.dtype))
+        self._gradient_tallies: dict[Check, Tally] = defaultdict(partial(Tally, model.dtype))
         self.has_the_inputs = True  # whether the model's function gave the same inputs as the oracle's
 
     def entered(self, call: Call, module: torch.nn.Module) -> None:
@@ -81,8 +84,8 @@ class Replay(Pass):
         self._met.add(gradient_key(slot.key))
         expected = self._tape.read(slot.key)
         is_judged = slot.check()[0] in self._selection.judged and not slot.is_given
-        if is_judged and not self._of_gradients:
-            self.score(slot.check(), tensor, expected)
+        if is_judged and self._of_values:
+            self._value_tallies[slot.check()].add(to_array(tensor), expected)
         values = self._rounded(slot.key, expected, tensor.dtype)
         if slot.is_given and not same_values(tensor.detach().cpu(), values.reshape(tensor.shape)):
             self.has_the_inputs = False
@@ -112,9 +115,6 @@ class Replay(Pass):
         with _disable_current_modes():  # type: ignore[no-untyped-call]  # the oracle's would lift this cast
             return from_expected(expected, getattr(torch, narrow)).to(dtype)
 
-    def score(self, check: Check, tensor: torch.Tensor, expected: Expected) -> None:
-        self.tallies.setdefault(check, Tally(self.model.dtype)).add(to_array(tensor), expected)
-
     def _supply(self, slot: Slot, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         self.reached(slot.check()[0])
         return self._rounded(slot.key, self._tape.read(gradient_key(slot.key)), dtype).reshape(shape).to(device)
@@ -124,7 +124,7 @@ class Replay(Pass):
 
         def watch(gradient: torch.Tensor) -> None:
             self._awaited.pop(key, None)
-            self.score(check, gradient.to_dense(), self._tape.read(key))
+            self._gradient_tallies[check].add(to_array(gradient.to_dense()), self._tape.read(key))
 
         return watch
 
@@ -138,17 +138,25 @@ class Replay(Pass):
 
     def backward(self) -> None:
         torch.autograd.backward(self._starts)
+        self._starts = []
         unwatched = {check for check, parameter in self._parameter_checks.items() if parameter.grad is not None}
         self.model.module.zero_grad()
         for key, check in self._awaited.items():
             expected = self._tape.read(key)
-            self.tallies.setdefault(check, Tally(self.model.dtype)).add(np.zeros_like(expected.values), expected)
-            self.without_gradient += [check] if expected.values.any() else []
+            self._gradient_tallies[check].add(np.zeros_like(expected.values), expected)
+            self._gradient_tallies[check].worst = "no gradient reaches it"
         # Where a path of the oracle's graph has no counterpart here, the layers at its ends cannot be held to it.
-        unmet = (
-            entry["layers"] for key, entry in self._tape.index.items() if "layers" in entry and key not in self._met
-        )
+        unmet = (each["layers"] for key, each in self._tape.index.items() if "layers" in each and key not in self._met)
         apart = {layer for ends in unmet if ends[0] in self._selection.hooked for layer in ends}
-        self.tallies = {
-            check: tally for check, tally in self.tallies.items() if check not in unwatched and check[0] not in apart
-        }
+        for check in [each for each in self._gradient_tallies if each in unwatched or each[0] in apart]:
+            del self._gradient_tallies[check]
+
+    def serves(self, tape: Tape, layers: Selection) -> bool:
+        return tape.version == self._tape.version and set(layers.judged) <= set(self._selection.judged)
+
+    def checks(self, *, gradients: bool) -> dict[str, dict[str, Any]]:
+        """By layer, and then by what the tensor is to the layer."""
+        found: dict[str, dict[str, Any]] = {}
+        for (layer, what), tally in (self._gradient_tallies if gradients else self._value_tallies).items():
+            found.setdefault(layer, {})[what] = tally.summary()
+        return found

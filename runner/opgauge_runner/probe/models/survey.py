@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from opgauge_runner.probe.models.boundaries import ROOT, Call, Pass, Slot
-from opgauge_runner.probe.models.containers import laid_out_as
+from opgauge_runner.probe.models.containers import laid_out_as, same_values
 from opgauge_runner.probe.models.errors import EPS
 from opgauge_runner.probe.models.loading import Model, dtype_name, random_state, sample_of
 from opgauge_runner.probe.models.oracle import is_differentiated
@@ -20,6 +20,12 @@ _SAMPLED = 48
 _CHECKED = 1024
 # Atomic additions change the last bits from run to run. That is noise to be scored, not randomness.
 _NOISE_ULP, _NOISE = 32, 1e-3
+
+
+class Surveyed(NamedTuple):
+    reply: Message  # the layers in order of their first call, or the one that is not deterministic
+    outputs: dict[str, torch.Tensor]
+    is_same_with_gradients: bool = False  # to the bit
 
 
 class _Survey(Pass):
@@ -52,7 +58,7 @@ class _Survey(Pass):
         if tensor.requires_grad and slot.edge != "input":
             self.differentiable.add(slot.layer)
         self.samples[slot] = sample = sample_of(tensor, _CHECKED)
-        sketch = np.nan_to_num(sample[:: len(sample) // _SAMPLED + 1]).clip(-1e4, 1e4)
+        sketch = np.fmax(np.fmin(sample[:: len(sample) // _SAMPLED + 1], 1e4), -1e4)  # without NaN, for JSON
         self._layer(slot.layer)["slots"][slot.key] = [
             slot.edge,
             tensor.shape,
@@ -75,10 +81,7 @@ def free_outputs(model: Model, reached: Callable[[str], None]) -> dict[str, torc
     return _surveyed(model, reached, gradients=False).outputs
 
 
-def survey(
-    model: Model, device: torch.device, reached: Callable[[str], None], *, gradients: bool
-) -> tuple[Message, dict[str, torch.Tensor]]:
-    """The layers in order of their first call, and the model's outputs."""
+def survey(model: Model, device: torch.device, reached: Callable[[str], None], *, gradients: bool) -> Surveyed:
     state = random_state(device)
     first = _surveyed(model, reached, gradients=False)
     allowed = 0.0 if random_state(device) != state else max(_NOISE, _NOISE_ULP * EPS[model.dtype])
@@ -94,8 +97,14 @@ def survey(
         if slot:
             name = slot.check()[0]
             is_training = model.module.get_submodule(name).training
-            return {"random": name, "is_training": is_training and not allowed, "draws": not allowed}, {}
-    return {"layers": first.layers}, first.outputs
+            return Surveyed({"random": name, "is_training": is_training and not allowed, "draws": not allowed}, {})
+    return Surveyed({"layers": first.layers}, first.outputs, second is not None and _are_identical(first, second))
+
+
+def _are_identical(first: _Survey, second: _Survey) -> bool:
+    if list(first.samples) != list(second.samples) or _first_difference(first, second, 0):
+        return False
+    return all(same_values(output, second.outputs[key]) for key, output in first.outputs.items())
 
 
 def _first_difference(first: _Survey, second: _Survey, allowed: float) -> Slot | None:

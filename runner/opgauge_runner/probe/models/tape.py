@@ -58,7 +58,7 @@ class TapeWriter:
 
 class Tape:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.version = path, path.stat().st_mtime_ns
         self.index: dict[str, dict[str, Any]] = json.loads(path.with_suffix(".json").read_text())
 
     def read(self, key: str) -> Expected:

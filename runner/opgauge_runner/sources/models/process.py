@@ -87,7 +87,7 @@ class ModelProcess:
             self.close()
             layer = self._trail.read_text().strip() if self._trail.exists() else ROOT
             raise ModelFailure(lost.fault, lost.detail, layer) from None
-        if reply.get("device_lost"):
+        if not self._probe.alive:  # its device is beyond use
             self.close()
         if cause := reply.get("exception") or reply.get("unsupported"):
             raise ModelFailure("exception", cause, reply.get("layer", ROOT))

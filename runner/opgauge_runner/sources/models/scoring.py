@@ -28,9 +28,6 @@ class LayerScorer:
         self._suspected: dict[tuple[str, bool], str] = {}  # other seeds must speak of the same tensor
         self._forward: dict[str, Scores] = {}
 
-    def forget(self) -> None:
-        self._forward = {}
-
     def scores(self, cases: Sequence[LayerCase], seed: int) -> list[Scores]:
         versions = self._versions
         layers = [versions.nearest_layer(case.layer) for case in cases]
@@ -59,17 +56,16 @@ class LayerScorer:
                 continue
             try:
                 versions.record(seed, forward | backward, gradients=flag)
-                found[flag] = self._pass(layers, seed, gradient=flag)
+                readings = versions.read(seed, forward | layers, gradients=flag)
+                found[flag] = self._pass(layers, readings, seed, gradient=flag)
             except NoOracle as error:
                 found[flag] = dict.fromkeys(layers, Scores(None, None, unjudged=str(error)))
         if forward and seed == versions.seed:
             self._forward |= found[False]
         return found
 
-    def _pass(self, layers: set[str], seed: int, *, gradient: bool) -> dict[str, Scores]:
-        versions = self._versions
-        readings = versions.read(seed, layers, [*versions.surveys], gradients=gradient)
-        head = readings["head"]
+    def _pass(self, layers: set[str], readings: dict[Role, Reading], seed: int, *, gradient: bool) -> dict[str, Scores]:
+        versions, head = self._versions, readings["head"]
         if failure := readings.get("baseline", Reading()).failure:
             return dict.fromkeys(layers, Scores(None, None, unjudged=f"its baseline fails: {failure}"))
         base = readings.get("base")

@@ -179,10 +179,9 @@ class Versions:
     def has_gradient(self, layer: str) -> bool:
         return any(survey[layer].differentiable for survey in self.surveys.values())
 
-    def read(
-        self, seed: int, judged: Collection[str], roles: Sequence[Role], *, gradients: bool
-    ) -> dict[Role, Reading]:
+    def read(self, seed: int, judged: Collection[str], *, gradients: bool) -> dict[Role, Reading]:
         """After `record`."""
+        roles = [*self.surveys]
         request = self._replay_request(gradients=gradients) | self._selection(judged)
         return dict(zip(roles, map(Reading.of, self.ask(roles, seed, request)), strict=True))
 
