@@ -1,6 +1,7 @@
 """Small models for the tests' repositories. Each function's model changes where the repository's `CHANGED` is true."""
 
 import dataclasses
+import os
 import time
 
 import numpy as np
@@ -248,6 +249,35 @@ def convolution(model):
     coarsen(model.conv)
 
 
+@transformer
+def reused_buffer(model):
+    """Each layer is right when it returns, and only a run with nothing replaced can tell."""
+    buffer = torch.empty(2, 17, WIDTH)
+    attention = model.blocks[0].attn
+    for linear in (attention.q, attention.k):
+        linear.register_forward_hook(lambda module, args, output: buffer.copy_(output))
+
+
+@transformer
+def crashes(model):
+    model.blocks[1].attn.out.forward = lambda x: os.abort()
+
+
+@transformer
+def dropout_switched_on(model):
+    model.blocks[0].mlp[1] = nn.Sequential(nn.GELU(), nn.Dropout(0.1))
+
+
+@transformer
+def truncates(model):
+    def forward(x):
+        exact = F.gelu(x.float())
+        cut = (exact.detach().view(torch.int32) & -65536).view(torch.float32)
+        return (exact + (cut - exact.detach())).to(x.dtype)
+
+    model.blocks[2].mlp[1].forward = forward
+
+
 def fuse(attention):
     parts = attention.q, attention.k, attention.v
     attention.qkv = nn.Linear(WIDTH, 3 * WIDTH)
@@ -343,6 +373,16 @@ def float32_only():
 @transformer
 def slow_layer(model):
     model.blocks[1].mlp[1].register_forward_hook(lambda *given: time.sleep(0.004))
+
+
+def with_history():
+    """For bisections: each change comes with its own commit."""
+    model, args = Transformer(2).eval(), tokens()
+    if has("early"):
+        coarsen(model.blocks[0].attn.q)
+    if has("late"):
+        coarsen(model.blocks[1].norm2)
+    return model, args, {}
 
 
 def unchanged():
