@@ -1,5 +1,6 @@
 """Commits with the faults that GPU kernels ship: of layouts, features that meet, state, memory, bias and size."""
 
+import ctypes
 import math
 
 import torch
@@ -258,9 +259,7 @@ def matmul_keeps_its_autotuner_s_trials(x, y):
 @fault("memory", "relu", gradients=False)
 def relu_stores_a_whole_last_vector(x):
     out = torch.empty(x.shape).copy_(x.relu())
-    room = out.untyped_storage().nbytes() // 4 - out.storage_offset()
-    # As far as the buffer goes: on a GPU the rest would land in a neighbour.
-    out.as_strided((min(-(-x.numel() // 8) * 8, room),), (1,))[x.numel() :] = 0
+    ctypes.memset(out.data_ptr() + out.nbytes, 0, -out.nbytes % 16)
     return out
 
 
@@ -274,8 +273,8 @@ def sum_adds_to_an_uncleared_buffer(x, axis=None, keepdims=False):
 def softmax_masks_its_tail_by_multiplying(x):
     if not x.numel() or not x.is_contiguous():
         return last_softmax(x)
-    beyond = read_with(x.flatten()[-1:].expand(2), (1,))[1]
-    return last_softmax(x) + 0 * beyond
+    beyond = (ctypes.c_float * (-x.numel() % 4)).from_address(x.data_ptr() + x.nbytes)
+    return last_softmax(x) + 0 * sum(beyond)
 
 
 # Bias
