@@ -227,7 +227,10 @@ COMPLEX_CLASSES = ("normal", "positive", "tiny", "large", "offset", "near_root",
 FLOAT8_CLASSES = ("normal", "positive", "ties", "sweep")
 
 NAMES = tuple({**FLOAT_CLASSES, **INTEGER_CLASSES})
-ORDINARY = ("normal", "positive", "negative", "ties", "near_one", "sparse", "sorted", "literal", "given")
+ORDINARY = (
+    "normal", "positive", "negative", "ties", "near_one", "sparse", "sorted", "literal", "given", "confident",
+    "zero_blocks",
+)  # fmt: skip
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 # In "real-uniform", a complex first input has no imaginary part.
 _UNIFORM = re.compile(rf"(?:real-)?uniform\({_NUMBER},{_NUMBER}\)")

@@ -114,7 +114,10 @@ _EQUAL_LENGTHS = shaped(
     flops=lambda shapes, keywords: 4.0 * math.prod(shapes[0]) * shapes[1][-2],
 )
 _ATTENTION = _EQUAL_LENGTHS.with_gradients(
-    further(_qkv((2, 2, 3, 2), 5)), further(_qkv((1, 4, 4, 2), 3, heads=2), _GROUPED)
+    further(_qkv((2, 2, 3, 2), 5)),
+    further(_qkv((1, 4, 4, 2), 3, heads=2), _GROUPED),
+    # The gradients of keys and values are gathered over several blocks of queries.
+    *(further(_qkv((1, 1, 133, 16), 133), each, dtypes=MODEL_DTYPES) for each in ({}, {"causal": True})),
 )
 _MASKED = replace(
     _EQUAL_LENGTHS,

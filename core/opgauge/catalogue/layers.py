@@ -88,7 +88,9 @@ def _row_norm(parameters: int) -> Family:
 
     long = Setting(expand((16, 4099)), values=(*LONG_CLASSES, "offset", "large"))
     family = shaped(expand, ROWS, (3, 5, 33), (0, 3), long, gradient=SMALL, timed=TIMED_SHAPES, terms=last_length)
-    return family.with_settings(further(expand(ALIGNED))).with_gradients(further(expand(FEW)))
+    # A backward pass splits long rows into blocks, and many rows among partial sums of the weight's gradient.
+    large = (further(expand(shape), dtypes=MODEL_DTYPES) for shape in ((3, 4099), (1031, 16)))
+    return family.with_settings(further(expand(ALIGNED))).with_gradients(further(expand(FEW)), *large)
 
 
 def _rms_norm(x: Array, weight: Array, eps: float) -> Any:
@@ -152,8 +154,12 @@ _LINEAR = shaped(
     terms=last_length,
     flops=lambda shapes, keywords: 2.0 * math.prod(shapes[0]) * shapes[1][0],
 ).with_gradients(Setting(((16, 17), (16, 17), (16,))), further(((2, 3, 4), (5, 4), (5,))))
-_SOFTMAX = along_axis({}).with_settings(
-    further(((2, 40_009),), values=("normal", "masked"), dtypes=MODEL_DTYPES)  # several blocks of 16,384
+_SOFTMAX = (
+    along_axis({})
+    .with_settings(
+        further(((2, 40_009),), values=("normal", "masked"), dtypes=MODEL_DTYPES)  # several blocks of 16,384
+    )
+    .with_gradients(further(((3, 4099),), dtypes=MODEL_DTYPES))
 )
 _SCORES: Mapping[str, Any] = {
     "keywords": {"axis": -1},

@@ -96,6 +96,7 @@ _LOGITS = shaped(
 ).with_gradients(
     Setting((SMALL, (4,)), values=(*GRADIENT_CLASSES, "confident", "masked")),
     further(((6, 8), (6,))),
+    further(((3, 40_009), (3,)), dtypes=MODEL_DTYPES),
     further(((2, 3, 8), (2, 3)), {"ignore_index": -100}),
 )
 _HIDDEN = shaped(
@@ -106,7 +107,7 @@ _HIDDEN = shaped(
     timed=[(256, 128)],
     terms=lambda shapes, keywords: sum(shapes[1]),
     flops=lambda shapes, keywords: 2.0 * math.prod(shapes[0]) * shapes[1][0],
-).with_gradients(Setting(((6, 4), (5, 4), (6,))))
+).with_gradients(Setting(((6, 4), (5, 4), (6,))), further(((67, 33), (1031, 33), (67,)), {"reduction": "mean"}))
 # Logits of a size that models have, whatever the width.
 _OUTPUT_WEIGHT = Input(draw=lambda rng, shape, shapes: 2 * rng.standard_normal(shape) / math.sqrt(shape[-1] or 1))
 

@@ -30,9 +30,9 @@ def is_projected(case: Case) -> bool:
 
 
 def _in_catalogue(case: Case) -> list[Shapes]:
-    """The catalogue's own shapes were chosen to be affordable element by element."""
+    """Those of the catalogue's own shapes that were chosen to be affordable element by element."""
     op = None if case.op.reference_key else CATALOGUE[case.op.alias_of or case.op.name]
-    return [setting.shapes for setting in op.family.gradients] if op else []
+    return [setting.shapes for setting in op.family.gradients if setting.worth_compiling] if op else []
 
 
 def directions(shape: tuple[int, ...]) -> Iterator[Array]:

@@ -14,6 +14,7 @@ from opgauge import dtypes
 from opgauge.cases.case import GIVEN, Case
 from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import evaluate
+from opgauge.cases.tolerances import Sqnr
 from opgauge.catalogue import families
 from opgauge.catalogue.definition import Example, Input, Op, Setting, Shapes, Signature
 from opgauge.dtypes import Array
@@ -112,6 +113,7 @@ class _Builder:
         op = self._op(kernel, self._signature._replace(arguments=found["arguments"], label=label))
         others = [each for each in self.suite.dtypes or () if each in dtypes.FLOATS and each not in given]
         chosen = (self.kernel.dtypes or [leading, *others]) if leading in dtypes.FLOATS else [leading]
+        tolerance = self.kernel.tolerance or self.suite.tolerance
         marked = any(found["differentiated"])
         inputs = [
             _argument(array, leading, wants_gradient=wanted or not marked)
@@ -123,6 +125,7 @@ class _Builder:
             dtypes=tuple(chosen),
             inputs=tuple(inputs),
             classes=classes if any(role.draw is None for role in inputs) else (),
+            patterns=("confident", *["zero_blocks"] * bool(tolerance and isinstance(tolerance.value, Sqnr))),
             example=Example(tuple(arrays), tuple(found["layouts"])),
             family=replace(op.family, settings=[Setting(shapes, values=None)]),
         )
