@@ -13,11 +13,14 @@ from functools import partial
 from pathlib import Path
 
 from latency_kernels import REPEATS, build_repository
+from opgauge.catalogue.ops import CATALOGUE
+from opgauge.suite.generation import timed_cases
 from opgauge.units import format_seconds
 from opgauge.verdicts.latency import STATED_COVERAGE
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.functions import Functions
 from opgauge_runner.probe.system import die_with_parent
+from opgauge_runner.timing.workload import case_workload
 from support import opgauge
 
 # What each of the other processes does. There is one for each core.
@@ -83,8 +86,8 @@ def measure_asv(repository, head):
 def harness_cost():
     """Of one call of a kernel that does nothing, through the wrapper and the loop that time every kernel."""
     backend = NumpyBackend("cpu", 1)
-    call = {"op": "nothing", "mode": "eager", "form": "plain", "operands": [None], "keywords": {}, "defaults": {}}
-    function = Functions(backend, {"nothing": "builtins:id"}, []).resolve(call).call
+    case, *_ = timed_cases(CATALOGUE["exp"], "float32", [(1,)], gradients=False, own_shapes=False)
+    function = Functions(backend, {"exp": "builtins:id"}, []).resolve(case_workload(case, 0).request).call
     clock = backend.clock(partial(function, 0), None, "warm")
     return min(clock.seconds(10_000) for _ in range(20)) / 10_000
 
