@@ -11,7 +11,7 @@ from opgauge.cases.tolerances import Tolerance
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
 from opgauge.suite.model import Suite
-from opgauge.suite.planning import Plan, matches, plan_suite
+from opgauge.suite.planning import Plan, matches, narrowed, plan_suite
 from opgauge.suite.reading import SUITE_NAME, SuiteFile
 from opgauge.suite.yardstick import changed_keys, held_suite
 from opgauge_runner.probe_client.repository_code import ProbedCode
@@ -167,7 +167,10 @@ def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_ya
 
         def plan(suite: Suite) -> Plan:
             checks = [each for each in job.checks or suite.checks if each == "accuracy" or not interpreter]
-            return plan_suite(suite, abilities, code, checks, job.wants, partial(baselines.ops, suite))
+            chosen = narrowed(suite, job.pattern)
+            return replace(
+                plan_suite(chosen, abilities, code, checks, job.wants, partial(baselines.ops, suite)), suite=suite
+            )
 
         suite = head.prepared.suite
         held = held_suite(base.prepared.suite, suite, only_tolerances=own_yardstick) if base else suite

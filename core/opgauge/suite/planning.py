@@ -9,6 +9,7 @@ from itertools import chain, product
 
 import numpy as np
 
+from opgauge.cases import input_classes
 from opgauge.cases.case import GIVEN, LITERAL, Case
 from opgauge.cases.tolerances import Sqnr, Tolerance
 from opgauge.catalogue.definition import Keywords, Op, Setting
@@ -26,6 +27,10 @@ from opgauge.suite.roots import with_roots
 from opgauge.suite.sections import ToleranceEntry
 from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases, timed_signature_cases
 
+_OTHER_WORDS_IN_IDS = (
+    "bfloat16 uint8 complex64 bool scalar timed-sorted contiguous transposed fused step unaligned swap fortran "
+    "channels_last broadcast inplace out-resized operator augmented upstream grad parameters raises compiled"
+)
 _WORTH_COMPILING = ("float32", "bfloat16", "float16")
 
 
@@ -72,6 +77,24 @@ def _wildcards(pattern: str) -> re.Pattern[str]:
 def matches(pattern: str | None, case_id: str) -> bool:
     """Whether the pattern, in which * and ? are wildcards, occurs anywhere in the id."""
     return pattern is None or _wildcards(f"*{pattern}*").match(case_id) is not None
+
+
+def narrowed(suite: Suite, pattern: str | None) -> Suite:
+    """Where the pattern is one kernel's name, the suite without the kernels in whose cases' ids it cannot occur.
+
+    Planning those would import their references and load their baselines, only to drop each case.
+    """
+    name = (pattern or "").partition("/")[0]
+    if name not in suite.kernels or suite.ops or suite.include or suite.grids or suite.cases:
+        return suite
+
+    def words(own: str, kernel: Kernel) -> str:
+        op = CATALOGUE.get(kernel.op or own)
+        keywords = [op.keywords, op.variants] if op else []
+        return f"{own} {kernel.keywords} {kernel.input_classes} {keywords} {input_classes.NAMES} {_OTHER_WORDS_IN_IDS}"
+
+    kept = {own: kernel for own, kernel in suite.kernels.items() if name in words(own, kernel)}
+    return suite.model_copy(update={"kernels": kept})
 
 
 def plan_suite(

@@ -1,7 +1,11 @@
 """Which generated cases a framework and a mode get."""
 
+from functools import partial
+
+import pytest
+
 from opgauge import dtypes
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.suite.planning import Abilities, matches, narrowed, plan_suite
 from opgauge.suite.reading import parse_suite
 
 COMPILING = Abilities(dtypes.ALL, gradients=True, slow_modes=["compiled"])
@@ -53,3 +57,13 @@ def test_what_a_mode_lacks_is_not_generated_but_a_grid_s_row_stays():
         assert f"exp/float32/16x67/normal/{ending}" in cases
         assert f"exp/float32/16x67/normal/{ending}/static" not in cases
     assert {"exp/float32/16x67/normal/inplace/static", "sin/float32/3/normal/out/static"} <= set(cases)
+
+
+@pytest.mark.parametrize("pattern", ["softmax", "softmax/float32", "max", "sort", "float32", "so*max"])
+def test_narrowing_a_suite_to_a_pattern_loses_none_of_its_cases(pattern):
+    kernels = ", ".join(f"{op}: 'k:{op}'" for op in ("softmax", "log_softmax", "max", "clip", "sort", "argsort", "exp"))
+    suite = parse_suite(f"framework: torch\ndtypes: [float32]\nkernels: {{{kernels}}}").suite
+    abilities, wanted = Abilities(["float32"], gradients=False), partial(matches, pattern)
+    plans = [plan_suite(each, abilities, None, ["latency"], wanted) for each in (suite, narrowed(suite, pattern))]
+    assert plans[0].cases.keys() == plans[1].cases.keys() != set()
+    assert list(narrowed(suite, "softmax").kernels) == ["softmax", "log_softmax"]
