@@ -65,8 +65,10 @@ def _pair(case: CaseInfo, bar: Bar) -> tuple[Score, Score]:
         return own, head
     if not bar.decides:
         return own, head if head.fault else own
-    # Formulas for a derivative cancel in different places, and extreme inputs magnify that without bound.
-    if case.kind == "gradients" and not case.ordinary:
+    # Right formulas cancel in different places, and extreme inputs magnify that: exp(x - logsumexp(x)) is 400 ULP off
+    # at 1,000. So there a kernel must lose about half of its digits. In a derivative nothing bounds it.
+    keeps_half = 3 * (head.max_error or 0) * case.eps**0.5 < 1
+    if not case.ordinary and (keeps_half or case.kind == "gradients"):
         return own, own
     far = (head.max_error or 0) > _GROSS_FACTOR * max(own.max_error or 0, 1)
     return own.model_copy(update={"within_tolerance": True}), head.model_copy(update={"within_tolerance": not far})
