@@ -14,11 +14,16 @@ IMPORTED_BY = os.getpid()
 _sticky = []
 
 
+def announce(folder, name, backend):
+    """The metadata that installing a vendor's package would write."""
+    (info := folder / f"{name}-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1")
+    (info / "entry_points.txt").write_text(f"[opgauge.backends]\n{name} = {backend}")
+
+
 def install(folder, monkeypatch):
     """Makes 'framework: chip' known to the probes and to the command line."""
-    (folder / "chip-1.dist-info").mkdir(parents=True)
-    (folder / "chip-1.dist-info/METADATA").write_text("Name: chip\nVersion: 1")
-    (folder / "chip-1.dist-info/entry_points.txt").write_text("[opgauge.backends]\nchip = simulated_chip:ChipBackend")
+    announce(folder, "chip", "simulated_chip:ChipBackend")
     (folder / "simulated_chip.py").write_text(Path(__file__).read_text())
     monkeypatch.setenv("PYTHONPATH", str(folder))
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Json, Python
+from opgauge_cli.options import Json, Only, OnlyOption, Python
 
 _REPORT = Path("opgauge-self-test.json")
 _REACHING_THE_DEVICE = {"framework", "device", "options", "modes", "dtypes", "requirements", "flushes_subnormals"}
@@ -27,13 +27,14 @@ def doctor(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For the self-test's report.", show_default=str(_REPORT))
     ] = None,
+    only: OnlyOption = None,
     python: Python = None,
 ) -> None:
     """Measure this machine's noise, and say what would lower it; or prove opgauge on a device."""
     if self_test:
-        _self_test(_target(device, framework, suite), output or _REPORT, as_json)
-    elif device or framework or suite or output:
-        raise OpgaugeError("--device, --framework, --suite and --output go with --self-test")
+        _self_test(_target(device, framework, suite), output or _REPORT, only, as_json)
+    elif device or framework or suite or output or only:
+        raise OpgaugeError("--device, --framework, --suite, --output and --only go with --self-test")
     else:
         _diagnose(as_json)
 
@@ -65,14 +66,14 @@ def _target(device: str | None, framework: str | None, suite_file: Path | None) 
     return {"framework": kind if kind in entry_points(group="opgauge.backends").names else "torch"} | target
 
 
-def _self_test(target: dict[str, Any], output: Path, as_json: bool) -> None:
+def _self_test(target: dict[str, Any], output: Path, only: Only | None, as_json: bool) -> None:
     from opgauge_cli.terminal import print_lines, progress_bar
     from opgauge_runner.self_test.checks import self_test, self_test_lines
 
     if output.is_dir() or not output.parent.is_dir():
         raise OpgaugeError(f"--output: cannot write {output}; give a file in a folder that exists")
     with progress_bar() as progress:
-        result = self_test(target, progress)
+        result = self_test(target, progress, only)
     if as_json:
         typer.echo(result.model_dump_json())
     else:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import time
 
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.clocks import HostClock, KeptCall
 from opgauge_runner.probe.timed import Subject
 from opgauge_runner.probe.wire import Message
 
-_BLOCK_SECONDS = 0.01
-_TRIES = 9
+# Many short blocks, so that on a busy machine each clock gets one that nothing interrupts.
+_BLOCK_SECONDS = 0.002
+_FEWEST_TRIES, _SECONDS = 9, 1.0
 
 
 def check_clock(subject: Subject) -> Message:
@@ -23,6 +25,9 @@ def check_clock(subject: Subject) -> Message:
     each = max(min(wall.seconds(9) for _ in range(2)) - once, once / 1000) / 8
     # Reading back is taken off, and the block is long enough for its noise not to matter.
     calls = max(4, math.ceil(max(_BLOCK_SECONDS, 3 * (once - each)) / each))
-    tries = [(own.seconds(calls), wall.seconds(calls + 1), wall.seconds(1)) for _ in range(_TRIES)]
+    tries: list[tuple[float, float, float]] = []
+    deadline = time.monotonic() + _SECONDS
+    while len(tries) < _FEWEST_TRIES or time.monotonic() < deadline:
+        tries.append((own.seconds(calls), wall.seconds(calls + 1), wall.seconds(1)))
     by_backend, longer, shorter = map(min, zip(*tries))
     return {"backend": by_backend / calls, "wall": (longer - shorter) / calls, "clock": own.details().get("clock", "")}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
+from opgauge.errors import OpgaugeError
 from opgauge.records import CaseResult, Hardware, Record, Report
 from opgauge.reporting.text import Line
 from opgauge.suite.reading import parse_suite
@@ -20,23 +21,29 @@ from opgauge_runner.self_test.survey import OPS, Survey, survey
 
 _TIMING_SECONDS = 60
 _CLOCKS_AGREE = 1.15
-_RATIO_SLACK = 0.5  # of the planted change, by which the measured one may be off
+_RATIO_SLACK = 0.5  # of the planted change, by which the measured interval may miss it
 _SHAPES = ([16, 67], [1031])
-# For each planted fault: its title, and the faults that a report may rightly call it.
-_EXPECTED = {
-    "wrong_values": ("a wrong value is caught", ("tolerance",)),
-    "unwritten": ("an unwritten output is caught", ("tolerance", "nonfinite")),
-    "past_the_end": ("a store past the end is caught", ("mutation",)),
-    "crash": ("a crash costs only its own case", ("crash",)),
-    "device_error": ("a device's error costs only its own case", ("exception", "crash")),
-}
-_SPOILERS = ("crash", "device_error")
-_TIMED = {
+_TITLES = {
+    "identical": "identical code is not flagged",
+    "wrong_values": "a wrong value is caught",
+    "unwritten": "an unwritten output is caught",
+    "past_the_end": "a store past the end is caught",
+    "crash": "a crash costs only its own case",
+    "device_error": "a device's error costs only its own case",
     "same_work": "identical code is not slower",
     "tenth_more": "10% more work is slower",
     "twice_as_much": "twice the work is slower",
+    "clock": "the clock agrees with the wall clock",
 }
-_CLOCK = "the clock agrees with the wall clock"
+# What a report may rightly call each planted fault.
+_EXPECTED = {
+    "wrong_values": ("tolerance",),
+    "unwritten": ("tolerance", "nonfinite"),
+    "past_the_end": ("mutation",),
+    "crash": ("crash",),
+    "device_error": ("exception", "crash"),
+}
+_SPOILERS = ("crash", "device_error")
 
 
 class Check(Record):
@@ -58,7 +65,7 @@ class SelfTest(Record):
     reports: list[Report]  # of the comparisons, as `compare --json` prints them
 
 
-def self_test(target: dict[str, Any], progress: Progress) -> SelfTest:
+def self_test(target: dict[str, Any], progress: Progress, only: str | None = None) -> SelfTest:
     """`target` holds the keys of a suite that say how to reach the device."""
     started = time.monotonic()
     found = survey(parse_suite(yaml.safe_dump(target | {"ops": list(OPS)})), progress)
@@ -69,22 +76,26 @@ def self_test(target: dict[str, Any], progress: Progress) -> SelfTest:
             text = yaml.safe_dump(target | suite, sort_keys=False)
             return measure(Job("HEAD", "HEAD~1", name, suite_text=text, **job), progress).report
 
-        reports = [compare(_accuracy_suite(found), checks=("accuracy",))]
-        checks = list(accuracy_checks(reports[0], [*FAULTS, *found.faults]))
-        if found.interpreter:
-            untimed = f"{found.interpreter} is never timed"
-            titles = _TIMED | {"clock": _CLOCK}
-            checks += [
-                Check(name=key, title=title, verdict="not tried", detail=untimed) for key, title in titles.items()
-            ]
-        else:
+        reports, checks = [], []
+        if only != "latency":
+            reports.append(compare(_accuracy_suite(found), checks=("accuracy",)))
+            checks += accuracy_checks(reports[-1], [*FAULTS, *found.faults])
+        if only != "accuracy" and not found.interpreter:
             reports.append(compare(_latency_suite(found, target), checks=("latency",), budget=_TIMING_SECONDS))
-            checks += [*latency_checks(reports[1]), _clock_check(found)]
+            checks += [*latency_checks(reports[-1]), _clock_check(found)]
+    if not checks:
+        raise OpgaugeError(f"{found.interpreter} is never timed")
+    why = f"only {only} was asked for" if only else f"{found.interpreter} is never timed"
+    made = {check.name: check for check in checks}
+    checks = [
+        made.get(name) or Check(name=name, title=title, verdict="not tried", detail=why)
+        for name, title in _TITLES.items()
+    ]
     return SelfTest(
         verdict="failed" if any(check.verdict == "failed" for check in checks) else "passed",
         opgauge=version("opgauge"),
-        framework=reports[0].framework,
-        device=reports[0].device,
+        framework=target["framework"],
+        device=found.device,
         hardware=found.hardware,
         software=found.software,
         seconds=round(time.monotonic() - started, 1),
@@ -108,8 +119,8 @@ def _latency_suite(found: Survey, target: dict[str, Any]) -> dict[str, Any]:
     return _suite(found, list(TIMED_CALLS)) | {"latency": latency}
 
 
-def _check(name: str, title: str, holds: bool, detail: str) -> Check:
-    return Check(name=name, title=title, verdict="passed" if holds else "failed", detail=detail)
+def _check(name: str, holds: bool, detail: str) -> Check:
+    return Check(name=name, title=_TITLES[name], verdict="passed" if holds else "failed", detail=detail)
 
 
 def accuracy_checks(report: Report, planted: Sequence[str]) -> Iterator[Check]:
@@ -117,17 +128,17 @@ def accuracy_checks(report: Report, planted: Sequence[str]) -> Iterator[Check]:
     flagged = [case for case in report.cases if case.op == "identical" and _verdict(case) in ("regressed", "improved")]
     odd = flagged + [case for case in identical if not _is_sound(case)]
     detail = _said(odd[0]) if odd else f"{counted(len(identical), 'case')} right, and the same on both sides"
-    yield _check("identical", "identical code is not flagged", bool(identical) and not odd, detail)
-    for name, (title, faults) in _EXPECTED.items():
+    yield _check("identical", bool(identical) and not odd, detail)
+    for name, faults in _EXPECTED.items():
         if name not in planted:
-            yield Check(name=name, title=title, verdict="not tried", detail="the backend has no way to plant it")
+            yield Check(name=name, title=_TITLES[name], verdict="not tried", detail="the backend cannot plant it")
             continue
         cases = _planted_cases(report, name)
         spared = [case for case in cases if name in _SPOILERS and f"/{_SHAPES[1][0]}" in case.id]
         struck = [case for case in cases if case not in spared]
         odd = [case for case in struck if not _is_caught(case, faults)] + [one for one in spared if not _is_sound(one)]
         holds = bool(struck) and not odd and (bool(spared) or name not in _SPOILERS)
-        yield _check(name, title, holds, _said((odd or struck)[0]) if odd or struck else "no case ran")
+        yield _check(name, holds, _said((odd or struck)[0]) if odd or struck else "no case ran")
 
 
 def _planted_cases(report: Report, name: str) -> list[CaseResult]:
@@ -156,21 +167,21 @@ def _said(case: CaseResult) -> str:
 
 
 def latency_checks(report: Report) -> Iterator[Check]:
-    for name, title in _TIMED.items():
+    for name in TIMED_CALLS:
         case = next(case for case in report.cases if case.op == name)
-        if case.latency is None or case.latency.ratio is None:
-            yield _check(name, title, False, case.latency.reason if case.latency else _said(case))
-            continue
         planted, latency = TIMED_CALLS[name] / BASE_CALLS - 1, case.latency
-        is_near = abs(case.latency.ratio - 1 - planted) <= _RATIO_SLACK * planted
+        if latency is None or latency.low is None or latency.high is None:
+            yield _check(name, False, latency.reason if latency else _said(case))
+            continue
+        is_near = latency.low - 1 <= (1 + _RATIO_SLACK) * planted and latency.high - 1 >= (1 - _RATIO_SLACK) * planted
         holds = latency.verdict == "slower" and is_near if planted else latency.verdict == "same"
-        yield _check(name, title, holds, f"{latency.verdict}, {latency.reason}")
+        yield _check(name, holds, f"{latency.verdict}, {latency.reason}")
 
 
 def _clock_check(found: Survey) -> Check:
     own, wall = found.clocks["backend"], found.clocks["wall"]
     detail = f"{format_seconds(own)} by the backend's ({found.clocks['clock']}), {format_seconds(wall)} by the wall"
-    return _check("clock", _CLOCK, wall / _CLOCKS_AGREE <= own <= wall * _CLOCKS_AGREE, detail)
+    return _check("clock", wall / _CLOCKS_AGREE <= own <= wall * _CLOCKS_AGREE, detail)
 
 
 def self_test_lines(result: SelfTest) -> Iterator[Line]:

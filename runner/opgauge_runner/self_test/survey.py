@@ -25,6 +25,7 @@ _LONG_ENOUGH_SECONDS = 30e-6  # several times what a launch takes
 
 
 class Survey(NamedTuple):
+    device: str
     hardware: Hardware
     software: dict[str, str]
     case: Case  # large enough for the device, and not its launch, to be what takes the time
@@ -50,7 +51,17 @@ def survey(suite_file: SuiteFile, progress: Progress) -> Survey:
             finally:
                 probe.close()
         hardware, software = describe_hardware(found["accelerator"]), head.revision.software
-    return Survey(hardware, software, case, source, found["script"], found["faults"], found["interpreter"], clocks)
+    return Survey(
+        found["device"],
+        hardware,
+        software,
+        case,
+        source,
+        found["script"],
+        found["faults"],
+        found["interpreter"],
+        clocks,
+    )
 
 
 def _first_that_runs(side: Side, probe: Probe) -> tuple[Case, Message, Message]:

@@ -1,5 +1,8 @@
 """`opgauge doctor --self-test`. Its verdicts on times depend on the machine's load, so only gross ones are asserted."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import simulated_chip
@@ -7,6 +10,7 @@ from opgauge.records import Accuracy, CaseResult, Latency, Report, Score
 from opgauge_runner.self_test import checks
 from repositories import opgauge, strict_json
 
+TOYCHIP = Path(__file__).parents[3] / "examples/toychip"
 ACCURACY = ("identical", "wrong_values", "unwritten", "past_the_end", "crash", "device_error")
 
 
@@ -19,25 +23,43 @@ def self_test(folder, *arguments):
 
 
 def test_every_planted_fault_is_caught_in_torch(tmp_path):
-    done, report, verdicts = self_test(tmp_path)
-    assert [verdicts[name] for name in (*ACCURACY, "twice_as_much")] == ["passed"] * 7, done.stdout
+    done, report, verdicts = self_test(tmp_path, "--only", "accuracy")
+    assert [verdicts[name] for name in (*ACCURACY, "clock")] == ["passed"] * 6 + ["not tried"], done.stdout
     assert "a store past the end is caught" in done.stdout
-    assert [each["verdict"] for each in report["reports"]] == ["regressed"] * 2
+    assert [each["verdict"] for each in report["reports"]] == ["regressed"]
     assert "torch" in report["software"]
+
+
+def test_a_torch_plugin_with_a_caching_allocator_passes_its_accuracy_checks(tmp_path, monkeypatch):
+    shutil.copytree(TOYCHIP / "toychip", tmp_path / "packages/toychip")
+    simulated_chip.announce(tmp_path / "packages", "toychip", "toychip.backend:ToychipBackend")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"))
+    # A new tensor holds what the last one of its shape held.
+    device = tmp_path / "packages/toychip/device.py"
+    caching = device.read_text().replace(
+        "torch.empty(size, dtype=dtype)", "_last.get((*size, dtype), torch.empty(size, dtype=dtype)).clone()"
+    )
+    keeping = "    _last[(*data.shape, data.dtype)] = data\n    tensor = torch._C"
+    device.write_text("_last = {}\n" + caching.replace("    tensor = torch._C", keeping))
+    _, report, verdicts = self_test(tmp_path, "--device", "toychip", "--only", "accuracy")
+    assert (report["framework"], report["hardware"]["accelerator"]) == ("toychip", "Toychip T1")
+    assert [verdicts[name] for name in ACCURACY] == ["passed"] * 3 + ["not tried"] + ["passed"] * 2
+    unwritten = [case["accuracy"]["head"] for case in report["reports"][0]["cases"] if case["op"] == "unwritten"]
+    assert not any("fallback" in head for head in unwritten if head)
 
 
 def test_a_third_party_s_clock_that_lies_fails_it(tmp_path, monkeypatch):
     simulated_chip.install(tmp_path / "packages", monkeypatch)
     done, _, verdicts = self_test(tmp_path, "--framework", "chip", "--device", "stopwatch")
-    assert (done.returncode, verdicts["clock"]) == (1, "failed")
-    assert (verdicts["wrong_values"], verdicts["crash"], verdicts["device_error"]) == ("passed", "passed", "not tried")
+    assert (done.returncode, verdicts["clock"], verdicts["twice_as_much"]) == (1, "failed", "passed")
+    assert [verdicts[name] for name in ACCURACY] == ["passed"] * 5 + ["not tried"]
 
 
 @pytest.mark.parametrize(
     ("verdict", "ratio", "passes"), [("slower", 1.1, True), ("unsure", 1.1, False), ("slower", 1.3, False)]
 )
 def test_a_slowdown_must_be_called_and_be_about_its_planted_size(verdict, ratio, passes):
-    latency = Latency(verdict=verdict, ratio=ratio)
+    latency = Latency(verdict=verdict, ratio=ratio, low=ratio - 0.02, high=ratio + 0.02)
     cases = [CaseResult(id=name, op=name, dtype="float32", latency=latency) for name in checks.TIMED_CALLS]
     found = {
         check.name: check.verdict == "passed"

@@ -46,7 +46,15 @@ class NumpyBackend(Backend):
     }
     entries = ENTRIES
     measures_peak = True
-    planted_faults = {"unwritten": "shape = op(*inputs).shape\nreturn np.empty(shape, inputs[0].dtype)"}
+    planted_faults = {
+        "unwritten": "shape = op(*inputs).shape\nreturn np.empty(shape, inputs[0].dtype)",
+        # NumPy's allocations cannot be watched, so only its inputs and out= have guard bands.
+        "past_the_end": """
+            x = inputs[0]
+            np.lib.stride_tricks.as_strided(x, (x.size + 1,), (x.itemsize,))[-1] = 1
+            return op(*inputs)
+        """,
+    }
 
     def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         if device != "cpu":

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from opgauge_runner.probe.backends.torch_guards import OWN_WORK
 from opgauge_runner.probe.clocks import Call
 
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
@@ -119,6 +120,8 @@ def ops_on_the_cpu(device: torch.device) -> Iterator[list[str]]:
 
 
 def _fallen_back(event: Any, key: str, *, inside_kernel: bool = False) -> Iterator[str]:
+    if event.name == OWN_WORK:
+        return
     overload = getattr(event, "overload_name", None)
     kernel = "composite" if overload is None else _kernel_of(f"{event.name}.{overload}".rstrip("."), key)
     if (kernel is None and not inside_kernel) or any(child.name == _FETCH for child in event.cpu_children):

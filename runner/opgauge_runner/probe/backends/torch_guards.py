@@ -34,8 +34,18 @@ _FILLED = {
 # Their storages can be sliced, so that a tensor has a band before it and still starts at offset 0.
 _SLICEABLE = ("cpu", "cuda")
 _MOST_HELD_BYTES = 1 << 28
+OWN_WORK = "guards"
 
 
+@contextlib.contextmanager
+def labelled() -> Iterator[None]:
+    """The profiler that looks for fallbacks must not take these ops for the kernel's."""
+    profiling = torch._C._autograd._profiler_enabled()
+    with torch.autograd.profiler.record_function(OWN_WORK) if profiling else contextlib.nullcontext():
+        yield
+
+
+@labelled()
 def filled(word: int, size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """At least `size` bytes of the word. A plugin may lack a fill, and has a copy from the host."""
     home = device if device.type in _SLICEABLE else "cpu"
@@ -57,6 +67,7 @@ class TorchGuards(Guards):
     def around(self, value: Any, name: str) -> Any:
         return self.guarded([value], name, poison=False)
 
+    @labelled()
     def guarded(self, given: list[Any], name: str, poison: bool) -> Any:
         """Takes the tensor out of `given`, so that one which is only replaced can be freed first."""
         tensor = given.pop()
@@ -97,6 +108,7 @@ class TorchGuards(Guards):
             self._held = 0
         self._buffers.append(entry)
 
+    @labelled()
     def release(self) -> None:
         """Gives each tensor a storage of its own again, which can grow."""
         self.damage()
@@ -118,6 +130,7 @@ class TorchGuards(Guards):
                 filled(word, size, buffer.dtype, buffer.device)
         yield
 
+    @labelled()
     def damage(self) -> str | None:
         for name, word, buffer, size, alive, (shape, _) in self._buffers:
             if buffer.device.type in _SLICEABLE:
