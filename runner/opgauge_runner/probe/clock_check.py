@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 
 from opgauge_runner.probe.arguments import as_list
@@ -12,6 +11,7 @@ from opgauge_runner.probe.wire import Message
 
 # Many short blocks, so that on a busy machine each clock gets one that nothing interrupts.
 _BLOCK_SECONDS = 0.002
+_MOST_CALLS = 1 << 16
 _FEWEST_TRIES, _SECONDS = 9, 1.0
 
 
@@ -22,9 +22,10 @@ def check_clock(subject: Subject) -> Message:
     own = backend.clock(call, None, "warm")
     wall = HostClock(call, None, "warm", subject.outputs, serial=backend.threads == 1 and backend.device == "cpu")
     once = min(wall.seconds(1) for _ in range(3))
-    each = max(min(wall.seconds(9) for _ in range(2)) - once, once / 1000) / 8
-    # Reading back is taken off, and the block is long enough for its noise not to matter.
-    calls = max(4, math.ceil(max(_BLOCK_SECONDS, 3 * (once - each)) / each))
+    # Reading back is taken off, and the block is made long enough for its noise not to matter.
+    calls = 4
+    while min(wall.seconds(calls) for _ in range(2)) < max(_BLOCK_SECONDS, 4 * once) and calls < _MOST_CALLS:
+        calls *= 2
     tries: list[tuple[float, float, float]] = []
     deadline = time.monotonic() + _SECONDS
     while len(tries) < _FEWEST_TRIES or time.monotonic() < deadline:

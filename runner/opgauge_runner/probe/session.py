@@ -26,6 +26,7 @@ from opgauge_runner.probe.timed import CaseSubject, Subject, TimedCall
 from opgauge_runner.probe.wire import Message, Tensor
 
 Reply = tuple[Message, list[Tensor]]
+_ERROR_KEYS = ("exception", "unsupported", "broken", "error")
 
 
 def serve(channel: socket.socket, backend_class: type[Backend]) -> None:
@@ -51,11 +52,11 @@ class _Session:
 
     def answer(self, request: Message, tensors: list[Tensor]) -> Iterator[Reply]:
         if request["do"] != "run":
-            yield self._guarded(getattr(self, "_" + request["do"]), request, tensors)
+            yield self._checked(*self._guarded(getattr(self, "_" + request["do"]), request, tensors))
             return
         # One reply for each call, so that the runner knows which one a crash belongs to.
         for call in request["calls"]:
-            yield self._guarded(self._run, call, tensors[slice(*call["tensors"])])
+            yield self._checked(*self._guarded(self._run, call, tensors[slice(*call["tensors"])]))
 
     def _guarded(self, handler: Any, request: Message, tensors: list[Tensor]) -> Reply:
         try:
@@ -69,17 +70,20 @@ class _Session:
                 return {"unsupported": f"it needs {lacking}, which is not installed; see 'requirements'"}, []
             missing = hasattr(self, "backend") and self.backend.means_unsupported(error)
             text = describe_error(error)
-            said = {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}
-            return said | self._device_state(text), []
+            return {"unsupported": text.removeprefix("NotImplementedError: ")} if missing else {"exception": text}, []
         return reply
 
-    def _device_state(self, errors: str) -> Message:
+    def _checked(self, reply: Message, tensors: list[Tensor]) -> Reply:
         """After some errors every later call in the process fails too, and would be blamed for it."""
-        try:
-            self.backend.check_device()
-        except Exception:
-            return {"device_lost": True}
-        return {"device_lost": True} if devices.is_driver_error(errors) else {}
+        parts = [reply, *reply.get("samples", ())]
+        errors = [str(part[key]) for part in parts for key in _ERROR_KEYS if key in part]
+        is_lost = any(map(devices.is_driver_error, errors))
+        if errors and hasattr(self, "backend"):
+            try:
+                self.backend.check_device()
+            except Exception:
+                is_lost = True
+        return reply | {"device_lost": True} if is_lost else reply, tensors
 
     def _start(self, request: Message, tensors: list[Tensor]) -> Reply:
         sys.dont_write_bytecode = True  # the folder beside a suite file is the user's own
@@ -183,8 +187,7 @@ class _Session:
     def _opinfo(self, request: Message, tensors: list[Tensor]) -> Reply:
         from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import
 
-        reply, outputs = opinfo.answer(self.backend, request)
-        return reply | self._device_state(" ".join(each.get("error", "") for each in reply.get("samples", ()))), outputs
+        return opinfo.answer(self.backend, request)
 
     @cached_property
     def _models(self) -> Any:
@@ -193,8 +196,8 @@ class _Session:
         return ModelHost(self.backend)
 
     def _model(self, request: Message, tensors: list[Tensor]) -> Reply:
-        reply, outputs = self._models.answer(request, tensors)
-        return reply | self._device_state(reply["exception"]) if "exception" in reply else reply, outputs
+        reply: Reply = self._models.answer(request, tensors)
+        return reply
 
     def _prepare_model(self, request: Message, tensors: list[Tensor]) -> Reply:
         return self._start_timing(partial(self._models.subject, request), request)

@@ -17,7 +17,6 @@ from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import Side
 
-COMPILE_SECONDS = 600
 _SHORTEST_LIMIT = 0.5
 _HANGS_IN_A_ROW = 8
 

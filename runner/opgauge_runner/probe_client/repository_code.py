@@ -75,7 +75,7 @@ class ProbedCode:
     def _exchange(self, side: Side, request: Message, tensors: Sequence[Tensor] = ()) -> tuple[Message, list[Tensor]]:
         if request["path"] in self._hung:
             raise self._hung[request["path"]]
-        if side not in self._probes:
+        if side not in self._probes or not self._probes[side].alive:
             self._probes[side] = side.open(bare=True)
         try:
             return self._probes[side].ask(request, tensors, timeout=START_SECONDS)

@@ -20,7 +20,7 @@ from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.judging import rank_of
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import COMPILE_SECONDS, Executor, Outcome, Trial
+from opgauge_runner.probe_client.outcomes import Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.repro import circumstances
@@ -266,7 +266,8 @@ class Reproduction:
         return comparing_distributions(case, source_of(baselines.side_of(case.op.name), trial))
 
     def _seconds(self, trial: Trial) -> float:
-        return self.setup.head.suite.timeout + (_IMPORT_SECONDS if trial.case.mode == "eager" else COMPILE_SECONDS)
+        suite = self.setup.head.suite
+        return suite.timeout + (_IMPORT_SECONDS if trial.case.mode == "eager" else suite.compile_timeout)
 
     def _proven(self, script: str) -> bool:
         self.progress("Trying the script", 0, 0)

@@ -22,6 +22,7 @@ from opgauge_runner.self_test.survey import OPS, Survey, survey
 _TIMING_SECONDS = 60
 _CLOCKS_AGREE = 1.15
 _RATIO_SLACK = 0.5  # of the planted change, by which the measured interval may miss it
+_LARGEST_TIMED = (4096, 1024)  # each timed output is scored, which takes seconds beyond this
 _SHAPES = ([16, 67], [1031])
 _TITLES = {
     "identical": "identical code is not flagged",
@@ -115,7 +116,7 @@ def _accuracy_suite(found: Survey) -> dict[str, Any]:
 
 
 def _latency_suite(found: Survey, target: dict[str, Any]) -> dict[str, Any]:
-    latency = target.get("latency", {}) | {"shapes": [list(found.case.shapes[0])]}
+    latency = target.get("latency", {}) | {"shapes": [list(min(found.case.shapes[0], _LARGEST_TIMED))]}
     return _suite(found, list(TIMED_CALLS)) | {"latency": latency}
 
 

@@ -35,7 +35,8 @@ class YardstickProbe:
         # A device that one process alone can hold is the kernel's.
         device, options = ("cpu", {}) if suite.latency.exclusive else (suite.device, suite.options)
         settings = {"device": device, "options": options, "threads": suite.latency.threads}
-        self._probe = self._probe or self.side.open(bare=True)
+        if not (self._probe and self._probe.alive):
+            self._probe = self.side.open(bare=True)
         try:
             reply, outputs = self._probe.ask(
                 {**request, **settings, "do": "yardstick", "task": task, "path": path}, tensors, timeout=START_SECONDS

@@ -81,8 +81,9 @@ class ModelProcess:
 
     def receive(self, timeout: float | None = None) -> Reply:
         assert self._probe is not None
+        suite = self.side.suite
         try:
-            reply, tensors = self._probe.receive(timeout or PASS_TIMEOUTS * self.side.suite.timeout)
+            reply, tensors = self._probe.receive(timeout or PASS_TIMEOUTS * suite.timeout, suite.compile_timeout)
         except ProbeLost as lost:
             self.close()
             layer = self._trail.read_text().strip() if self._trail.exists() else ROOT
