@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 from latency_kernels import REPEATS, build_repository
@@ -20,6 +19,7 @@ from opgauge.verdicts.latency import STATED_COVERAGE
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.functions import Functions
 from opgauge_runner.probe.system import die_with_parent
+from opgauge_runner.probe.timed import CaseSubject
 from opgauge_runner.timing.workload import case_workload
 from support import opgauge
 
@@ -87,8 +87,9 @@ def harness_cost():
     """Of one call of a kernel that does nothing, through the wrapper and the loop that time every kernel."""
     backend = NumpyBackend("cpu", 1)
     case, *_ = timed_cases(CATALOGUE["exp"], "float32", [(1,)], gradients=False, own_shapes=False)
-    function = Functions(backend, {"exp": "builtins:id"}, []).resolve(case_workload(case, 0).request).call
-    clock = backend.clock(partial(function, 0), None, "warm")
+    workload = case_workload(case, 0)
+    function = Functions(backend, {"exp": "builtins:id"}, []).resolve(workload.request)
+    clock = backend.clock(CaseSubject(backend, function, workload.request, workload.tensors()).start(), None, "warm")
     return min(clock.seconds(10_000) for _ in range(20)) / 10_000
 
 

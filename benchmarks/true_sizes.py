@@ -26,11 +26,11 @@ LONG_TIMING = """
 import json, sys, timeit, numpy, kernels
 {prelude}
 found = {{}}
-for name, shape in json.loads(sys.argv[1]).items():
+for name, shape in list(json.loads(sys.argv[1]).items()) * 3:
     x, kernel = {convert}(numpy.random.standard_normal(shape).astype("float32")), getattr(kernels, name)
     timer = timeit.Timer("kernel(x)", globals=globals())
-    calls = max(1, int(0.005 / min(timer.repeat(3, 1))))
-    found[name] = sorted(timer.repeat(12, calls))[2] / calls
+    calls = max(1, int(0.003 / min(timer.repeat(3, 1))))
+    found[name] = min(found.get(name, 1e9), sorted(timer.repeat(5, calls))[1] / calls)
 print(json.dumps(found))
 """
 FRAMEWORKS = {

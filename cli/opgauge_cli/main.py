@@ -126,3 +126,5 @@ def main() -> None:
         # Python's own status would be 1, which here means a regression.
         traceback.print_exc()
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the interpreter's end would walk through all that SciPy and pydantic have made

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from time import monotonic, perf_counter_ns
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -61,11 +62,19 @@ class CaseSubject(Subject):
 
     def start(self) -> Call:
         if not self._request["gradient"]:
-            return partial(self._function.call, *self.inputs)
+            return self._bound()
         outputs, backward = self.backend.differentiate(self._function.call, [*self.inputs], self._request["gradient"])
         return partial(
             backward, upstream_for(self.backend, self._tensors[-1], 0, outputs, self._request["upstream_layout"])
         )
+
+    def _bound(self) -> Call:
+        """The call's own lambda with its inputs as defaults. A layer around it would add 5% to the shortest ops."""
+        call = self._function.call
+        if self._function.is_staged or getattr(call, "__name__", "") != "<lambda>":
+            return partial(call, *self.inputs)
+        defaults = (*self.inputs, *(call.__defaults__ or ()))
+        return FunctionType(call.__code__, call.__globals__, argdefs=defaults, closure=call.__closure__)
 
     def restorer(self) -> Call | None:
         changed = [index for index, argument in enumerate(self._arguments) if argument.changed()]

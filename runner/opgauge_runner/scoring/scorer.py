@@ -50,8 +50,10 @@ def _method_key() -> str:
 
 
 class Scorer:
-    def __init__(self, *, flushes: bool) -> None:
+    def __init__(self, *, flushes: bool, keeps_all: bool = False) -> None:
+        """`keeps_all` is for a job so small that even its quick references are worth their room on disk."""
         self.flushes = flushes
+        self._seconds_per_kept_byte = _SECONDS_PER_KEPT_BYTE / (20 if keeps_all else 1)
         self.notes: list[str] = []
         self._path = growing("scores", _method_key()) / "scores.sqlite"
         self._database = sqlite3.connect(self._path, timeout=60)
@@ -144,7 +146,7 @@ class Scorer:
     def _computed(self, trial: Trial) -> list[Expected]:
         started = time.monotonic()
         expected = expect(trial.case, trial.inputs, flushes=self.flushes)
-        reading = _SECONDS_PER_KEPT_BYTE * sum(2 * each.values.nbytes + 20_000 for each in expected)
+        reading = self._seconds_per_kept_byte * sum(2 * each.values.nbytes + 20_000 for each in expected)
         if time.monotonic() - started > reading and not any(each.flat for each in expected):
             for output, (dtype, values, unit, scored, _) in enumerate(expected):
                 wide = values.dtype.char

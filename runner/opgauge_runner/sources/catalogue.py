@@ -57,9 +57,14 @@ class CatalogueSource(Source):
     def owns(self, case: Case) -> bool:
         return not is_huge(case)
 
+    @property
+    def _is_one_op(self) -> bool:
+        """As in the edit loop, where the same few cases are run again and again."""
+        return self._job.pattern is not None and len(self._by_op) == 1
+
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(flushes=self._setup.yardstick.flushes_subnormals)
+        return Scorer(flushes=self._setup.yardstick.flushes_subnormals, keeps_all=self._is_one_op)
 
     def cases(self) -> list[CaseInfo]:
         plan, base_plan = self._setup.plan, self._setup.base_plan
@@ -165,7 +170,8 @@ class CatalogueSource(Source):
     def _first_outcomes(self, cases: Sequence[CaseInfo], batch: Batch) -> list[list[Outcome]]:
         """A base whose outputs are remembered to be the head's is spared the cases that it could not do better."""
         sides, scorer = self._sides, self._scorer
-        remembered = sides.base and scorer.recall(f"{sides.base.side.key} {batch.digest}")
+        # One op's author has most likely changed its outputs, and both sides at once take no longer than one.
+        remembered = sides.base and not self._is_one_op and scorer.recall(f"{sides.base.side.key} {batch.digest}")
         outcomes = sides.run(batch, [sides.head] if remembered else sides.all)
         if sides.base and remembered:
             head = outcomes[0]
