@@ -13,7 +13,7 @@ develop: .venv/developed
 	touch $@
 
 .venv/developed: .venv/installed
-	$(PIP) -e ".[dev,jax,onnxruntime,paddle,tvm]"
+	$(PIP) -e ".[dev,jax,onnxruntime,paddle,transformers,tvm]"
 	touch $@
 
 demo: install

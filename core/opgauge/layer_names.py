@@ -28,6 +28,11 @@ class LayerCase(NamedTuple):
         return cls(match[1], match[2], match[3] or ROOT, bool(match[4])) if match else None
 
 
+def is_of_a_model(case_id: str) -> bool:
+    """Cheap enough for every line of a run: other ids have more parts."""
+    return case_id.count("/") == 2 and (case_id.endswith("/timed") or LayerCase.of(case_id) is not None)
+
+
 def ancestors(layer: str) -> Iterator[str]:
     """The layer itself first, and the model last."""
     while layer:
@@ -40,11 +45,16 @@ def layer_label(layer: str) -> str:
     return layer or "the model's own code"
 
 
+def layer_pattern(layer: str) -> str:
+    """With * for each number, so that it stands for the same layer of all blocks."""
+    return _INDEX.sub("*", layer)
+
+
 def layers_in_words(layers: Iterable[str]) -> str:
     """The same layer of many blocks is named once: "blocks.*.mlp (24 layers)"."""
     groups: dict[str, list[str]] = defaultdict(list)
     for layer in dict.fromkeys(layers):
-        groups[_INDEX.sub("*", layer)].append(layer)
+        groups[layer_pattern(layer)].append(layer)
     words = [
         [f"{pattern} ({len(members)} layers)"] if len(members) > 2 else map(layer_label, members)
         for pattern, members in groups.items()

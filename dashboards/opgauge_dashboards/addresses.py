@@ -29,6 +29,10 @@ def case(run_id: int, case_id: str, hardware: str | None = None) -> str:
     return page(f"/runs/{run_id}/case", id=case_id, hardware=hardware)
 
 
+def model(run_id: int, name: str, hardware: str | None = None) -> str:
+    return page(f"/runs/{run_id}/model", name=name, hardware=hardware)
+
+
 def finding(finding_id: int) -> str:
     return page(f"/findings/{finding_id}")
 

@@ -10,6 +10,7 @@ from opgauge.reporting.rerun import rerun_command
 from opgauge_dashboards import assets
 from opgauge_dashboards.case_lines import ROWS_PER_PAGE, Table, lines_of
 from opgauge_dashboards.case_view import CaseView
+from opgauge_dashboards.model_view import model_views
 from opgauge_dashboards.run_view import ReportView, RunView
 from opgauge_dashboards.templating import templates
 
@@ -32,7 +33,8 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
             )
     lines = [line for result in report.cases for line in lines_of(result)]
     view = RunView([ReportView(report, lines)], link=lambda line: None)
-    names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained else [])]
+    models = [*model_views(report.cases, view.link)]
+    names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained or models else [])]
     scripts = [_inlined(assets.content(name).decode()) for name in names]
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     allowed = " ".join(f"'sha256-{each}'" for each in hashes)
@@ -42,6 +44,7 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
         table=Table(view.chosen[:MOST_ROWS], len(view.chosen)),
         rows_at_once=ROWS_PER_PAGE,
         explained=explained,
+        models=models,
         style=assets.content("style.css").decode(),
         icon=base64.b64encode(assets.content("icon.svg")).decode(),
         scripts=scripts,

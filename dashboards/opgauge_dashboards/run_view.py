@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from opgauge.api import findings as bodies
+from opgauge.layer_names import is_of_a_model
 from opgauge.records import Finding, Report
 from opgauge.reporting.text import failing_findings
 from opgauge_dashboards.case_lines import CaseLine, Selection, choices, tally
@@ -54,6 +55,11 @@ class RunView:
         if number := self.selection.finding:
             lines = [line for shown in self.findings if shown.number == number for line in shown.lines]
         return self.selection.ordered(self.selection.chosen(lines))
+
+    @cached_property
+    def models(self) -> list[tuple[str, str]]:
+        """Each one's name and hardware."""
+        return [*dict.fromkeys((line.op, line.hardware) for line in self.lines if is_of_a_model(line.case))]
 
     @cached_property
     def compared(self) -> bool:

@@ -5,6 +5,7 @@ import shlex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opgauge import metrics, units
+from opgauge.layer_names import is_of_a_model
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.text import revision_label
 from opgauge_dashboards import addresses, assets, wording
@@ -37,6 +38,7 @@ templates.filters |= {
     "sentence": wording.sentence,
 }
 templates.tests["sha"] = wording.is_sha
+templates.tests["of_a_model"] = is_of_a_model
 templates.globals |= {
     "to": addresses,
     "asset": assets.address,

@@ -152,7 +152,7 @@ def running(
         modules = [name for side in sides for name in side.description["imports"]]
         if suite.gradients and suite.models:
             modules += head.description["gradient_imports"]
-        parents.preload(modules)
+        parents.preload([*modules, *(["opgauge_runner.probe.models.host"] if suite.models else [])])
         with planned(job, repository, head, base, own_yardstick=own_yardstick) as setup:
             yield setup
 

@@ -1,5 +1,6 @@
 """What is said of a timed case besides its time: why it is slower, and which other costs changed."""
 
+from opgauge.layer_names import layer_label
 from opgauge.metrics import LEADING, Change, changed
 from opgauge.records import CaseResult, Cause, Report
 from opgauge.units import counted, format_seconds
@@ -10,7 +11,7 @@ _IMPROVEMENTS_SHOWN = 5
 
 def cause_text(cause: Cause) -> str:
     """Such as "aten::copy_ +310 µs, 3 calls (was 1)"."""
-    text = f"{cause.name} +{format_seconds(growth_of(cause))}"
+    text = f"{layer_label(cause.name)} +{format_seconds(growth_of(cause))}"
     if cause.head_calls is None or cause.base_calls is None:
         return text + (f" (was {format_seconds(cause.base_seconds)})" if cause.base_seconds else " (new)")
     before = "as before" if cause.base_calls == cause.head_calls else f"was {cause.base_calls:g}"

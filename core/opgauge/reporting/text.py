@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
+from opgauge.reporting.layer_times import share_lines
 from opgauge.units import counted, format_interval, format_quantity, format_ratio, format_seconds
 
 _CASES_SHOWN = 3
@@ -45,6 +46,7 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield Line()
         yield from _finding_lines(finding, results)
     yield from _timing_lines(report)
+    yield from (Line(text, "dim") for text in share_lines(report))
     if improvements := improved_costs(report):
         yield Line()
         yield from (Line(text, "green") for text in improvements)

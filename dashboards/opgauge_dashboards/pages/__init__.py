@@ -7,6 +7,7 @@ from opgauge_dashboards.pages import (
     hardware,
     history,
     matrix,
+    models,
     plotly_script,
     project_settings,
     projects,
@@ -15,5 +16,5 @@ from opgauge_dashboards.pages import (
     sign_in,
 )
 
-_VIEWS = (projects, runs, findings, compare, history, matrix, hardware, settings, project_settings)
+_VIEWS = (projects, runs, models, findings, compare, history, matrix, hardware, settings, project_settings)
 ROUTERS = [module.router for module in (*_VIEWS, badge, sign_in, plotly_script)]
