@@ -89,13 +89,15 @@ def _signal_to_noise(result: CaseResult) -> Figures | None:
         return None
     head = accuracy.head.sqnr
     noise = 10 ** min(-head / 20, 300)
-    return Figures(accuracy.base and accuracy.base.sqnr, head, _CHANGES.get(accuracy.verdict, "same"), (noise, noise))
+    return Figures(
+        accuracy.base.sqnr if accuracy.base else None, head, _CHANGES.get(accuracy.verdict, "same"), (noise, noise)
+    )
 
 
 def _time(result: CaseResult) -> Figures | None:
     if not (latency := result.latency):
         return None
-    base, head = (side and side.seconds for side in (latency.base, latency.head))
+    base, head = (side.seconds if side else None for side in (latency.base, latency.head))
     size = latency.low or 1, latency.high or 1
     return Figures(base, head, _CHANGES.get(latency.verdict, "same"), size, latency.ratio)
 

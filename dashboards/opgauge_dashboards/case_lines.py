@@ -16,20 +16,8 @@ PERFECT_ROUNDING = 0.5  # in ULP; errors below it are all as good
 # The records' verdicts, with `costlier` for a slower first call or more memory, `known` for an excused fault,
 # and `behind` for a kernel that its baseline beats.
 MOST_URGENT_FIRST = (
-    *(
-        "regressed",
-        "slower",
-        "costlier",
-        "failed",
-        "unjudged",
-        "unsure",
-        "improved",
-        "faster",
-        "behind",
-        "new",
-        "removed",
-    ),
-    *("known", "measured", "same", "passed", "unsupported"),
+    *("regressed", "slower", "costlier", "failed", "unjudged", "unsure", "improved", "faster", "behind"),
+    *("new", "removed", "known", "measured", "same", "passed", "unsupported"),
 )
 _URGENCY = {verdict: place for place, verdict in enumerate(MOST_URGENT_FIRST)}
 _NOTHING: dict[str, Any] = {}

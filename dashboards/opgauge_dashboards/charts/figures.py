@@ -97,8 +97,7 @@ def metric_axis(
     sized = [plottable(metric, value) for value in values] or [1.0]
     if metric.unit == "dB":  # a logarithm already, and lower is worse
         level = min(sized) - 10
-        axis = {"title": {"text": metric.axis}, "range": [level - 1 if with_faults else level + 7, max(sized) + 3]}
-        return axis, level
+        return {"title": {"text": metric.axis}, "range": [level + (-1 if with_faults else 7), max(sized) + 3]}, level
     label, span = (number, 10) if metric.unit == "ULP" else (metric.format, 1.5)
     highest = max(*sized, 1.0 if metric.unit == "ULP" else 1e-12)
     level = min(highest * max(4.0, (highest / (min(sized) or highest)) ** 0.25), 1e300)

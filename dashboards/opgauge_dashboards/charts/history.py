@@ -135,7 +135,7 @@ def _traces(
     marker = {"color": colour, "symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": 7 if len(place) < 60 else 4}
     line = {"color": colour, "dash": _DASHES[number % len(_DASHES)], "width": 1.5}
     cross = {"color": "--bad", "symbol": "x", "size": 10 if len(place) < 60 else 7}
-    bars = {}
+    bars: dict[str, Any] = {}
     if any(metric.key in point.intervals for point in shown):
         ends = [(height(point), *point.intervals.get(metric.key, (height(point),) * 2)) for point in shown]
         spans = {"array": [high - at for at, _, high in ends], "arrayminus": [at - low for at, low, _ in ends]}

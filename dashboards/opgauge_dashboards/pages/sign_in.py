@@ -20,18 +20,19 @@ from opgauge_service.store import accounts, sessions, tokens
 from opgauge_service.store.models import now
 
 _CALLBACK = "/sign-in/oidc/callback"
+_LONGEST_KEPT = 1000  # of the next page's address, so that the cookie stays within what browsers keep
 _TIME_AT_PROVIDER = timedelta(minutes=15)
 # The provider is asked only at sign-in, so this is how long someone who left the team keeps their access.
 _ACCOUNT_LIFETIME = timedelta(hours=12)
 
-NextPage = Annotated[str, Query(alias="next", max_length=2000)]
+NextPage = Annotated[str, Query(alias="next")]
 
 router = page_router()
 
 
 @router.get("/sign-in")
-def show_form(request: Request, then: NextPage = "") -> Response:
-    return sign_in_form(request, then=then, status=200)
+def show_form(viewer: TheViewer, then: NextPage = "") -> Response:
+    return viewer.page("sign_in.html", then=then, mistake=None, provider=viewer.request.app.state.provider.name)
 
 
 @router.post("/sign-in")
@@ -63,7 +64,8 @@ async def go_to_provider(request: Request, provider: TheProvider, address: TheAd
     except ProviderFailed as error:
         return sign_in_form(request, then=then, mistake=str(error), status=error.status)
     response = redirect(kept.pop("url"))
-    cookies.give(response, request, cookies.SIGN_IN, urlencode(kept | {"then": then}), _TIME_AT_PROVIDER)
+    kept["then"] = then if len(then) <= _LONGEST_KEPT else ""
+    cookies.give(response, request, cookies.SIGN_IN, urlencode(kept), _TIME_AT_PROVIDER)
     return response
 
 

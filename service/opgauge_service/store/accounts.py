@@ -64,7 +64,7 @@ def _matches(entry: str, claims: Mapping[str, Any]) -> bool:
         groups = claims.get("groups")
         return value in (groups if isinstance(groups, list) else [groups])
     if kind == "sub":
-        return value == claims["sub"]
+        return value == str(claims["sub"])
     if "@" in entry:
         return claims.get("email_verified") is True and fnmatchcase(str(claims.get("email")).lower(), entry.lower())
     return entry == "*" or entry.lower() == str(claims.get("preferred_username") or "").lower()

@@ -70,6 +70,17 @@ def test_history_knows_every_op_however_its_reports_were_stored(lab, http):
         assert "Error of the worst case" in figures(http.get(f"/projects/{lab.name}/history?op={op}").text)
 
 
+def test_history_knows_every_imported_benchmark(http, project):
+    names = [f"BM_{number}" for number in range(7)]
+    for number, name in enumerate(names):
+        rows = [{"name": name, "run_type": "iteration", "real_time": 5, "time_unit": "ns"}]
+        document = {"context": {"host_name": "bench"}, "benchmarks": rows}
+        parameters = {"commit": str(number) * 40}
+        http.post(f"/api/v1/projects/{project}/imports", json=document, params=parameters).raise_for_status()
+    assert re.findall(r"history\?op=(\w+)", http.get(f"/projects/{project}/history").text) == names
+    assert figures(http.get(f"/projects/{project}/history?op=BM_0").text)
+
+
 def test_a_raise_and_a_nan_are_drawn_above_every_error_and_a_later_pass_hides_neither(lab, http):
     lab.push_commit()
     for score in (RAISES, ALL_NAN, FINE):

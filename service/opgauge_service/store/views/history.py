@@ -43,7 +43,7 @@ def known_cases(session: Session, project: ProjectRow, *, op: str | None = None)
     whole = sa.select(ReportRow.id, case_set.label("case_set")).join(RunRow).join(CommitRow, on_commit)
     whole = whole.where(ReportRow.project_id == project.id, RunRow.case_ids.is_(None), ~RunRow.untrusted)
     sets = whole.where(CommitRow.position.is_not(None) | CommitRow.imported).subquery()
-    report_ids = session.scalars(sa.select(sa.func.max(sets.c.id)).group_by(sets.c.case_set)).all()
+    report_ids = sa.select(sa.func.max(sets.c.id)).group_by(sets.c.case_set)
     timed = sa.func.count(results.c.latency_verdict) > 0
     measured = sa.select(results.c.case_id, timed.label("timed")).where(results.c.report_id.in_(report_ids))
     if op is not None:
