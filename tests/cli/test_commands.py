@@ -1,12 +1,17 @@
 import gzip
+import inspect
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
+from opgauge_cli.main import COMMANDS, GROUPS
+from opgauge_cli.options import Python
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, suite_of
 
 
@@ -78,6 +83,31 @@ def test_a_hung_probe_dies_with_the_command(repository, tmp_path):
     _, alive = psutil.wait_procs(probes, timeout=5)
     assert len(probes) == 2
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_the_manual_lists_every_command_and_no_other():
+    names = [*COMMANDS]
+    for group in GROUPS:
+        names += [f"{group.info.name} {each.name or each.callback.__name__}" for each in group.registered_commands]
+    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    assert set(re.findall(r"`opgauge ([a-z]+(?: [a-z]+)?)", page)) == set(names)
+
+
+def test_every_command_that_measures_takes_another_python():
+    for name in (
+        "check",
+        "init",
+        "run",
+        "compare",
+        "repro",
+        "bisect",
+        "capture",
+        "audit",
+        "matrix",
+        "doctor",
+        "worker",
+    ):
+        assert inspect.signature(COMMANDS[name]).parameters["python"].annotation is Python, name
 
 
 def test_a_flag_is_shown_without_a_type():

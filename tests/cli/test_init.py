@@ -11,6 +11,9 @@ from opgauge.suite.reading import parse_suite
 from opgauge.suite.schema import suite_schema
 from opgauge_runner.init.matching import op_named
 from opgauge_runner.init.proposal import propose
+from opgauge_runner.init.suite_text import suite_text
+from opgauge_runner.init.trial import try_out
+from opgauge_runner.progress import silent
 from repositories import STABLE_SOFTMAX, opgauge, strict_json
 
 ROOT = Path(__file__).parents[2]
@@ -27,8 +30,12 @@ SETUP = """
 """
 
 
+def text_for(root):
+    return suite_text(propose(root))
+
+
 def calls(root):
-    return {name: (each.call, each.op) for name, each in parse_suite(propose(root).text).suite.kernels.items()}
+    return {name: (each.call, each.op) for name, each in parse_suite(text_for(root)).suite.kernels.items()}
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -81,10 +88,89 @@ def test_only_functions_that_can_be_called_as_the_op_are_proposed(repository):
         "gelu": ("lib.ops:gelu", None),
         "gelu_fast": ("lib.ops:gelu_fast", "gelu"),
     }
-    text = propose(repository.path).text
+    text = text_for(repository.path)
     assert "framework: torch" in text
     assert "# softmax: lib.ops:softmax  # it needs dim" in text
     assert "needs no_such_package" in text
+
+
+LIBRARY = {
+    "pyproject.toml": '[project]\nname = "lib"\ndependencies = ["Absent_Package>=2", "numpy"]\n',
+    "python/lib/__init__.py": "",
+    "python/lib/ops.py": """
+        import numpy as np
+        def lib_gate(a, b): return a * np.tanh(b)
+        def moving(x, window): return np.stack([x[:, i : i + window].sum(-1) for i in range(9)], -1)
+        def peak(x): return float(x.max())
+        def project(x, w): return x @ w.T @ w
+        def relu(x): return x * 0 + 7
+        def exp(x): return np.exp(x)
+    """,
+    "python/lib/slow.py": "from lib import ops\ndef moving(x, window): return ops.moving(x, window)",
+    "python/lib/cuda/__init__.py": "def tanh(x): ...",
+    "python/lib/crashing.py": "import os\nos.abort()\ndef sin(x): ...",
+    "tests/test_ops.py": """
+        import numpy as np
+        from lib.ops import lib_gate, peak, project
+        def gate_reference(a, b): return np.tanh(b) * a
+        def ref_project(x, w): return x @ w.T @ w
+        def highest(x): return x.max()
+        def make_input(x): return x
+        def test_peak():
+            x = np.ones(3)
+            assert peak(x) == highest(x.copy()) == make_input(x)[0]
+    """,
+}
+
+
+def test_kernels_are_paired_with_their_plain_twins_and_only_what_runs_is_kept(repository):
+    repository.write(files=LIBRARY)
+    proposal = propose(repository.path)
+    try_out(proposal, silent)
+    suite = parse_suite(suite_text(proposal)).suite
+    assert {name: each.baseline for name, each in suite.kernels.items()} == {
+        "gate": "test_ops:gate_reference",
+        "moving": "lib.slow:moving",
+        "peak": "test_ops:highest",
+        "project": "test_ops:ref_project",
+    }
+    assert {each.remark for each in proposal.kept} == {"ran"}
+    assert (suite.python_path, suite.build, suite.requirements) == (["python", "tests"], None, [])
+    assert (suite.kernels["moving"].keywords, suite.kernels["project"].shapes) == ([{"window": 5}], [[(64, 64)] * 2])
+    left_out = {each.name: each.obstacle for each in proposal.kernels if each.obstacle}
+    assert left_out.keys() == {"relu", "exp", "sin"}
+    assert "something other than relu" in left_out["relu"]
+    assert "only calls np.exp" in left_out["exp"]
+    assert "SIGABRT" in left_out["sin"]
+    assert proposal.other_devices == 1
+
+
+def test_only_packages_that_the_project_names_are_proposed(repository):
+    ops = {
+        "python/lib/ops.py": "import absent_package\ndef relu(x): ...",
+        "python/lib/b.py": "import x\ndef sin(x): ...",
+    }
+    repository.write(files={name: LIBRARY[name] for name in [*LIBRARY][:2]} | ops)
+    proposal = propose(repository.path)
+    assert (proposal.requirements, [each.name for each in proposal.kept]) == (["Absent_Package>=2"], ["relu"])
+
+
+def test_a_function_with_no_twin_is_its_own_baseline_and_is_called_as_its_documentation_shows(repository):
+    repository.write('''
+        import torch
+        def blur(image: torch.Tensor, size: tuple[int, int]):
+            """>>> image = torch.rand(2, 3, 4, 4)
+            >>> blur(image, (3, 3))
+            """
+    ''')
+    blur = parse_suite(text_for(repository.path)).suite.kernels["blur"]
+    assert (blur.baseline, blur.shapes, blur.keywords) == (blur.call, [[(2, 3, 32, 34)]], [{"size": (3, 3)}])
+
+
+def test_the_frameworks_own_ops_do_not_stand_in_for_a_repository_of_which_nothing_can_be_checked(repository):
+    repository.write("import numpy as np\ndef exp(x):\n    return np.exp(x)")
+    assert "checks none of this repository's code" in opgauge("init", cwd=repository.path).stdout
+    assert opgauge("run", cwd=repository.path).returncode == 2
 
 
 @pytest.mark.parametrize(
@@ -105,7 +191,7 @@ def test_the_schema_admits_what_the_reader_does_and_refuses_mistakes(repository)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     short = "framework: Torch\ndtypes: FP16\nops: exp\ntolerance: torch\npytest: tests\nlatency: {shapes: [2, 3]}\n"
-    texts = [propose(repository.path).text, short + "kernels: {relu: 'a:b'}\n"]
+    texts = [text_for(repository.path), short + "kernels: {relu: 'a:b'}\n"]
     texts += [file.read_text() for file in ROOT.glob("examples/opgauge_examples/*/opgauge.yaml")]
     for text in texts + [f"framework: torch\n{text}" for text in builtin_suites().values()]:
         validator.validate(yaml.safe_load(text))

@@ -1,11 +1,19 @@
 """`opgauge init` and `schema`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge_cli.options import Python
+
+if TYPE_CHECKING:
+    from opgauge.reporting.text import Line
+    from opgauge_runner.init.proposal import Proposal
+
+_LONGEST_REASON = 110
 
 
 def init(
@@ -14,12 +22,19 @@ def init(
         str | None, typer.Option(help="The kind of array that its kernels take.", show_default="what they import")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a suite file that is there.")] = False,
+    device: Annotated[
+        str | None, typer.Option(help="Where the kernels run, such as cuda.", show_default="what this machine has")
+    ] = None,
+    no_run: Annotated[bool, typer.Option("--no-run", help="Only read: install, build and call nothing.")] = False,
+    python: Python = None,
 ) -> None:
-    """Write a first suite file, from the functions and tests in a repository."""
+    """Write a first suite file from a repository's functions and tests, and try it."""
     from opgauge.reporting.text import Line
     from opgauge.suite.reading import SUITE_NAME, parse_suite
-    from opgauge_cli.terminal import print_lines
+    from opgauge_cli.terminal import print_lines, progress_bar
     from opgauge_runner.init.proposal import propose
+    from opgauge_runner.init.suite_text import inline, suite_text
+    from opgauge_runner.init.trial import try_out
     from opgauge_runner.revisions.sources import locate
 
     if not repo.is_dir():
@@ -28,20 +43,55 @@ def init(
     path = root / SUITE_NAME
     if path.exists() and not force:
         raise OpgaugeError(f"{path} is there already; --force replaces it")
-    proposal = propose(root, framework and parse_suite(f"framework: {framework!r}", "--framework").suite.framework)
+    given = parse_suite(inline({"framework": framework or "numpy", "device": device}), "the options").suite
+    failure = None
+    with progress_bar() as progress:
+        progress("Reading the repository", 0, 0)
+        proposal = propose(root, framework and given.framework, device and given.device)
+        try:
+            if not no_run:
+                try_out(proposal, progress)
+        except OpgaugeError as error:
+            failure = error
     try:
-        path.write_text(proposal.text, encoding="utf-8")
+        path.write_text(suite_text(proposal), encoding="utf-8")
     except OSError as error:
         raise OpgaugeError(f"cannot write {path}: {error.strerror}") from None
-    lines = [Line(f"Wrote {path}, for {proposal.framework}", "bold")]
-    for match in proposal.matches:
-        text = f"  {match.op:<14} {match.function.module}:{match.function.name}"
-        lines.append(Line(f"{text}  (left out: {match.obstacle})", "dim") if match.obstacle else Line(text))
-    if not proposal.matches:
-        lines.append(Line("  No function has the name of a catalogue op; the file shows how to add your own."))
-    if proposal.tests:
-        lines.append(Line(f"  {'pytest':<14} {', '.join(proposal.tests)}"))
-    print_lines([*lines, Line("Next: opgauge run")])
+    print_lines([Line(f"Wrote {path}, for {proposal.framework} on {proposal.device}", "bold"), *_lines(proposal)])
+    if failure:
+        raise OpgaugeError(f"the suite does not run yet. {failure}")
+    print_lines([Line("Nothing was run. " * no_run + _next_step(proposal))])
+
+
+def _lines(proposal: "Proposal") -> "Iterator[Line]":
+    from opgauge.reporting.text import Line
+    from opgauge.units import counted
+
+    width = max([len("pytest"), *(len(each.name) for each in proposal.kernels if len(each.name) < 20)])
+    for kernel in proposal.kept:
+        twin = kernel.baseline and ("itself in float64" if kernel.baseline is kernel.function else kernel.baseline.path)
+        remark = f": {kernel.remark}" if kernel.remark else ""
+        against = twin or f"the catalogue's {kernel.op}"
+        yield Line(f"  {kernel.name:<{width}}  {kernel.function.path} against {against}{remark}")
+    if proposal.tests and not proposal.tests_obstacle:
+        yield Line(f"  {'pytest':<{width}}  {', '.join(proposal.tests)}")
+    left_out = [(each.name, each.function.path, each.obstacle) for each in proposal.kernels if each.obstacle]
+    left_out += [("pytest", ", ".join(proposal.tests), proposal.tests_obstacle)] if proposal.tests_obstacle else []
+    yield from [Line("Left out, and written as comments:")] * bool(left_out)
+    for name, what, why in left_out:
+        yield Line(f"  {name:<{width}}  {what}: {' '.join(why.split())[:_LONGEST_REASON]}", "dim")
+    if proposal.other_devices:
+        yield Line(f"Left out {counted(proposal.other_devices, 'kernel')} for other devices; see --device.", "dim")
+    if proposal.interprets:
+        yield Line("There is no GPU here, so Triton's interpreter runs the kernels, and nothing is timed.")
+
+
+def _next_step(proposal: "Proposal") -> str:
+    if proposal.kept and all(each.baseline is each.function for each in proposal.kept):
+        return "Next: change a kernel, and run 'opgauge compare HEAD .'"
+    if proposal.kept or (proposal.tests and not proposal.tests_obstacle):
+        return "Next: opgauge run"
+    return "It checks none of this repository's code yet. Next: add a kernel, as the file shows."
 
 
 def schema() -> None:

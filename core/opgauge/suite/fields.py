@@ -157,6 +157,8 @@ def _arguments(given: Any) -> Any:
 Many = Annotated[list[T], nested(1)]
 Arguments = Annotated[list[str], _Lenient(_arguments, lambda _: {"type": ["array", "string"]})]
 Device = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\w+(:\d+)?$")]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$")] | int | float
 Folder = Annotated[str, AfterValidator(_inside_repository)]
 Framework = Annotated[str, one_of("framework", frameworks)]
 Dtype = Annotated[str, one_of("dtype", lambda: dtypes.ALL)]

@@ -27,6 +27,8 @@ from opgauge.suite.fields import (
     OpName,
     Requirement,
     ShapeField,
+    VariableName,
+    VariableValue,
     nested,
     one_of,
 )
@@ -145,6 +147,7 @@ class Suite(Selection):
     requirements: Many[Requirement] = []
     build: str | None = None
     python_path: Many[Folder] = []  # of the repository, to import from
+    variables: dict[VariableName, VariableValue] = {}  # of the environment that the kernels and tests run in
     wheel: str | None = None  # a path or URL with {commit}, installed in place of building
     options: KeywordValues = {}  # the backend's own settings
     checks: Many[Annotated[Check, one_of("check", lambda: ("accuracy", "latency"))]] = Field(

@@ -1,1 +1,1 @@
-"""`opgauge init`: a first suite file, from reading a repository. None of its code is run."""
+"""`opgauge init`: a first suite file, from reading a repository and trying what was found."""

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge_runner.init.survey import Function
+from opgauge_runner.init.functions import Function, words_of
 
 _OTHER_NAMES = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -34,38 +33,23 @@ _MANNER = re.compile(
 )
 
 
-class Match(NamedTuple):
-    name: str  # in the suite file
-    op: str
-    function: Function
-    obstacle: str | None  # why it cannot be called as it is
+def is_manner(word: str, packages: Iterable[str] = ()) -> bool:
+    """A library often puts its own name before its kernels'."""
+    return bool(_MANNER.fullmatch(word)) or any(word in words_of(package)[:1] for package in packages)
 
 
-def op_named(name: str) -> str | None:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower().split("_")
-    for letters in ("".join(words), "".join(word for word in words if not _MANNER.fullmatch(word))):
+def op_named(name: str, packages: Iterable[str] = ()) -> str | None:
+    words = words_of(name)
+    for letters in ("".join(words), "".join(word for word in words if not is_manner(word, packages))):
         if _BY_LETTERS.get(letters) in CATALOGUE and not name.startswith("_") and not name.endswith("_"):
             return _BY_LETTERS[letters]
     return None
 
 
-def match_functions(functions: Iterable[Function]) -> list[Match]:
-    found = [(op, function) for function in functions if (op := op_named(function.name))]
-    # An extension's function is usually raw, and meant to be reached through the Python that wraps it.
-    found.sort(key=lambda each: (each[1].required is None, each[1].name != each[0], each[1].module.count(".")))
-    matches: dict[str, Match] = {}
-    for op, function in found:
-        if function.compiled and any(match.op == op and not match.obstacle for match in matches.values()):
-            continue
-        names = (op, function.name, f"{function.module.replace('.', '_')}_{function.name}")
-        if name := next((each for each in names if each not in matches), None):
-            matches[name] = Match(name, op, function, _obstacle(op, function))
-    return sorted(matches.values(), key=lambda match: (match.op, match.name))
-
-
-def _obstacle(name: str, function: Function) -> str | None:
+def why_not_callable(name: str, function: Function) -> str | None:
+    """As the catalogue's op of that name."""
     op = CATALOGUE[name]
-    if function.required is None:
+    if function.parameters is None:
         return None
     arity = len(op.inputs)
     if function.positional < arity:

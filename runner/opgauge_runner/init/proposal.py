@@ -1,168 +1,246 @@
-"""The text of a first suite file."""
+"""What a first suite file should hold, from reading alone."""
 
-import json
 import re
+import shutil
 import sys
-import tomllib
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, distribution
-from importlib.util import find_spec
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from opgauge.catalogue.ops import CATALOGUE
+from opgauge_runner.init import project
+from opgauge_runner.init.arguments import Arguments, guesses, has_example
+from opgauge_runner.init.functions import Function, words_of
+from opgauge_runner.init.matching import op_named, why_not_callable
+from opgauge_runner.init.pairing import essence, pairs_in, says_it_is_plain
+from opgauge_runner.init.survey import Survey, survey
+from opgauge_runner.revisions.interpreter import interpreter
 
-from opgauge_runner.init.matching import Match, match_functions
-from opgauge_runner.init.survey import Survey, is_installable, survey
-
+PIP_BUILD = "pip install --no-build-isolation ."
 # A module that imports several takes the arrays of the first.
 _FRAMEWORKS = ("torch", "jax", "paddle", "tvm", "onnxruntime", "numpy")
+# Words in a function's path, and modules that it imports, which tie it to one kind of device.
+_DEVICE_SIGNS = {
+    "cuda": r"cuda|cute|cutedsl|cutile|cutlass|cupy|nvidia|gpu|sm\d+",
+    "npu": r"npu|torch_npu|ascend",
+    "xpu": r"xpu|sycl",
+    "mps": r"mps|metal",
+    "rocm": r"rocm|hip",
+    "tpu": r"tpu",
+    "mlu": r"mlu|torch_mlu",
+}
 _BUILT_IN_ASSERTION = re.compile(r"\bassert_(allclose|close)\b")
 _OWN_ASSERTION = re.compile(r"\bself\.(assert\w*(?:Rtol|All[Cc]lose|Close)\w*)\(")
-_PIP_BUILD = "pip install --no-build-isolation ."
+_MOST_OF_ONE_OP, _MOST_PAIRS, _MOST_WITHOUT_TWIN = 2, 48, 12
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class KernelProposal:
+    name: str  # in the suite file
+    function: Function
+    op: str | None = None  # of the catalogue
+    baseline: Function | None = None
+    arguments: list[Arguments] = field(default_factory=list)  # guesses, until one has run
+    obstacle: str | None = None  # why it is left out
+    gradients: bool = True
+    remark: str = ""  # on how it did when it was tried
+
+    @property
+    def functions(self) -> list[Function]:
+        return [self.function, *filter(None, [self.baseline])]
+
+    @property
+    def trials(self) -> list[Arguments]:
+        if self.op is None:
+            return self.arguments
+        family = CATALOGUE[self.op].family
+        return [Arguments(next(iter([*family.gradients, *family.settings])).shapes)]
+
+
+@dataclass
 class Proposal:
-    text: str
+    root: Path
     framework: str
-    matches: list[Match]
-    tests: list[str]
+    device: str
+    kernels: list[KernelProposal]
+    packages: set[str]  # the repository's own
+    other_devices: int = 0  # how many kernels are left out for that reason
+    interprets: bool = False  # Triton's kernels, for want of a GPU
+    build: str | None = None
+    requirements: list[str] = field(default_factory=list)
+    python_path: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    assertions: list[str] = field(default_factory=list)
+    tests_obstacle: str | None = None
+
+    @property
+    def kept(self) -> list[KernelProposal]:
+        return [each for each in self.kernels if not each.obstacle]
+
+    def require(self, module: str) -> bool:
+        """Whether the project names a package with the module, which is then among the requirements."""
+        if (requirement := project.requirement_for(module, self.root)) and requirement not in self.requirements:
+            self.requirements.append(requirement)
+        return requirement is not None
+
+    def build_with_pip(self) -> None:
+        self.build, self.python_path = PIP_BUILD, []
+        self.requirements += [each for each in project.missing_for_build(self.root) if each not in self.requirements]
 
 
-def propose(root: Path, framework: str | None = None) -> Proposal:
+def propose(root: Path, framework: str | None = None, device: str | None = None) -> Proposal:
     found = survey(root)
-    matches = match_functions(found.functions)
-    votes = Counter(filter(None, (_framework_of(match.function.imports) for match in matches)))
+    named = list(_of_the_catalogue(found))
+    votes = Counter(filter(None, (_framework_of(each.function.imports) for each in named)))
     framework = framework or next((name for name, _ in votes.most_common(1)), _framework_of(found.imports) or "numpy")
-    build = _build(found, matches)
-    matches = [
-        match._replace(obstacle=match.obstacle or _obstacle(match, found, framework, build)) for match in matches
-    ]
-    recorded = [
-        path for path, text in found.tests.items() if _BUILT_IN_ASSERTION.search(text) or _OWN_ASSERTION.search(text)
-    ]
-    tests = sorted({_test_root(path) for path in recorded})
-    own_assertions = sorted({name for path in recorded for name in _OWN_ASSERTION.findall(found.tests[path])})
-    requirements = _missing_build_requirements(root) if build == _PIP_BUILD else []
-    requirements += ["pytest"] if tests and not find_spec("pytest") else []
-    has_work = bool(tests) or any(not match.obstacle for match in matches)
-    sections = [
-        _head(framework),
-        _building(build, requirements),
-        _kernels(matches),
-        _tests(tests, own_assertions),
-        _rest(has_work=has_work),
-    ]
-    return Proposal("\n\n".join("\n".join(lines) for lines in sections) + "\n", framework, matches, tests)
+    device = device or _device_here(found, framework)
+    candidates = [*_with_twins(found, device), *named]
+    here = [each for each in candidates if _runs_on(each.function, device)]
+    proposal = Proposal(root, framework, device, _chosen(here), found.own_modules, len(candidates) - len(here))
+    if not proposal.kept:
+        proposal.kernels += _chosen(_without_twins(found, device))
+    needs_triton = _is_for_triton(found) or any("triton" in each.function.imports for each in proposal.kept)
+    proposal.interprets = device == "cpu" and framework == "torch" and needs_triton
+    _add_build(proposal, found)
+    for kernel in proposal.kept:
+        kernel.obstacle = _obstacle(kernel, proposal, found)
+    _add_tests(proposal, found)
+    return proposal
+
+
+def _with_twins(found: Survey, device: str) -> Iterator[KernelProposal]:
+    pairs = sorted(
+        pairs_in(found, lambda plain: _runs_on(plain, device)).items(), key=lambda pair: _preference(pair[0])
+    )
+    # One plain function for one kernel: the others are its inner parts, or the same under other names.
+    for plain, kernel in [*{plain: kernel for kernel, plain in reversed(pairs)}.items()][::-1][:_MOST_PAIRS]:
+        name = essence(kernel.name, found) if kernel.constructor is None else kernel.name
+        proposed = KernelProposal(name, kernel, None, plain, guesses(kernel, plain))
+        proposed.obstacle = None if proposed.arguments else "its arguments cannot be guessed; give it 'examples'"
+        yield proposed
+
+
+def _of_the_catalogue(found: Survey) -> Iterator[KernelProposal]:
+    for function in sorted(found.functions, key=_preference):
+        if function.constructor is None and (op := op_named(function.name, found.own_modules)):
+            yield KernelProposal(op, function, op, obstacle=why_not_callable(op, function))
+
+
+def _without_twins(found: Survey, device: str) -> list[KernelProposal]:
+    """The most used functions of arrays, each with itself in float64 as its baseline."""
+
+    def takes_arrays(function: Function) -> bool:
+        first = function.parameters[0].annotation if function.parameters else "none"
+        return bool(re.search(r"Tensor|[aA]rray", first) or (not first and _framework_of(function.imports)))
+
+    public = [each for each in found.functions if not each.name.startswith("_") and each.name.islower()]
+    usable = [each for each in public if takes_arrays(each) and not each.only_calls and _runs_on(each, device)]
+    usable.sort(key=lambda each: (not has_example(each), says_it_is_plain(each), -found.mentions[each.name]))
+    proposed = (KernelProposal(each.name, each, None, each, guesses(each, each)) for each in usable)
+    return [each for each in proposed if each.arguments][:_MOST_WITHOUT_TWIN]
+
+
+def _preference(function: Function) -> tuple[int, ...]:
+    # An extension's function is usually raw, and meant to be reached through the Python that wraps it.
+    is_inner = bool(re.search(r"_(forward|fwd)$|\._", function.path))
+    return function.parameters is None, is_inner, function.name not in CATALOGUE, function.module.count(".")
+
+
+def _chosen(candidates: Iterable[KernelProposal]) -> list[KernelProposal]:
+    """A few for each op, under names of their own. A function with a twin is not held to the catalogue too."""
+    chosen: dict[str, KernelProposal] = {}
+    for each in sorted(candidates, key=lambda each: (bool(each.obstacle), bool(each.op))):
+        function = each.function
+        alike = [other for other in chosen.values() if each.op and other.op == each.op]
+        is_spare = alike and (each.obstacle or function.compiled or len(alike) >= _MOST_OF_ONE_OP)
+        if is_spare or any(other.function is function for other in chosen.values()):
+            continue
+        names = (each.name, function.name, f"{function.module.replace('.', '_')}_{function.name}")
+        if name := next((name for name in names if name not in chosen), None):
+            each.name, chosen[name] = name, each
+    return sorted(chosen.values(), key=lambda each: (each.op or each.name, each.name))
 
 
 def _framework_of(imports: Iterable[str]) -> str | None:
     return next((name for name in _FRAMEWORKS if name in imports), None)
 
 
-def _missing_imports(match: Match, found: Survey) -> list[str]:
-    foreign = match.function.imports - found.own_modules - sys.stdlib_module_names
-    return sorted(name for name in foreign if not find_spec(name))
+def _device_here(found: Survey, framework: str) -> str:
+    if framework != "torch":
+        return "cpu"
+    if "torch_npu" in found.imports and interpreter().has("torch_npu"):
+        return "npu"
+    return "cuda" if (_is_for_triton(found) or ".cu" in found.compiled_sources) and _has_nvidia_gpu() else "cpu"
 
 
-def _build(found: Survey, matches: list[Match]) -> str | None:
-    lacks_packages = any(_missing_imports(match, found) for match in matches)
-    if is_installable(found.root) and (found.has_compiled_sources or found.needs_installing or lacks_packages):
-        return _PIP_BUILD
-    return "make" if found.has_compiled_sources and (found.root / "Makefile").exists() else None
+def _is_for_triton(found: Survey) -> bool:
+    """As against a library that has a Triton kernel in some corner."""
+    return 10 * found.imports["triton"] > found.imports["torch"]
 
 
-def _obstacle(match: Match, found: Survey, framework: str, build: str | None) -> str | None:
-    own = _framework_of(match.function.imports)
-    if own not in (None, framework):
+def _has_nvidia_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi")) and Path("/dev/nvidiactl").exists()
+
+
+def _runs_on(function: Function, device: str) -> bool:
+    signs = {*words_of(re.sub(r"\W", "_", function.path)), *function.imports}
+    kinds = {kind for kind, pattern in _DEVICE_SIGNS.items() if any(re.fullmatch(pattern, sign) for sign in signs)}
+    return not kinds or device.partition(":")[0] in kinds
+
+
+def _add_build(proposal: Proposal, found: Survey) -> None:
+    """Only where the kernels need one: a checkout of plain Python is imported as it is."""
+    compiled = found.compiled_sources - (set() if proposal.device.startswith("cuda") else {".cu", ".hip"})
+    is_needed = any(each.function.compiled for each in proposal.kept) or (compiled and not proposal.interprets)
+    if is_needed and project.is_installable(found.root):
+        proposal.build_with_pip()
+    elif is_needed and (found.root / "Makefile").exists():
+        proposal.build = "make"
+    packages = {function.module.partition(".")[0] for each in proposal.kept for function in each.functions}
+    if proposal.build == PIP_BUILD:
+        packages -= found.own_modules
+    elif not packages:
+        packages = {name for name in found.own_modules if name in found.folders}
+    folders = {found.folders[name].as_posix() for name in packages if name in found.folders}
+    proposal.python_path = sorted(folders - {".", "src"})
+
+
+def _obstacle(kernel: KernelProposal, proposal: Proposal, found: Survey) -> str | None:
+    function = kernel.function
+    if function.only_calls:
+        return f"it only calls {function.only_calls}"
+    if (own := _framework_of(function.imports)) not in (None, proposal.framework):
         return f"it seems to take the arrays of {own}"
-    if match.function.compiled and not build and found.has_compiled_sources:
+    if function.compiled and not proposal.build and found.compiled_sources:
         return "it needs a 'build'"
-    if build != _PIP_BUILD and (missing := _missing_imports(match, found)):
-        return f"it needs {', '.join(missing)} under 'requirements'"
-    return None
+    imports = {name for each in kernel.functions for name in each.imports} - {"cuda"}
+    foreign = sorted(imports - found.own_modules - found.folders.keys() - sys.stdlib_module_names)
+    missing = [name for name in foreign if not _is_installed(name) and not _require(name, function.imports, proposal)]
+    return f"it needs {', '.join(missing)} under 'requirements'" if missing and proposal.build != PIP_BUILD else None
+
+
+def _require(module: str, of_kernel: Collection[str], proposal: Proposal) -> bool:
+    """What only the tests need is left to the user: it is often far larger than the library."""
+    if module == "pytest" and not proposal.require(module) and module not in proposal.requirements:
+        proposal.requirements.append(module)
+    return module == "pytest" or (module in of_kernel and proposal.require(module))
+
+
+def _is_installed(module: str) -> bool:
+    return PathFinder.find_spec(module, list(map(str, interpreter().folders))) is not None
+
+
+def _add_tests(proposal: Proposal, found: Survey) -> None:
+    texts = {path: test.text for path, test in found.tests.items()}
+    recorded = [path for path, text in texts.items() if _BUILT_IN_ASSERTION.search(text) or _OWN_ASSERTION.search(text)]
+    proposal.tests = sorted({_test_root(path) for path in recorded})
+    proposal.assertions = sorted({name for path in recorded for name in _OWN_ASSERTION.findall(texts[path])})
+    if proposal.tests and not _is_installed("pytest"):
+        _require("pytest", (), proposal)
 
 
 def _test_root(path: Path) -> str:
     folder = next((folder for folder in reversed(path.parents) if folder.name in ("test", "tests")), path)
     return folder.as_posix()
-
-
-def _missing_build_requirements(root: Path) -> list[str]:
-    """Without isolation, pip leaves them to its caller."""
-    try:
-        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig"))
-        wanted = [Requirement(each) for each in project.get("build-system", {}).get("requires", [])]
-    except (OSError, ValueError, InvalidRequirement):
-        return []
-    return [str(each) for each in wanted if not each.url and not _is_installed(each)]
-
-
-def _is_installed(requirement: Requirement) -> bool:
-    try:
-        return requirement.specifier.contains(distribution(requirement.name).version, prereleases=True)
-    except PackageNotFoundError:
-        return requirement.name == "wheel"  # setuptools has long done without it
-
-
-def _listed(values: Iterable[str]) -> str:
-    plain = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_][\w./-]*", re.IGNORECASE)
-    return f"[{', '.join(each if plain.fullmatch(each) else json.dumps(each) for each in values)}]"
-
-
-def _head(framework: str) -> Iterator[str]:
-    yield "# `opgauge run` checks this on the working tree, and `opgauge compare HEAD .` looks for regressions."
-    yield "# For completion in an editor, save `opgauge schema` as opgauge.schema.json, and start this file with"
-    yield "# the comment 'yaml-language-server: $schema=opgauge.schema.json'."
-    yield ""
-    yield "# The kind of array that the kernels take, and where."
-    yield f"framework: {framework}"
-    yield "device: cpu"
-    yield "# Add those that the kernels support: float64, float16, bfloat16, complex64, int32 and others."
-    yield "dtypes: [float32]"
-
-
-def _building(build: str | None, requirements: list[str]) -> Iterator[str]:
-    yield "# A shell command, run once in a checkout of each revision. Without it, the checkout is imported as it is."
-    yield f"build: {build}" if build else f"# build: {_PIP_BUILD}"
-    yield "# Installed for each revision, over the packages that opgauge itself runs with."
-    yield f"requirements: {_listed(requirements)}" if requirements else "# requirements: [scipy]"
-
-
-def _kernels(matches: list[Match]) -> Iterator[str]:
-    yield "# Functions that compute an op of the catalogue (`opgauge ops`), which has their references and inputs."
-    yield "# These were matched by name, so remove any that computes something else."
-    yield "kernels:"
-    for match in matches:
-        call = f"{match.function.module}:{match.function.name}"
-        entry = (
-            f"{match.name}: {call}" if match.name == match.op else f'{match.name}: {{call: "{call}", op: {match.op}}}'
-        )
-        yield f"  # {entry}  # {match.obstacle}" if match.obstacle else f"  {entry}"
-    yield "  # Any other function needs a reference, which takes and returns float64 NumPy arrays:"
-    yield "  # swiglu:"
-    yield "  #   call: mylib.kernels:swiglu"
-    yield "  #   reference: mylib.references:swiglu"
-    yield "  #   shapes: [[[256, 67], [256, 67]]]"
-
-
-def _tests(tests: list[str], assertions: list[str]) -> Iterator[str]:
-    yield "# Each assert_allclose and assert_close of these tests is a case too, flagged if it drifts while it passes."
-    yield from ("pytest:", f"  tests: {_listed(tests)}") if tests else ("# pytest:", "#   tests: [tests]")
-    if assertions:
-        yield f"  assertions: {_listed(assertions)}"
-
-
-def _rest(*, has_work: bool) -> Iterator[str]:
-    if not has_work:
-        yield "# The framework's own ops, until there is a kernel above."
-        yield "include: [smoke]"
-        yield ""
-    yield "# A profile's name (default, torch, numpy and others), {ulp: 4}, or {rtol: 1e-5, atol: 1e-8}."
-    yield "tolerance: default"
-    yield ""
-    yield "latency:"
-    yield "  threshold: 0.03  # the least slowdown that counts"
-    yield "  # shapes: [[256, 1024]]  # time these, in place of the catalogue's sizes"

@@ -4,15 +4,20 @@ import ast
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+
+from opgauge_runner.init.functions import Function, defined_in, imports_of, taken_from_framework
+from opgauge_runner.revisions.packages import USUAL_FOLDERS
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm", ".pyx", ".rs")
 _NOT_OURS = {"build", "dist", "node_modules", "site-packages", "target", "third_party", "thirdparty", "vendor"}
-_NOT_KERNELS = re.compile(
-    r"(tests?|testing|bench\w*|examples?|docs?|scripts|tools|setup|conftest|_?refs?|references?)|test_.*|.*_(test|ref)"
+_ELSEWHERE = re.compile(r"bench\w*|examples?|docs?|scripts|tools|setup|conftest|versioneer|_version")
+_PLAIN = re.compile(
+    r"_?(tests?|testing|refs?|references?|slow|naive|plain|baselines?|golden|fallbacks?)|(test|ref)_.*|.*_(test|refs?)"
 )
 _LARGEST_FILE = 2**21
 _EXTENSION_NAME = re.compile(r"(?:PyInit_|(?:PYBIND11|NB)_MODULE\(\s*)(\w+)")
@@ -20,24 +25,44 @@ _EXTENSION_NAME = re.compile(r"(?:PyInit_|(?:PYBIND11|NB)_MODULE\(\s*)(\w+)")
 _EXPORT = re.compile(r'\{\s*"(\w+)"\s*,[^{}]*METH_|\bm\w*\s*\.def\(\s*"(\w+)"|^c?p?def (\w+)\(', re.MULTILINE)
 
 
-class Function(NamedTuple):
-    module: str
-    name: str
-    imports: frozenset[str]  # the top-level packages that its module needs
-    required: tuple[str, ...] | None = None  # its parameters without a default; None where they cannot be read
-    positional: int = 0  # how many arguments it takes by position, at most
-    compiled: bool = False
+@dataclass
+class Test:
+    text: str
+    tree: ast.Module
+    functions: list[Function]  # its own, among which are its references
+
+    def uses(self, function: Function) -> bool:
+        """Whether it names the function, and imports its module or a package around that."""
+        return function.name in self._words and any(
+            f"{function.module}.".startswith(f"{module}.") for module in self._sources.get(function.name, self._modules)
+        )
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
+
+    @cached_property
+    def _sources(self) -> dict[str, list[str]]:
+        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.ImportFrom))
+        return {alias.name: [node.module] for node in nodes if node.module and not node.level for alias in node.names}
+
+    @cached_property
+    def _modules(self) -> list[str]:
+        imported = [alias.name for node in ast.walk(self.tree) if isinstance(node, ast.Import) for alias in node.names]
+        return [*imported, *(f"{module}.{name}" for name, (module,) in self._sources.items())]
 
 
 @dataclass
 class Survey:
     root: Path
     functions: list[Function] = field(default_factory=list)
-    tests: dict[Path, str] = field(default_factory=dict)  # their texts
+    plain: list[Function] = field(default_factory=list)  # in modules of references, and in the tests' helpers
+    tests: dict[Path, Test] = field(default_factory=dict)
     own_modules: set[str] = field(default_factory=set)
-    imports: set[str] = field(default_factory=set)
-    has_compiled_sources: bool = False
-    needs_installing: bool = False  # a package lies where the import path does not reach
+    folders: dict[str, Path] = field(default_factory=dict)  # that each top-level module is imported from
+    imports: Counter[str] = field(default_factory=Counter)  # how many modules need each package
+    mentions: Counter[str] = field(default_factory=Counter)  # how many files call each name
+    compiled_sources: set[str] = field(default_factory=set)  # their suffixes
 
 
 def survey(root: Path) -> Survey:
@@ -45,18 +70,29 @@ def survey(root: Path) -> Survey:
     extensions = _declared_extensions(root)
     for path in _files(root):
         relative, text = path.relative_to(root), path.read_text(encoding="utf-8-sig", errors="replace")
-        if re.fullmatch(r"test_.*\.py|.*_test\.py", path.name):
-            found.tests[relative] = text
-        if any(_NOT_KERNELS.fullmatch(part) for part in relative.with_suffix("").parts):
+        parts = relative.with_suffix("").parts
+        if any(_ELSEWHERE.fullmatch(part) for part in parts):
             continue
-        module = _module_name(found, path)
+        folder, module = _import_name(root, path)
+        is_plain = any(_PLAIN.fullmatch(part) for part in parts)
         if path.suffix != ".py":
-            found.has_compiled_sources = True
-            found.functions += _compiled_functions(text, path, module, extensions)
-        elif all(map(str.isidentifier, module.split("."))) and (tree := _parsed(text)):
+            if not is_plain:
+                found.compiled_sources.add(path.suffix)
+                found.functions += _compiled_functions(text, path, module, extensions)
+            continue
+        if not (tree := _parsed(text)):
+            continue
+        functions = list(defined_in(tree, module)) if all(map(str.isidentifier, module.split("."))) else []
+        found.folders.setdefault(module.partition(".")[0], folder)
+        found.mentions.update(set(re.findall(r"(\w+)\(", text)))
+        if re.fullmatch(r"test_.*|.*_test", path.stem):
+            found.tests[relative] = Test(text, tree, functions)
+        elif is_plain:
+            found.plain += [*functions, *taken_from_framework(tree, module)]
+        else:
             found.own_modules.add(module.partition(".")[0])
-            found.imports |= _imports(tree)
-            found.functions += _python_functions(tree, module, is_package=path.stem == "__init__")
+            found.imports.update(imports_of(tree))
+            found.functions += [*functions, *_from_extensions(tree, module, path)]
     found.own_modules |= {function.module.partition(".")[0] for function in found.functions}
     return found
 
@@ -73,22 +109,17 @@ def _files(root: Path) -> Iterator[Path]:
                 yield path
 
 
-def _module_name(found: Survey, path: Path) -> str:
-    root, top = found.root, path.parent
-    while top != root and (top / "__init__.py").exists():
+def _import_name(root: Path, path: Path) -> tuple[Path, str]:
+    """The folder that the file is imported from, relative to the root, and its module's name from there."""
+    top = path.parent
+    while top != root and (top / "__init__.py").exists() and top != root / "src":
         top = top.parent
-    if top not in (root, root / "src"):
-        if top != path.parent and is_installable(root):
-            found.needs_installing = True
-        else:
-            top = root / "src" if path.is_relative_to(root / "src") else root
-    return ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
-
-
-def is_installable(root: Path) -> bool:
-    project = root / "pyproject.toml"
-    declared = project.is_file() and re.search(rb"^\[(project|build-system)\]", project.read_bytes(), re.MULTILINE)
-    return bool(declared) or (root / "setup.py").exists()
+    if usual := next((root / each for each in USUAL_FOLDERS[1:] if top.is_relative_to(root / each)), None):
+        # A package need not have an __init__.py, but lib/ may be a package itself.
+        top = usual if top == path.parent or usual.name == "src" else top
+    elif top == path.parent and not re.fullmatch(r"tests?", top.name):
+        top = root
+    return top.relative_to(root), ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
 
 
 def _parsed(text: str) -> ast.Module | None:
@@ -100,41 +131,18 @@ def _parsed(text: str) -> ast.Module | None:
         return None
 
 
-def _imports(tree: ast.Module) -> frozenset[str]:
-    names = [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom) and not node.level]
-    return frozenset(name.partition(".")[0] for name in names)
-
-
-def _python_functions(tree: ast.Module, module: str, *, is_package: bool) -> Iterator[Function]:
-    imports = _imports(tree)
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and _may_take_arrays(node):
-            arguments = node.args
-            by_position = [each.arg for each in (*arguments.posonlyargs, *arguments.args)]
-            required = by_position[: len(by_position) - len(arguments.defaults)]
-            named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-            required += [each.arg for each, default in named if default is None]
-            yield Function(module, node.name, imports, tuple(required), 99 if arguments.vararg else len(by_position))
-        elif is_package and isinstance(node, ast.ImportFrom) and _is_from_extension(node, module):
-            yield from (Function(module, each.asname or each.name, imports, compiled=True) for each in node.names)
-
-
-def _is_from_extension(node: ast.ImportFrom, package: str) -> bool:
+def _from_extensions(tree: ast.Module, package: str, path: Path) -> Iterator[Function]:
     """Macros can hide an extension's functions from a reader, but not from the package that offers them."""
-    own = node.level or (node.module or "").startswith(f"{package}.")
-    return bool(own and (node.module or "").rpartition(".")[2].startswith("_"))
-
-
-def _may_take_arrays(node: ast.FunctionDef) -> bool:
-    """A Triton kernel takes pointers, and `log(message)` is no logarithm."""
-    if any(ast.unparse(each).startswith(("triton.", "cuda.jit")) for each in node.decorator_list):
-        return False
-    first = next(iter((*node.args.posonlyargs, *node.args.args)), None)
-    kind = ast.unparse(first.annotation) if first and first.annotation else ""
-    return kind not in ("str", "int", "Path") and not (
-        first and first.arg in ("msg", "message", "text", "path", "name")
-    )
+    for node in tree.body if path.stem == "__init__" else ():
+        if (
+            isinstance(node, ast.ImportFrom)
+            and node.module
+            and (node.level == 1 or node.module.startswith(f"{package}."))
+        ):
+            place = path.parent.joinpath(*node.module.removeprefix(f"{package}.").split("."))
+            if not (place.is_dir() or place.with_suffix(".py").exists()):
+                names = (each.asname or each.name for each in node.names)
+                yield from (Function(package, name, imports_of(tree), compiled=True) for name in names)
 
 
 def _declared_extensions(root: Path) -> list[str]:
@@ -157,5 +165,6 @@ def _compiled_functions(text: str, path: Path, module: str, declared: list[str])
         short = declared[0]
     package = module.rpartition(".")[0] if (path.parent / "__init__.py").exists() else ""
     name = next((each for each in declared if f".{each}".endswith(f".{short}")), f"{package}.{short}".lstrip("."))
-    imports = frozenset(["torch" if re.search(r"#include\s*[<\"](torch|ATen)/", text) else "numpy"])
+    framework = "torch" if re.search(r"#include\s*[<\"](torch|ATen)/", text) else "numpy"
+    imports = frozenset([framework, *["cuda"] * (path.suffix == ".cu")])
     yield from (Function(name, "".join(export), imports, compiled=True) for export in _EXPORT.findall(text))

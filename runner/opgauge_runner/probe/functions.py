@@ -111,7 +111,7 @@ class Functions:
         for name, path in paths.items():
             try:
                 self._kernels[name] = _examine(path)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # also sys.exit, and pytest's skip in a module of tests
                 self._errors[name] = error
 
     def describe(self) -> Message:
@@ -185,7 +185,8 @@ class Functions:
             imports, body, form = self._kernel_call(call, arguments)
         if form == "plain":
             settings = [signature["labels"], True] if signature["outlined"] else [signature["labels"]]
-            body = f"flatten(xp, {body}, {', '.join(map(repr, settings))})"
+            like = f", like={names[0]}" if names and array_module(self._backend) == "numpy" else ""
+            body = f"flatten(xp, {body}, {', '.join(map(repr, settings))}{like})"
         if (
             signature["untrusted"]
             and form == "plain"

@@ -45,7 +45,9 @@ def labels(form: Any) -> list[str]:
     return [] if isinstance(form, int) else [repr(form)]
 
 
-def flatten(xp: Any, result: Any, expected: Sequence[Sequence[str]] = (), outlined: bool = False) -> list[Any]:
+def flatten(
+    xp: Any, result: Any, expected: Sequence[Sequence[str]] = (), outlined: bool = False, like: Any = None
+) -> list[Any]:
     """A result's arrays. Its labels must be one of those `expected`; if `outlined`, its outline comes last, as JSON."""
     arrays: list[Any] = []
     form = outline(result, arrays)
@@ -56,6 +58,8 @@ def flatten(xp: Any, result: Any, expected: Sequence[Sequence[str]] = (), outlin
         import json
 
         arrays.append(xp.asarray(np.array(list(json.dumps(form).encode()), np.uint8)))
+    if getattr(like, "dtype", None) in (np.float16, np.float32):  # C extensions return any scalar as a Python float
+        arrays = [like.dtype.type(each) if isinstance(each, float) else each for each in arrays]
     return [xp.asarray(each) if isinstance(each, (int, float, complex)) else each for each in arrays]
 
 

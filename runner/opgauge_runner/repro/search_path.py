@@ -14,4 +14,6 @@ def with_search_path(script: str, prepared: Prepared) -> str:
         lines = [f"sys.path[:0] = {folders}  # before any installed copy"]
     if prepared.has_unversioned_files:
         lines.append(f"sys.path.append({str(prepared.beside_suite)!a})  # the suite file's folder")
+    if settings := dict(prepared.environment.settings):
+        lines.append(f"os.environ.update({settings!a})")
     return script.replace(PLACE, "\n".join(lines), 1)

@@ -30,6 +30,7 @@ from opgauge_runner.revisions.packages import distributions_in, installed_from
 class Environment:
     folder: Path
     below: tuple[Path, ...]  # the package folders that it inherits, nearest first
+    settings: tuple[tuple[str, str], ...] = ()  # the suite's variables
 
     @property
     def python(self) -> Path:
@@ -48,7 +49,7 @@ class Environment:
         return (self.packages, *self.below)
 
     def variables(self) -> dict[str, str]:
-        variables = environment_without_secrets()
+        variables = environment_without_secrets() | dict(self.settings)
         # PYTHONPATH would come before the revision's own packages; its folders are a layer instead.
         for name in ("PYTHONPATH", "PYTHONHOME", "PIP_USER", "PIP_TARGET", "PIP_PREFIX"):
             variables.pop(name, None)

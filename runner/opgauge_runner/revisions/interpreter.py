@@ -47,7 +47,7 @@ class Interpreter:
     def key(self) -> str:
         # The folders' names hold each package's version, and cost far less to read than their metadata.
         packages = [sorted(entry.name for entry in folder.glob("*-info")) for folder in self.folders]
-        return key_of(self.version, self.executable, self.folders, packages)
+        return key_of(self.version, self.prefix, self.folders, packages)
 
     @cached_property
     def backends(self) -> dict[str, str]:

@@ -43,7 +43,7 @@ class Prepared:
 
     @property
     def key(self) -> str:
-        return key_of(self.source.identity, self.environment.folder)
+        return key_of(self.source.identity, self.environment.folder, self.environment.settings)
 
     @property
     def has_unversioned_files(self) -> bool:
@@ -100,6 +100,7 @@ def prepare(
         environment = with_build(environment, source, name, suite.build, during(f"Building {name}"))
         root = environment.folder / "tree"
     _require_numpy(environment)
+    environment = replace(environment, settings=tuple((name, str(value)) for name, value in suite.variables.items()))
     if root and suite_folder and (top := _top_of(suite_folder, repository)):
         suite_folder = root / suite_folder.relative_to(top)
     installs = bool(wheel or (root and suite.build))
