@@ -52,8 +52,9 @@ def _head(proposal: Proposal) -> Iterator[str]:
     yield f"framework: {proposal.framework}"
     yield f"device: {proposal.device}"
     if proposal.interprets:
-        yield "# With a GPU, make the device cuda and remove this line."
+        yield "# With a GPU, make the device cuda and remove these two lines. The interpreter is slow."
         yield f"variables: {inline(_INTERPRETING)}"
+        yield "input_classes: [normal]"
     yield "# Add those that the kernels support: float64, float16, bfloat16, complex64, int32 and others."
     yield "dtypes: [float32]"
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, Report
 from opgauge.revision_names import WORKING_TREE
+from opgauge.suite.planning import Plan
 from opgauge.suite.reading import parse_suite
-from opgauge.units import counted
 from opgauge_runner.init import project
 from opgauge_runner.init.proposal import KernelProposal, Proposal
 from opgauge_runner.init.suite_text import entry_of, inline, settings_of
@@ -131,9 +131,8 @@ def _keep(
     gradients = [each.head for is_gradient, each in results if is_gradient and each.head]
     if gradients and all(each.fault == "exception" for each in gradients):
         kernel.gradients, results = False, [each for each in results if not each[0]]
-    judged = [each for _, each in results if each.verdict in ("passed", "failed")]
-    failed = [each for each in judged if each.verdict == "failed" and not each.known]
-    kernel.remark = f"{len(failed)} of {counted(len(judged), 'case')} failed" if failed else "ran"
+    has_failed = any(each.verdict == "failed" and not each.known for _, each in results)
+    kernel.remark = "ran, out of tolerance" if has_failed else "ran"
 
 
 def _run_tests(proposal: Proposal, progress: Progress) -> None:
@@ -151,7 +150,14 @@ def _run_tests(proposal: Proposal, progress: Progress) -> None:
 
 
 def _measured(proposal: Proposal, checks: dict[str, object], progress: Progress, budget: float | None = None) -> Report:
-    limits = {} if budget else {"timeout": _CALL_SECONDS}
+    # An interpreter compiles nothing, and a kernel that keeps it busy for long would hold up every run.
+    limits = {} if budget else {"timeout": _CALL_SECONDS} | ({"compile_timeout": 0} if proposal.interprets else {})
     text = inline(settings_of(proposal) | checks | limits)
     job = Job(WORKING_TREE, repository=str(proposal.root), suite_text=text, checks=("accuracy",), budget=budget)
-    return measure(job, progress).report
+    return measure(job, progress, _keep_first_cases).report
+
+
+def _keep_first_cases(plan: Plan) -> None:
+    """Of each kernel, one forward and one for its gradients."""
+    first = {(case.op.name, bool(case.gradient)): case for case in reversed(plan.cases.values())}
+    plan.cases = {case.id: case for case in reversed(first.values())}
