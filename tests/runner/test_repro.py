@@ -65,6 +65,31 @@ def test_a_gross_fault_does_not_shrink_into_a_negligible_one(repository):
     assert done.stderr.startswith(("got 0.0,", "got -0.0,"))
 
 
+@pytest.mark.parametrize("values", ["spread", "special"])
+def test_a_new_nan_is_shown_where_the_base_is_out_of_tolerance(repository, values):
+    base = "def tanh(x): return np.tanh(x) * np.float32(1.001)"
+    repository.commit(NUMPY + base, suite_of("tanh", more=f"input_classes: {values}\n"))
+    repository.commit(NUMPY + base + " + np.where(abs(x) > 0.5, np.nan, 0).astype(x.dtype)")
+    report = repository.compare()
+    assert statuses(repository, reproduce(report, report.findings[0].cases[0], None, silent)) == [1, 0]
+
+
+def test_a_failed_import_is_not_the_fault_unless_it_is(repository, tmp_path):
+    def elsewhere(script):
+        return subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True, text=True)
+
+    repository.commit(STABLE_SOFTMAX, suite_of("softmax", more="input_classes: large\n"))
+    repository.commit(NAIVE_SOFTMAX)
+    done = elsewhere(reproduce(repository.compare(), "softmax", None, silent))
+    assert (done.returncode, "No module named 'kernels'" in done.stderr) == (2, True)
+
+    repository.git("reset", "--hard", "HEAD~1")
+    repository.commit(STABLE_SOFTMAX.replace("def softmax", "def renamed"))
+    script = reproduce(repository.compare(), "softmax", None, silent)
+    assert elsewhere(script).returncode == 2
+    assert statuses(repository, script) == [1, 0]
+
+
 def test_a_gradient_in_bfloat16(repository):
     suite = suite_of("tanh", framework="torch").replace("float32", "bfloat16")
     repository.commit("from torch import tanh", suite)

@@ -141,6 +141,8 @@ def _empty_inner_dimension(op: Op, dtype: str) -> Iterator[Case]:
     if op.example or (op.signature and op.signature.state):
         return  # some of its arrays have one shape only
     first, second, *others = setting.shapes
+    if op.oracle and any(len(shape) == len(first) > 2 for shape in others):
+        return  # attention, whose scale divides by that length
     for axis in (len(second) - 2, len(second) - 1):
         if second[axis] == first[-1]:
             shapes = ((*first[:-1], 0), (*second[:axis], 0, *second[axis + 1 :]), *others)

@@ -84,8 +84,10 @@ def _growth(base: Score, head: Score, facts: Facts) -> Worsening | None:
     if head.within_tolerance and head.tolerance_share is not None and base.tolerance_share is not None:
         shares = format_share(head.tolerance_share), format_share(base.tolerance_share)
         growth += "; it uses {} of its tolerance, was {}".format(*shares)
-    if base.max_error == 0 and not head.within_tolerance and head.symptom == WRONG_VALUES:
-        return Worsening(head.detail or "", False)
+    had_them_right = base.max_error == 0 or (base.fault in (None, "tolerance") and base.symptom != WRONG_VALUES)
+    if had_them_right and not head.within_tolerance and head.symptom == WRONG_VALUES:
+        # Integers that come with floats may follow their rounding, as a quantised value does.
+        return Worsening(head.detail or "", by_chance=base.max_error > 0 and not (facts.literal or facts.stated))
 
     largest, rms = (max(each, facts.reference_error) for each in (base.max_error, base.rms_error))
     if base.within_tolerance and not head.within_tolerance:

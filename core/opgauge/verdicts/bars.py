@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from opgauge.dtypes import is_narrow
 from opgauge.records import Score
 from opgauge.units import counted, format_ulp
 from opgauge.verdicts.accuracy import MOST_SEEDS, NO_VALUES, WRONG_VALUES, confirmation, worsening
 from opgauge.verdicts.scores import Bar, CaseInfo, Facts
 
 _GROSS_FACTOR = 16
+# In ULP. A fused op rounds once, and no formula of several steps is that good: softmax through logsumexp has an RMS
+# error of 2 to 5 in float32, and attention with its scores in bfloat16 has 1.1. The mildest real faults begin near 10.
+_LOWEST_BAR, _LOWEST_NARROW_BAR = 2.0, 0.5
 
 
 def standing(case: CaseInfo, bars: Sequence[Bar], seeds: int) -> Literal["clear", "open", "confirmed", "refuted"]:
@@ -71,4 +75,6 @@ def _pair(case: CaseInfo, bar: Bar) -> tuple[Score, Score]:
     if not case.ordinary and (keeps_half or case.kind == "gradients"):
         return own, own
     far = (head.max_error or 0) > _GROSS_FACTOR * max(own.max_error or 0, 1)
-    return own.model_copy(update={"within_tolerance": True}), head.model_copy(update={"within_tolerance": not far})
+    least = _LOWEST_NARROW_BAR if is_narrow(case.dtype) else _LOWEST_BAR
+    own = own.model_copy(update={"within_tolerance": True, "rms_error": max(own.rms_error or 0, least)})
+    return own, head.model_copy(update={"within_tolerance": not far})

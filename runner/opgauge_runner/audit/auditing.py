@@ -86,7 +86,7 @@ def audit_op(
     kernels = wrong_kernels(op)
     if not layouts:
         del kernels["strides ignored"]  # the kernel says that it takes contiguous arrays alone
-    if any(isinstance(tolerances[case.id], Sqnr) for case in cases):
+    if (op.signature and op.signature.random) or any(isinstance(tolerances[case.id], Sqnr) for case in cases):
         kernels = {name: kernel for name, kernel in kernels.items() if name not in _NO_FAULT_IF_LOSSY}
     caught = _first_failures(
         kernels, ((Trial.of(case, 0, flushes=flushes), tolerances[case.id]) for case in _cheapest_first(cases)), flushes

@@ -216,8 +216,8 @@ class _Baseline:
     def _movements(self, inputs: list[Array], values: list[Array]) -> list[Array]:
         count = _JITTERS if sum(each.size for each in [*inputs, *values]) < _LARGE else _JITTERS_WHEN_LARGE
         scales = [0.5] * count
-        if not all(map(_is_inexact, values)) and "16" not in self._call["dtype"]:
-            scales += [4, 4]  # an index or a flag that a few roundings can turn has no one right value
+        if not all(map(_is_inexact, values)):  # an index or a flag that a few roundings can turn has no one right value
+            scales += [1.5 if "16" in self._call["dtype"] else 4] * 4
         totals = [np.zeros(each.shape) for each in values]
         for scale in scales:
             others = self._wide(self._moved(inputs, lambda dtype: scale * _EPS[dtype], state=True))  # noqa: B023

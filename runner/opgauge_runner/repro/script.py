@@ -42,7 +42,7 @@ def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False, alo
 _CANNOT_TELL = """
 def cannot_tell(kind, error, trace):
     sys.__excepthook__(kind, error, trace)
-    if issubclass(kind, ImportError){unless}:
+    if {condition}:
         print("Cannot tell: run this in the checkout's root, with its packages installed.", file=sys.stderr, flush=True)
         os._exit(2)
 
@@ -81,10 +81,11 @@ class Check(NamedTuple):
 def import_guard(detail: str = "") -> str:
     """Source that keeps a failed import from passing for the fault, unless `detail` says that it is the fault."""
     kind, _, message = detail.partition(": ")
-    is_the_fault = kind in ("ImportError", "ModuleNotFoundError")
-    # The rest of the message may name the file, which lies elsewhere in each checkout.
-    start = message.partition(" (")[0]
-    return _CANNOT_TELL.format(unless=f" and not str(error).startswith({start!r})" if is_the_fault else "").rstrip()
+    condition = "issubclass(kind, ImportError)"
+    # A function that its module has lost is an AttributeError in a probe, and an ImportError here.
+    if kind in ("ImportError", "ModuleNotFoundError", "AttributeError"):
+        condition = f"kind is ModuleNotFoundError and str(error) != {message!r}"
+    return _CANNOT_TELL.format(condition=condition).rstrip()
 
 
 def script_ending(fault: str | None, timeout: float) -> str:

@@ -36,7 +36,7 @@ def beside_bar(trial: Trial, expected: Sequence[Expected], bar: Outcome, head: O
     narrowed, count = [], 0
     for each, own, other in zip(expected, map(gross_outputs, theirs), map(gross_outputs, ours), strict=True):
         # Where both overflow, the edge may lie a little further in.
-        is_edge = own.any() and (other & ~own).sum() <= own.sum() / 2 + 2
+        is_edge = own.any() and (other & ~own).sum() <= own.sum() / 2 + 2 * (case.values not in ORDINARY)
         narrowed.append(each._replace(scored=each.scored & ~(own | other if is_edge else own)))
         count += int((own & other).sum())
     return narrowed, count

@@ -234,7 +234,8 @@ def _fault(
     for each in errors:
         if each.wrong_kind.any():
             return _wrong_kind(trial, each)
-    for each, rule in missed:
+    # Integers first: an error of 1 in them would be lost among the floats' roundings.
+    for each, rule in sorted(missed, key=lambda pair: dtypes.is_inexact(pair[0].expected.dtype)):
         if each.wrong_zero_sign.any():
             return (
                 "tolerance",

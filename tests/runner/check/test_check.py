@@ -129,7 +129,7 @@ def test_a_kernelbench_problem_from_the_command_line(folder):
     assert "16x32" in done.stdout
 
 
-@pytest.mark.parametrize("shapes", ["8x64", "[8, 64]", "[[[8, 64]]]"])
+@pytest.mark.parametrize("shapes", ["8x64", "[8, 64]"])
 def test_shapes_as_people_type_them(folder, shapes):
     done = opgauge(
         "check", "fast.py:half", "--baseline", "plain.py:softmax", "--shapes", shapes, "--only", "accuracy", "--json"

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from opgauge import dtypes
-from opgauge.cases.case import GIVEN, Case
+from opgauge.cases.case import CONTIGUOUS, GIVEN, Case
 from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import evaluate
 from opgauge.cases.tolerances import Sqnr
@@ -97,8 +97,8 @@ class _Builder:
         given = {self._leading_dtype(own) for _, own in each_ones}
         seen: Counter[str] = Counter()
         for found, own in each_ones:
-            if not own:
-                raise OpgaugeError(f"an example of {path} holds no array")
+            if not own:  # a case needs an operand, which the call does not use
+                own, found = [np.zeros((), int)], found | {"layouts": [CONTIGUOUS], "differentiated": [False]}
             label = found["label"].replace("/", "|")
             if len(label) > _MOST_LABEL:
                 label = f"{label[: _MOST_LABEL - 9]}~{xxhash.xxh32_hexdigest(label.encode())}"

@@ -77,6 +77,8 @@ class Yardstick:
             names = [case.operands[index].dtype for index in case.gradient]
         elif len(names) != len(values):
             names = output_dtypes(case, values)
+        if not case.gradient:
+            movements = [each * _fineness(case, name) for each, name in zip(movements, names, strict=True)]
         return [OracleOutput(*parts, reply["flat"]) for parts in zip(names, values, movements, strict=True)]
 
     def reference(self, op: Op, /, *arrays: Array, **keywords: Any) -> tuple[Array, ...]:
@@ -91,3 +93,11 @@ class Yardstick:
         trial = Trial(replace(case, gradient=()), inputs)
         reply, _ = self.probe.ask("validate", self.entry.validate, trial.call, [*trial.tensors, *outputs])
         return reply.get("rejected")
+
+
+def _fineness(case: Case, output: str) -> float:
+    """A float32 result of narrower inputs is held to its own precision, not to theirs."""
+    inputs = [dtypes.precision(each.dtype).eps for each in case.operands if dtypes.is_inexact(each.dtype)]
+    if not inputs or not dtypes.is_inexact(output) or dtypes.real_part(output) == "float64":
+        return 1
+    return min(1, dtypes.precision(output).eps / max(inputs))

@@ -9,16 +9,19 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import CaseResult, Score
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.distances import Array, Distance, gaps, widened
+from opgauge_runner.repro.script import STATUSES, import_guard
 from opgauge_runner.sources.opinfo.scoring import Answer, OpEntry, score_sample, yardsticks
 from opgauge_runner.sources.scripts import drift_limit_of, script_title
 
 _OPINFO_SCRIPT = Template("""\
 # $title
-# It exits with 1 while the fault is there.
+# $statuses
 import os
 import random
 import sys
 from math import inf, nan
+
+$guard
 
 import numpy as np
 import torch
@@ -86,6 +89,8 @@ def opinfo_script(
     dtypes = ", ".join(f"torch.{name}" for name in reference.described["dtypes"])
     return _OPINFO_SCRIPT.substitute(
         title=script_title(setup, result),
+        statuses=STATUSES,
+        guard=import_guard(),
         imports="".join(f"import {module}\n" for module in modules),
         name=repr(entry.name),
         seed=seed,

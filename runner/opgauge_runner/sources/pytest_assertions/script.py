@@ -7,12 +7,14 @@ from string import Template
 from opgauge.records import CaseResult
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.pytest_plugin.journal import owning_test
+from opgauge_runner.repro.script import STATUSES, import_guard
 from opgauge_runner.sources.pytest_assertions.process import folder_of_tests, seconds_for_a_test
 from opgauge_runner.sources.scripts import drift_limit_of, script_title
 
 _TEST_SCRIPT = Template("""\
 # $title
-# Run it where the project's tests are run, with opgauge installed. It exits with 1 while the fault is there.
+# Run it where the project's tests are run, with opgauge installed.
+# $statuses
 import json
 import os
 import pathlib
@@ -20,7 +22,10 @@ import subprocess
 import sys
 import tempfile
 
+$guard
+
 sys.path.append(os.getcwd())
+import pytest
 
 FOLDER = $folder  # of the tests
 CASE = $case
@@ -41,7 +46,7 @@ for case in cases:
     score = case["accuracy"]["head"]
     if case["id"] == CASE and (score["wrong_kind"] > $wrong_kind or (score["max_error"] or 0) > LIMIT):
         sys.exit(f"{CASE}: {score['max_error']} ULP, and {score['wrong_kind']} values of a wrong kind")
-sys.exit(1 if status else 0)
+sys.exit(2 if status in $not_run else 1 if status else 0)
 """)
 
 
@@ -53,8 +58,14 @@ def pytest_script(setup: Setup, result: CaseResult, seed: int) -> str:
     in_tree = folder is not None and (folder / file).exists()
     target = [file + "".join(inside)] if in_tree else ["--pyargs", file[:-3].replace("/", ".") + "".join(inside)]
     options = [f"--opgauge-seed={seed}", *(f"--opgauge-assertion={name}" for name in settings.assertions)]
+    # pytest's statuses for a test that it cannot find, and for one whose file it cannot import, which may be the fault.
+    head = result.accuracy and result.accuracy.head
+    not_run = (4, 5) if head is None or head.fault == "exception" else (2, 3, 4, 5)
     return _TEST_SCRIPT.substitute(
         title=script_title(setup, result),
+        statuses=STATUSES,
+        guard=import_guard(),
+        not_run=not_run,
         folder=repr(str(setup.head.prepared.as_from_root(folder or Path()))),
         case=repr(case),
         arguments=repr(["--rootdir=.", *options, *settings.args, *target]),
