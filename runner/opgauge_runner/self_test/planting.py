@@ -23,6 +23,11 @@ FAULTS = {
         return op(*inputs)
     """,
 }
+_OP = """
+def op(*inputs):
+    result = call(*inputs)
+    return result[0] if isinstance(result, (list, tuple)) else result  # as a graph gives it
+"""
 BASE_CALLS = 10
 TIMED_CALLS = {"same_work": 10, "tenth_more": 11, "twice_as_much": 20}
 
@@ -50,4 +55,4 @@ def _module(survey: Survey, bodies: Mapping[str, str]) -> str:
         for name, body in bodies.items()
     ]
     imports = ["import os", "import numpy as np", *survey.source["imports"]]
-    return "\n".join([survey.script, *imports, f"op = {survey.source['source']}\n", *kernels])
+    return "\n".join([survey.script, *imports, f"call = {survey.source['source']}", _OP, *kernels])
