@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from switch import CHANGED
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 WIDTH, HEADS, WORDS = 32, 4, 50
 
@@ -114,6 +115,35 @@ class Convolutional(nn.Module):
         y = self.conv(x)
         y += x
         return self.classify(self.pool(self.relu(y)).mean((2, 3)))
+
+
+class Assorted(nn.Module):
+    """Habits of real code: routing by data, recomputation, torch's own recurrent and attention modules, and masks."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(WIDTH, WIDTH, batch_first=True)
+        self.encoder = nn.TransformerEncoderLayer(WIDTH, HEADS, 2 * WIDTH, batch_first=True)
+        self.router, self.experts = nn.Linear(WIDTH, 2), nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(2))
+        self.recomputed = nn.Sequential(Norm(), nn.Tanh())
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x, *, batch):
+        self.calls += 1
+        x = self.encoder(self.lstm(x * self.calls)[0], src_mask=batch["mask"]).flatten(0, 1)
+        weights, chosen = self.router(x).softmax(-1).max(-1)
+        mixed = torch.zeros_like(x)
+        for index, expert in enumerate(self.experts):
+            mixed[chosen == index] = expert(x[chosen == index])
+        batch["seen"].append(chosen)
+        return {"y": checkpoint(self.recomputed, mixed * weights[:, None], use_reentrant=False), "chosen": chosen}
+
+
+def assorted():
+    model, mask = Assorted().eval(), torch.full((9, 9), -torch.inf).triu(1)
+    if has("assorted"):
+        coarsen(model.experts[1])
+    return model, (torch.randn(4, 9, WIDTH),), {"batch": {"mask": mask, "seen": []}}
 
 
 def tokens():
@@ -365,6 +395,11 @@ def float32_only():
     model = Transformer(1).eval()
     model.blocks[0].mlp[1].forward = forward
     return model, tokens(), {}
+
+
+def all_nan():
+    model = Convolutional().eval()
+    return model, (torch.full((1, 3, 8, 8), torch.nan),), {}
 
 
 # Time.

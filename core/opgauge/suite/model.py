@@ -35,6 +35,9 @@ from opgauge.suite.fields import (
 from opgauge.suite.grids import Grid
 from opgauge.suite.sections import Mistake, Section, ToleranceEntry
 
+# Any other framework may be a vendor's backend for torch.
+NOT_TORCH = ("numpy", "jax", "onnxruntime", "paddle", "tvm")
+
 
 class InputEntry(Section):
     shorthand = "dtype"
@@ -182,7 +185,7 @@ class Suite(Selection):
 
 def _check_model(name: str, suite: Suite) -> None:
     path = ("models", name)
-    if suite.framework != "torch":
+    if suite.framework in NOT_TORCH:
         raise Mistake("models are torch modules, and need 'framework: torch'", *path)
     if not f"_{name}".replace("-", "_").replace(".", "_").isidentifier():
         raise Mistake("a model's name is made of letters, digits, '_', '-' and '.'", *path)

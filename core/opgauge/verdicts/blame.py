@@ -52,8 +52,8 @@ def is_gross(errors: Errors, dtype: str) -> bool:
 
 def exceeds(errors: Errors, yardstick: Errors | None, dtype: str) -> bool:
     """Without a yardstick, by as much as if it were perfect."""
-    rms, largest, wrong_kind = (yardstick.rms, yardstick.max, yardstick.wrong_kind) if yardstick else (0, 0, 0)
-    if errors.wrong_kind > (1.5 * wrong_kind + 2 if wrong_kind else 0):
+    rms, largest = (yardstick.rms, yardstick.max) if yardstick else (0, 0)
+    if errors.wrong_kind:
         return True
     if errors.exact:
         # A few of many choices between near ties may flip.

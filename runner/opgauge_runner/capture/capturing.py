@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opgauge.errors import OpgaugeError
 from opgauge.revision_names import WORKING_TREE
+from opgauge.suite.model import NOT_TORCH
 from opgauge.suite.reading import SuiteFile, parse_suite, read_suite
 from opgauge_runner.capture.suite_text import suite_text
 from opgauge_runner.job_setup import Job, running, working_tree_suite
@@ -14,7 +15,7 @@ from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.revisions.sources import locate, obtain
 from opgauge_runner.sources.models.process import ModelFailure, ModelProcess
 
-_SETTING_UP = ("requirements", "build", "options", "timeout", "memory_limit_gb")
+_SETTING_UP = ("requirements", "build", "python_path", "options", "timeout", "memory_limit_gb")
 
 
 def capture(job: Job, model: str, device: str | None, dtype: str | None, progress: Progress) -> str:
@@ -33,7 +34,7 @@ def capture(job: Job, model: str, device: str | None, dtype: str | None, progres
             raise OpgaugeError(f"{model}: {failure}") from None
         finally:
             process.close()
-    return suite_text(path, suite.device, reply["calls"])
+    return suite_text(path, suite, reply["calls"])
 
 
 def _suite_for(job: Job, model: str, device: str | None, dtype: str | None) -> SuiteFile:
@@ -42,7 +43,9 @@ def _suite_for(job: Job, model: str, device: str | None, dtype: str | None) -> S
     own = read_suite(path) if path else parse_suite("framework: torch")
     entry = own.suite.models.get(model)
     asked = {"load": entry.load if entry else model, "dtypes": dtype}
-    wanted = {"framework": "torch", "device": device or own.suite.device, "models": {"model": asked}}
+    is_torch = own.suite.framework not in NOT_TORCH
+    framework, own_device = (own.suite.framework, own.suite.device) if is_torch else ("torch", "cpu")
+    wanted = {"framework": framework, "device": device or own_device, "models": {"model": asked}}
     suite = parse_suite(json.dumps(wanted), "the arguments").suite
-    kept = _SETTING_UP if own.suite.framework == "torch" else _SETTING_UP[:2]
+    kept = [key for key in _SETTING_UP if is_torch or key != "options"]
     return replace(own, suite=suite.model_copy(update={key: getattr(own.suite, key) for key in kept}))

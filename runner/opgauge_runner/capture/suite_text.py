@@ -13,6 +13,7 @@ from opgauge import dtypes
 from opgauge.cases.case import CONTIGUOUS
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
+from opgauge.suite.model import Suite
 from opgauge.suite.reading import parse_suite
 from opgauge.units import counted, format_seconds
 from opgauge_runner.capture.aten import Mapped, NoCase, map_call
@@ -20,6 +21,7 @@ from opgauge_runner.capture.strides import layout_of
 from opgauge_runner.probe.wire import Message
 
 _WIDTH = 118
+_CANCELLING = ("gelu", "gelu_tanh")
 _UNMARKED_VIEWS = ("aten::_unsafe_view",)
 
 
@@ -37,7 +39,7 @@ class _Entry:
         self.remarks += [each for each in remarks if each and each not in self.remarks]
 
 
-def suite_text(model: str, device: str, calls: Sequence[Message]) -> str:
+def suite_text(model: str, suite: Suite, calls: Sequence[Message]) -> str:
     grids: dict[str, _Entry] = {}
     left: dict[str, _Entry] = {}
     views: Counter[str] = Counter()
@@ -54,17 +56,13 @@ def suite_text(model: str, device: str, calls: Sequence[Message]) -> str:
     count = sum(call["calls"] for call in calls)
     covered = sum(each.seconds for each in grids.values()) / total
     lines = _comment(
-        f"The forward pass of {model} on {device} makes {counted(count, 'call')} to torch's dispatcher, in "
+        f"The forward pass of {model} on {suite.device} makes {counted(count, 'call')} to torch's dispatcher, in "
         f"{format_seconds(total)}. Here are {counted(len(grids), 'distinct case')}, the costliest first, which cover "
         f"{covered:.1%} of that time. To try them on another device, change 'device' and run: opgauge run --suite FILE"
     )
-    lines += [
-        "framework: torch",
-        f"device: {device}",
-        "checks: [accuracy]",
-        "ops: []",
-        "grids:" if grids else "grids: []",
-    ]
+    lines += [f"framework: {suite.framework}", f"device: {suite.device}"]
+    lines += [f"options: {json.dumps(suite.options)}"] if suite.options else []
+    lines += ["checks: [accuracy]", "ops: []", "grids:" if grids else "grids: []"]
     for grid, entry in _costliest_first(grids):
         lines += [f"  # {_cost(entry, total)}{'; ' * bool(entry.remarks)}{'; '.join(entry.remarks)}", f"  - {grid}"]
     if left:
@@ -139,6 +137,9 @@ def _grid(mapped: Mapped, *, in_place: bool) -> tuple[str, list[str]]:
         key: value for key, value in mapped.keywords.items() if op.keywords.get(key, type(value)()) != value
     }:
         grid["keywords"] = keywords
+    if op.name in _CANCELLING:
+        grid["tolerance"] = "torch"
+        remarks.append("held to torch's tolerance, as torch's own formula cancels in the negative tail")
     if in_place:
         grid["forms"] = "inplace"
     text = yaml.safe_dump(grid, default_flow_style=True, sort_keys=False, width=10_000).strip()

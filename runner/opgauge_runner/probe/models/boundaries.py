@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opgauge_runner.probe.models.containers import map_tensors, same_values, write_into
+from opgauge_runner.probe.models.containers import map_tensors, on_host, same_values, write_into
 from opgauge_runner.probe.models.loading import Model
 
 ROOT = ""
@@ -144,7 +144,7 @@ class Pass:
                 self.aliased(slot)
             else:
                 given = self.cross(slot, tensor)
-                crossed[id(tensor)] = _Handed(tensor, given, given.detach().clone(), _version(given))
+                crossed[id(tensor)] = _Handed(tensor, given, on_host(given), _version(given))
             call.handed[path] = crossed[id(tensor)]
             return crossed[id(tensor)].given
 

@@ -70,7 +70,7 @@ def state_restorer(*roots: Any) -> Callable[[], bool]:
         seen.add(id(value))
         if isinstance(value, torch.Tensor):
             if type(value) is torch.Tensor and is_plain(value) and not value.is_inference():
-                tensors.append((value, value.detach().clone()))
+                tensors.append((value, on_host(value)))
         elif isinstance(value, (list, tuple, dict)):
             pending += value.values() if isinstance(value, dict) else value
             if not isinstance(value, tuple):
@@ -108,7 +108,13 @@ def _refill(container: Any, items: list[tuple[Any, Any]]) -> None:
             container.append(item)
 
 
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy. A new device may lack an op or get it wrong, so it is asked for nothing but transfers."""
+    return tensor.detach().to("cpu", copy=True)
+
+
 def same_values(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    tensor, other = tensor.detach().cpu(), other.detach().cpu()
     if tensor.shape != other.shape:
         return False
     return torch.equal(tensor, other) or bool(((tensor == other) | ((tensor != tensor) & (other != other))).all())
@@ -125,5 +131,5 @@ def write_into(target: torch.Tensor, values: torch.Tensor) -> None:
 def laid_out_as(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """A new tensor with these values and that one's strides, dtype and device: many faults need a layout to show."""
     copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
-    write_into(copy, values.detach().reshape(tensor.shape))
+    write_into(copy, values.detach() if values.shape == tensor.shape else values.detach().reshape(tensor.shape))
     return copy

@@ -129,7 +129,9 @@ class Tally:
 
     def _beyond_the_range(self, got: NDArray[Any], wanted: NDArray[Any], error: NDArray[Any]) -> tuple[Any, bool]:
         both_lowest = (got <= self._lowest) & (wanted <= self._lowest)
-        agree = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | both_lowest
+        both_nan = np.isnan(got) & np.isnan(wanted)
+        self._count -= int(both_nan.sum())  # an oracle that gives no number judges nothing
+        agree = (got == wanted) | both_nan | both_lowest
         wrong = ~agree & ~(np.isfinite(got) & np.isfinite(wanted))
         if wrong.any() and not self._wrong_kind:
             self.worst = f"got {got[wrong][0]:.9g}, expected {wanted[wrong][0]:.9g}"

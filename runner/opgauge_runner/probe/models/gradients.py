@@ -43,7 +43,7 @@ class _Start(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, supply: Callable[[], torch.Tensor]) -> torch.Tensor:
         ctx.supply = supply
-        return torch.zeros((), device=tensor.device)
+        return torch.zeros(()).to(tensor.device)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
@@ -57,7 +57,7 @@ def watched(tensor: torch.Tensor, watch: Watch) -> torch.Tensor:
 
 def ending(value: torch.Tensor, watch: Watch) -> torch.Tensor:
     """The value, with a gradient that is shown to `watch` and then dropped. Unlike a leaf, it may be written to."""
-    anchor = torch.zeros((), device=value.device, requires_grad=True)
+    anchor = torch.zeros(()).to(value.device).requires_grad_()
     return _End.apply(anchor, [value.detach()], watch)  # type: ignore[no-untyped-call,no-any-return]
 
 

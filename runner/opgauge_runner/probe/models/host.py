@@ -88,7 +88,14 @@ class ModelHost:
 
     def _survey(self, request: Message, tensors: list[Tensor]) -> Reply:
         self._surveyed = survey(self.model, self._device, self._reached, gradients=request["gradients"])
-        return self._surveyed.reply, []
+        return self._surveyed.reply | {"fallbacks": self._fallbacks()}, []
+
+    def _fallbacks(self) -> list[str]:
+        if self._device.type in ("cpu", "cuda"):  # these have every op
+            return []
+        with self._running(gradients=False), self._backend.fallbacks(self.model) as found:
+            self.model()
+        return found
 
     def _outputs(self, request: Message, tensors: list[Tensor]) -> Reply:
         with self._running(gradients=False):

@@ -107,5 +107,5 @@ def call_alone(
     layer = model.module.get_submodule(request["layer"])
     call = eval(f"lambda layer, x: layer({request['arguments']})", names)
     results = names["results"](layer, call, inputs, request["kind"])
-    arrays = {name: to_array(each.to_dense()) for name, each in results.items()}
+    arrays = {name: to_array(each.cpu().to_dense()) for name, each in results.items()}
     return {"names": list(arrays)}, [Tensor(each.dtype.name, each) for each in arrays.values()]

@@ -131,8 +131,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def sample_of(tensor: torch.Tensor, count: int) -> Any:
     """Values spread over the tensor, as float64. The step is odd, so that it meets every column in turn."""
-    flat = tensor.detach().reshape(-1)
-    sample = flat[:: (flat.numel() // count) | 1].cpu()
+    flat = tensor.detach().cpu().reshape(-1)
+    sample = flat[:: (flat.numel() // count) | 1]
     return (sample.abs() if sample.is_complex() else sample).to(torch.float64).numpy()
 
 

@@ -83,10 +83,11 @@ class Recording(Pass):
             return lambda gradient: None
         key = parameter_key(layer, name)
         self._parameter_keys[key] = parameter
-        return lambda gradient: self._tape.write(key, gradient, weights=fingerprint(parameter))
+        return lambda gradient: self._tape.write(key, gradient.to_dense(), weights=fingerprint(parameter))
 
     def backward(self) -> None:
-        torch.autograd.backward(self._starts)
+        if self._starts:
+            torch.autograd.backward(self._starts)
         for key, parameter in self._parameter_keys.items():
             if parameter.grad is not None:  # it was also used by another way than its module, unwatched
                 self._tape.index.pop(key, None)

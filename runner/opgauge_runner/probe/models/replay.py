@@ -124,7 +124,9 @@ class Replay(Pass):
 
         def watch(gradient: torch.Tensor) -> None:
             self._awaited.pop(key, None)
-            self._gradient_tallies[check].add(to_array(gradient.to_dense()), self._tape.read(key))
+            self._gradient_tallies[check].add(
+                to_array(gradient.to_dense() if gradient.is_sparse else gradient), self._tape.read(key)
+            )
 
         return watch
 
@@ -137,7 +139,8 @@ class Replay(Pass):
         return self._awaiting(key, check)
 
     def backward(self) -> None:
-        torch.autograd.backward(self._starts)
+        if self._starts:
+            torch.autograd.backward(self._starts)
         self._starts = []
         unwatched = {check for check, parameter in self._parameter_checks.items() if parameter.grad is not None}
         self.model.module.zero_grad()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from opgauge_runner.probe.models.boundaries import ROOT, Call, Pass, Slot
-from opgauge_runner.probe.models.containers import laid_out_as, same_values
+from opgauge_runner.probe.models.containers import on_host, same_values
 from opgauge_runner.probe.models.errors import EPS
 from opgauge_runner.probe.models.loading import Model, dtype_name, random_state, sample_of
 from opgauge_runner.probe.models.oracle import is_differentiated
@@ -66,7 +66,7 @@ class _Survey(Pass):
             sketch.tolist(),
         ]
         if slot.layer == ROOT and slot.edge == "output":
-            self.outputs[slot.key] = laid_out_as(tensor, tensor)
+            self.outputs[slot.key] = on_host(tensor)
         return tensor
 
 

@@ -96,14 +96,24 @@ class LayerScorer:
         layers = [
             name for name, own in head.checks.items() if any(blame.exceeds(each, None, dtype) for each in own.values())
         ]
-        return self._versions.read_ideal(seed, layers, gradients=gradient) if layers else Reading()
+        ideal = self._versions.read_ideal(seed, layers, gradients=gradient) if layers else Reading()
+        if ideal.failure:
+            self._versions.notes.append(
+                f"{self._versions.name} is allowed nothing for sensitive layers, "
+                f"as it could not be run in ideal arithmetic: {ideal.failure}."
+            )
+        return ideal
 
     def _of_layer(self, layer: str, gradient: bool, readings: Mapping[Role, Reading], yardstick: Reading) -> Scores:
         dtype, measures = self._versions.dtype, yardstick.checks.get(layer, {})
         by_role: dict[Role, Checks] = {role: each.checks.get(layer, {}) for role, each in readings.items()}
-        whats = [what for what in by_role["head"] if not blame.is_noise(measures.get(what))]
+        whats = [
+            what
+            for what, errors in by_role["head"].items()
+            if errors.outputs and not (blame.is_noise(measures.get(what)) and blame.is_noise(errors))
+        ]
         if not whats:
-            noise = "no digit of its results is significant in this dtype, in a right layer either"
+            noise = "its right results are empty, NaN, or lost in rounding noise"
             return Scores(None, None, unjudged=noise) if by_role["head"] else _NOTHING_TO_SCORE
 
         def scored(role: Role, what: str) -> Score | None:

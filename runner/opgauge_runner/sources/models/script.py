@@ -26,9 +26,9 @@ import base64, importlib, os, random, subprocess, sys, zlib
 import numpy as np
 import torch
 from numpy import inf, nan
-{plugin}
+
 sys.path.append(os.getcwd())
-from {module} import {first} as load
+{plugin}from {module} import {first} as load
 
 DEVICE = torch.device({device!r})
 torch.set_num_threads({threads})
@@ -48,14 +48,15 @@ def main():
 # {weights_remark}
 WEIGHTS = {{{weights}}}
 {ending}'''
-_CHECKS = """    value = found[{name!r}].detach().to_dense().cpu()
+_CHECKS = """    name = {name!r}
+    value = found[name].detach().cpu().to_dense()
     value = (torch.view_as_real(value) if value.is_complex() else value).double().numpy()
     if value.shape != {shape}:
-        return {name!r} + f" has the shape {{value.shape}}, expected {shape}"
+        return f"{{name}} has the shape {{value.shape}}, expected {shape}"
     # Where it is most wrong: an index, the value in float64, and the error allowed.
     for at, expected, allowed in [{elements}]:
         if not abs(value[at] - expected) <= allowed:
-            return {name!r} + f": got {{value[at]:.9g}} at {{at}}, expected {{expected:.9g}} within {{allowed}}\""""
+            return f"{{name}}: got {{value[at]:.9g}} at {{at}}, expected {{expected:.9g}} within {{allowed}}\""""
 _INDENT = "\n        "
 
 
@@ -97,11 +98,12 @@ def write_script(
         f"tensor({array_source(array)}, {given['dtype']!r}{f', {order}' if (order := given['order']) else ''}),"
         for array, given in zip(call.arrays, call.inputs, strict=True)
     )
-    plugin = suite.options.get("plugin") or ("torch_npu" if suite.device.startswith("npu") else None)
+    # The backend's own scripts import the device's plugin.
+    imports = [line for line in head.side.description["script"].splitlines() if line.startswith("import ")]
     return _SCRIPT.format(
         title=title.replace('"', "'"),
         about=about.replace("\\", "\\\\").replace('"', "'"),
-        plugin=f"import {plugin}\n" if plugin and suite.device != "cpu" else "",
+        plugin="".join(f"{line}\n" for line in imports if line != "import torch"),
         statuses=STATUSES,
         guard=import_guard((fault and fault.detail) or ""),
         ending=script_ending(fault and fault.fault, PASS_TIMEOUTS * suite.timeout),

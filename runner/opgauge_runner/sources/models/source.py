@@ -47,7 +47,6 @@ class ModelSource(Source):
         self._models: dict[tuple[str, str], _Model] = {}
         self._present: _Model | None = None
         self._names = [name for name in self._suite.models if name in job.share_of(self._suite.models)]
-        self.required = self._names if job.pattern is None and job.case_ids is None else []
 
     def cases(self) -> list[CaseInfo]:
         found: list[CaseInfo] = []
@@ -58,6 +57,8 @@ class ModelSource(Source):
                 ):
                     self._progress(f"Loading {name} in {dtype}", 0, 0)
                     found += self._cases_of(self._model(name, dtype))
+        is_whole = self._job.pattern is None and self._job.case_ids is None
+        self.required = self._names if is_whole else {case.op for case in found if self._job.wants(case.id)}
         return found
 
     def _model(self, name: str, dtype: str) -> _Model:
@@ -166,13 +167,14 @@ class ModelSource(Source):
     def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterator[Workload]:
         if self._present:
             self._present.versions.close()
-        for model in self._models.values():
+        threshold = self._setup.yardstick.latency.threshold
+        wrong = [name for name, each in verdicts.items() if each.verdict in ("regressed", "failed") and not each.known]
+        for (name, dtype), model in self._models.items():
+            is_wrong = any(each.startswith(f"{name}/{dtype}/") for each in wrong)
             for case_id, timed in model.timed.items():
                 head = verdicts[case_id].head
                 if "head" in model.versions.surveys and not (head and head.fault in NO_VALUES):
-                    yield timed.workload(
-                        self._setup.yardstick.latency.threshold, self._setup.plan.known_reason(case_id)
-                    )
+                    yield timed.workload(threshold, self._setup.plan.known_reason(case_id), is_wrong=is_wrong)
 
     def reproducer(self, result: CaseResult, seed: int) -> str | None:
         if result.op not in self._suite.models:

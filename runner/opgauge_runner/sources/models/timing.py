@@ -65,7 +65,7 @@ class TimedModel:
         # The layers' cases judge drift. The errors of a whole model swing too far between harmless rewrites for that.
         return score if score.fault else Score(within_tolerance=True, outputs=score.outputs)
 
-    def workload(self, threshold: float, known: str | None) -> Workload:
+    def workload(self, threshold: float, known: str | None, *, is_wrong: bool) -> Workload:
         versions = self._versions
 
         def judge(base: list[Outcome], head: list[Outcome]) -> Accuracy | None:
@@ -76,7 +76,13 @@ class TimedModel:
             )
             return judge_timed(self._case, bases, heads, known)
 
-        plain = versions.processes["baseline"] if "baseline" in versions.surveys else None
+        def explain(latency: Latency) -> Latency:
+            if is_wrong and latency.verdict == "faster":
+                doubted = {"verdict": "unsure", "reason": f"a layer is wrong; {latency.reason}"}
+                latency = latency.model_copy(update=doubted)
+            return self._explained(latency)
+
+        plain = versions.processes["baseline"] if "baseline" in versions.surveys and not is_wrong else None
         return Workload(
             self._case.id,
             self._request("head"),
@@ -85,7 +91,7 @@ class TimedModel:
             base_request=self._request("base") if "base" in versions.surveys else None,
             baseline=plain and Contender(plain.side, self._request("baseline")),
             judge=judge if self._expected is not None else None,
-            explain=self._explained,
+            explain=explain,
         )
 
     def _request(self, role: Role) -> Message:

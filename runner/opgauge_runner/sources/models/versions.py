@@ -132,6 +132,8 @@ class Versions:
                 self.failures[role] = _not_deterministic(answer[0])
             else:
                 self.surveys[role] = matching.read_survey(answer[0])
+                fallbacks = answer[0]["fallbacks"] if role == "head" else ()
+                self.notes += [f"{self.name}: {each}, so the device was not tried on those." for each in fallbacks]
             if role in self.failures:
                 self.processes[role].close()
 

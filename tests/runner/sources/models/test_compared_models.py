@@ -23,6 +23,7 @@ FAULTS = {
     "shared_in_place": ["relu"],
     "fused_and_wrong": ["blocks.1.attn"],
     "reused_buffer": [""],
+    "assorted": ["experts.1"],
     "raises": ["blocks.2.attn.k"],
     "crashes": ["blocks.1.attn.out"],
     "dropout_switched_on": ["blocks.0.mlp.1"],

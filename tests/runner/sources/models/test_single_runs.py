@@ -21,7 +21,7 @@ def test_against_a_baseline_another_function_fails_too(tmp_path):
 
 @pytest.fixture(scope="module")
 def unjudged(tmp_path_factory):
-    suite = suite_of_models("channels_last", "unloadable", "dropout_left_on", "float32_only")
+    suite = suite_of_models("channels_last", "unloadable", "dropout_left_on", "float32_only", "all_nan")
     return zoo_repository(tmp_path_factory.mktemp("zoo") / "models", suite).run()
 
 
@@ -37,3 +37,8 @@ def test_a_model_that_cannot_be_judged_is_an_error_that_names_cause_and_module(u
     (covered,) = (each for each in unjudged.coverage if each.op == name)
     assert (unjudged.verdict, covered.missing, name in unjudged.reason) == ("error", True, True)
     assert [each for each in words if each not in covered.reason] == []
+
+
+def test_a_layer_whose_right_output_is_nan_is_not_counted_as_right(unjudged):
+    (covered,) = (each for each in unjudged.coverage if each.op == "all_nan")
+    assert (covered.forward, "its right results are empty, NaN" in covered.reason) == (0, True)

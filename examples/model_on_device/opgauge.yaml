@@ -1,0 +1,6 @@
+framework: torch
+device: toychip
+options: {plugin: chip}
+checks: [accuracy]
+models:
+  network: network:load
