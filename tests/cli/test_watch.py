@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import psutil
@@ -42,6 +43,12 @@ def test_each_save_is_judged_in_fresh_processes_forked_from_one_parent(repositor
         # A new file, which the unchanged adapter now finds first.
         assert after(files={"inner/__init__.py": STABLE_SOFTMAX}) == "passed"
         assert parent in psutil.Process(process.pid).children()
+        # A save ends a comparison that would take minutes, and no answer is given for the files before it.
+        started = repository.path.parent / "started"
+        repository.write(f"import time\nopen({str(started)!r}, 'w')\ndef softmax(x, axis=-1): time.sleep(600)")
+        while not started.exists():
+            time.sleep(0.01)
+        assert after(kernels=ADAPTER) == "passed"
         assert after(kernels="def softmax(") == "regressed"
         process.send_signal(signal.SIGINT)
         assert process.wait() in (1, 2)  # the signal may come before the answer's files are written

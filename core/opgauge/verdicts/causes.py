@@ -10,6 +10,7 @@ from opgauge.evidence import Profile, Stack
 from opgauge.records import Cause
 
 MOST_CAUSES = 5
+UNNAMED = "unnamed code"
 _LEAST_SHARE_OF_GROWTH = 0.05
 # A function of a library is an entry of its own above either share. Below both, its time counts as its caller's.
 _SHARE_OF_GROWTH, _SHARE_OF_TIME = 0.25, 0.15
@@ -84,7 +85,9 @@ def _claim(stack: Stack) -> _Claim:
     claim = _Claim(stack, None, [])
     for frame in stack.frames:
         name, file = _parts(frame)
-        if _SYSTEM_FILE.fullmatch(file) or _PLUMBING.fullmatch(name):
+        # Below a stripped library, the C library's name for what it called is the only clue.
+        is_clue = claim.frame.startswith(UNNAMED) and name != UNNAMED
+        if (_SYSTEM_FILE.fullmatch(file) and not is_clue) or _PLUMBING.fullmatch(name):
             continue
         if _PYTHON_FILE.fullmatch(file) and not _FRAMEWORK_FILE.fullmatch(file):
             claim.caller, claim.inner = frame, []
@@ -132,6 +135,6 @@ def _name(frame: str, claims: Sequence[_Claim]) -> str:
         growth[claim.caller] += claim.stack.head - claim.stack.base
     caller = max(growth, key=growth.__getitem__)
     name, file = _parts(frame)
-    if caller is None or caller == frame or name.startswith("unnamed"):
+    if caller is None or caller == frame or name == UNNAMED:
         return f"{name} ({file if _PYTHON_FILE.fullmatch(file) else file.rpartition('/')[2]})" if file else name
     return f"{name} in {caller}"

@@ -179,7 +179,7 @@ class _Profiler:
                 samplers[index] = stack.enter_context(closing(StackSampler(probe.pid)))
             for sampler in samplers.values():
                 sampler.wait_until_attached(self._deadline)
-            sampled = []
+            sampled: list[Slowdown] = []
             for slowdown in self._in_time(slowdowns, _LEAST_SAMPLED_SECONDS):
                 self._prepare(slowdown)
                 self._run_marked(slowdown, "warming", _WARMING_SECONDS, self._left() * 0.7)

@@ -17,6 +17,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from opgauge.verdicts.causes import UNNAMED
 from opgauge_runner.probe.profiling import MARKER
 from opgauge_runner.probe.system import die_with_parent
 
@@ -100,7 +101,7 @@ def read_stacks(recording: Any, seconds: Mapping[str, float]) -> dict[str, Stack
     for thread in recording["profiles"]:
         for sample, repeats in groupby(thread["samples"]):
             at = next((at for at, index in enumerate(sample) if frames[index]["name"].startswith(MARKER)), None)
-            label = None if at is None else frames[sample[at]]["name"].removeprefix(MARKER).partition("_")[0]
+            label = "" if at is None else frames[sample[at]]["name"].removeprefix(MARKER).partition("_")[0]
             if at is not None and label in seconds:
                 names = (_plain(frames[index]["name"], frames[index]["file"]) for index in sample[at + 1 :])
                 # A probe that waits for a core is sampled again and again where it stands. One call cannot be seen
@@ -123,5 +124,5 @@ def _plain(name: str, file: str) -> str | None:
         name = re.sub(r"\(anonymous namespace\)::|\.(isra|constprop|part|cold|lto_priv)[.\w]*", "", name)
         while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
             name = shorter
-        name = "unnamed code" if name.startswith("0x") else name
+        name = UNNAMED if name.startswith("0x") else name
     return None if _DISPATCH.match(name) else f"{name[:_LONGEST_NAME]} ({file})"

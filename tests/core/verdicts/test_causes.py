@@ -49,6 +49,11 @@ def test_time_in_the_c_library_is_its_caller_s():
     assert texts(None, profile) == ["checksum in softmax (kernels.py) +300 µs (new)"]
 
 
+def test_below_a_stripped_library_the_c_library_s_function_is_named():
+    profile = sampled((["unnamed code (rt.so)"], 100, 100), (["unnamed code (rt.so)", "powf (libm.so.6)"], 0, 300))
+    assert texts(None, profile) == ["powf in softmax (kernels.py) +300 µs (new)"]
+
+
 def test_many_small_native_functions_count_as_the_python_function_that_called_them():
     small = [(["validate (kernels.py)", f"f{number} (_umath.so)"], 0, 10) for number in range(20)]
     loop = (["validate (kernels.py)", "validate.<locals>.<genexpr> (kernels.py)"], 0, 50)
