@@ -77,7 +77,8 @@ def _check(job: Job, setup: Setup, progress: Progress, before_timing: BeforeTimi
         workloads = {each.id: each for source in sources for each in source.workloads(results.accuracy)}
         timing = LatencyCheck(setup.head, setup.base, progress, deadline, job.profiles)
         if before_timing and workloads and not setup.interpreter:
-            before_timing(cases := results.cases(), group_findings(cases, results.infos))
+            cases = [each for each in results.cases() if each.id not in workloads]
+            before_timing(cases, group_findings(cases, results.infos))
         results.add_timings(timing.run([] if setup.interpreter else list(workloads.values())))
         results.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return results

@@ -36,7 +36,12 @@ class Results:
                 self.accuracy[case_id] = timed.accuracy
 
     def cases(self) -> list[CaseResult]:
-        return [case_result(case, self.accuracy[name], self._latency.get(name)) for name, case in self.infos.items()]
+        judged = [(case, self.accuracy[name], self._latency.get(name)) for name, case in self.infos.items()]
+        wrong = {(c.op, c.dtype) for c, each, _ in judged if each.verdict == "regressed" and each.rank != "negligible"}
+        return [
+            case_result(case, accuracy, latency, regressed_elsewhere=(case.op, case.dtype) in wrong)
+            for case, accuracy, latency in judged
+        ]
 
     def coverage(self, cases: Sequence[CaseResult], mended: Collection[str]) -> list[Coverage]:
         by_op: dict[str, list[CaseResult]] = {op: [] for op in self._sources}

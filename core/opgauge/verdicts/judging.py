@@ -143,14 +143,16 @@ def judge_timed(case: CaseInfo, bases: Sequence[Score], heads: Sequence[Score], 
     return _fault(verdict, f"while it was timed: {head.detail}", case, Scores(base, head), None if base else known)
 
 
-def case_result(case: CaseInfo, accuracy: Accuracy, latency: Latency | None) -> CaseResult:
+def case_result(
+    case: CaseInfo, accuracy: Accuracy, latency: Latency | None, *, regressed_elsewhere: bool = False
+) -> CaseResult:
     """A timed case shows its accuracy only where that needs a remark. A wrong kernel is never faster."""
-    if latency and accuracy.verdict in ("regressed", "failed") and not accuracy.known:
+    is_wrong = accuracy.verdict in ("regressed", "failed") and not accuracy.known
+    if latency and is_wrong:
         latency = latency.model_copy(update={"speedup": None})
-        if latency.verdict == "faster":
-            latency = latency.model_copy(
-                update={"verdict": "unsure", "reason": f"its output is wrong; {latency.reason}"}
-            )
+    if latency and latency.verdict == "faster" and (is_wrong or regressed_elsewhere):
+        reason = f"its output is wrong{'' if is_wrong else ' on other inputs'}; {latency.reason}"
+        latency = latency.model_copy(update={"verdict": "unsure", "reason": reason})
     head = accuracy.head
     plain = case.kind == "timed" and latency and accuracy.verdict in ("same", "passed") and head and not head.fallback
     return CaseResult(id=case.id, op=case.op, dtype=case.dtype, accuracy=None if plain else accuracy, latency=latency)

@@ -127,6 +127,14 @@ def test_a_kernel_that_is_wrong_while_it_is_timed_is_not_faster_and_does_not_pas
     assert repository.run().verdict == "failed"
 
 
+def test_faster_by_being_wrong_on_other_inputs_is_not_faster(repository):
+    head = kernel("5e4", "return np.exp(np.minimum(x, 10))")
+    measurement, _ = compared(repository, head, SUITE.replace("[latency]", "[accuracy, latency]"))
+    (latency,) = [case.latency for case in measurement.report.cases if case.latency]
+    assert (latency.verdict, measurement.report.verdict) == ("unsure", "regressed")
+    assert latency.reason.startswith("its output is wrong on other inputs")
+
+
 def test_outputs_that_vary_harmlessly_or_as_the_base_s_do_pass(repository):
     varying = kernel("1e3", "return np.nextafter(np.exp(x), np.float32(calls % 3))")
     assert compared(repository, varying, base=kernel("1e3"))[0].report.verdict == "passed"
