@@ -10,26 +10,34 @@ _GAPS_SHOWN = 8
 
 
 def coverage_line(report: Report) -> str | None:
-    """None for a report from before coverage was recorded."""
+    """With the checks that no op had. None for a report from before coverage was recorded."""
     if not report.coverage:
         return None
     forward, gradients, timed = (
         sum(getattr(each, name) for each in report.coverage) for name in ("forward", "gradients", "timed")
     )
     counts = f"{counted(forward, 'case')} forward, {gradients:,} of gradients, {timed:,} timed"
-    ending = "Left out:" if any(each.gaps for each in report.coverage) else "Nothing was left out."
-    return f"Checked {counted(len(report.coverage), 'op')}: {counts}. {ending}"
+    general = [str(gap) for gap, ops in _gaps(report) if _is_general(gap, ops, report)]
+    ending = " Left out:" if gap_lines(report) else "" if general else " Nothing was left out."
+    return f"Checked {counted(len(report.coverage), 'op')}: {'; '.join([counts, *general])}.{ending}"
 
 
 def gap_lines(report: Report) -> list[str]:
-    """The worst first. Ops with the same gap share a line."""
-    groups: dict[tuple[Part, str], list[tuple[str, int]]] = defaultdict(list)
-    for each in report.coverage:
-        for gap in each.gaps:
-            groups[gap.part, gap.reason].append((each.op, gap.cases))
-    lines = []
-    for (part, reason), members in sorted(groups.items(), key=lambda group: get_args(Part).index(group[0][0])):
-        ops = "every op" if len(members) == len(report.coverage) > 1 else listed([op for op, _ in members])
-        lines.append(f"{ops}: {Gap(part=part, reason=reason, cases=sum(cases for _, cases in members))}")
+    """The other gaps, the worst first."""
+    lines = [f"{listed(ops)}: {gap}" for gap, ops in _gaps(report) if not _is_general(gap, ops, report)]
     rest = len(lines) - _GAPS_SHOWN
     return [*lines[:_GAPS_SHOWN], f"and {rest:,} more; the JSON report has them all"] if rest > 1 else lines
+
+
+def _gaps(report: Report) -> list[tuple[Gap, list[str]]]:
+    """Each with the ops that share it."""
+    groups: dict[tuple[Part, str], dict[str, int]] = defaultdict(dict)
+    for each in report.coverage:
+        for gap in each.gaps:
+            groups[gap.part, gap.reason][each.op] = gap.cases
+    ordered = sorted(groups.items(), key=lambda group: get_args(Part).index(group[0][0]))
+    return [(Gap(part=part, reason=reason, cases=sum(ops.values())), list(ops)) for (part, reason), ops in ordered]
+
+
+def _is_general(gap: Gap, ops: list[str], report: Report) -> bool:
+    return not gap.cases and len(ops) == len(report.coverage) and not any(each.missing for each in report.coverage)

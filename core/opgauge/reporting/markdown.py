@@ -133,7 +133,7 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
         lines += [f"- and {counted(len(rest), 'more timed case')}" for rest in [speedups[_SPEEDUPS_SHOWN:]] if rest]
         yield _Block(_SPEEDUPS, "\n".join(lines))
     if covered := coverage_line(report):
-        yield _Block(_FRAME, "\n".join([covered, *(f"- {code(line)}" for line in gap_lines(report))]))
+        yield _Block(_FRAME, "\n".join([code(covered), *(f"- {code(line)}" for line in gap_lines(report))]))
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
     if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
         yield _Block(_FRAME, " · ".join(totals))

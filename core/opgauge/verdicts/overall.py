@@ -23,7 +23,8 @@ def overall(
     if failing and (compared or judged):
         return "regressed" if compared else "failed", ""
     if missing := [each for each in coverage if each.missing]:
-        return "error", f"nothing of {listed(each.op for each in missing)} could be judged: {missing[0].reason}"
+        why = next(iter(missing[0].gaps), "it has no case")
+        return "error", f"nothing of {listed(each.op for each in missing)} could be judged: {why}"
     if not judged:
         causes = Counter(map(_why_not_judged, results))
         return "error", f"no case could be judged: {causes.most_common(1)[0][0]}" if causes else "there is no case"
