@@ -68,7 +68,7 @@ def accuracy_line(
     if before or after:  # the errors of the other outputs say little then
         change = math.inf if after and verdict == "regressed" else 0.0 if verdict == "improved" and not after else None
     reason = rest.get("reason", "")
-    if (known := rest.get("known")) and verdict in ("same", "failed"):
+    if (known := rest.get("known")) and verdict in ("same", "new", "failed"):
         verdict, reason = "known", f"{reason} ({known})".lstrip()
     score = rest.get("head", _NOTHING)
     state = "failing" if score.get("fault") else "fallback" if score.get("fallback") else ""

@@ -1,5 +1,6 @@
 """All that is shown of one case in one run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,3 +38,8 @@ class CaseView:
 
     def profile_address(self, side: Literal["base", "head"]) -> str:
         return speedscope_address(self.result.id, self.evidence.profiles or (), side)
+
+
+def showable(cases: Sequence[str], check: Check) -> list[str]:
+    """Those of a finding's cases whose evidence would explain it. A timed case has samples, but none of its errors."""
+    return [case for case in cases if check == "latency" or "timed" not in case.split("/")]

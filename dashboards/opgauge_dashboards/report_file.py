@@ -9,7 +9,7 @@ from opgauge.records import Evidence, Report
 from opgauge.reporting.rerun import rerun_command
 from opgauge_dashboards import assets
 from opgauge_dashboards.case_lines import ROWS_PER_PAGE, Table, lines_of
-from opgauge_dashboards.case_view import CaseView
+from opgauge_dashboards.case_view import CaseView, showable
 from opgauge_dashboards.model_view import model_views
 from opgauge_dashboards.run_view import ReportView, RunView
 from opgauge_dashboards.templating import templates
@@ -26,7 +26,7 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
     explained = {}
     for finding in report.findings[:MOST_EXPLAINED]:
         if known := [case for case in finding.cases if case in results]:
-            case = next((case for case in known if case in evidence), known[0])
+            case = next((case for case in showable(known, finding.kind) if case in evidence), known[0])
             details = CaseEvidence.model_validate(evidence.get(case, {}))
             explained[finding.op, finding.kind] = CaseView(
                 results[case], details, reproducers.get(known[0]), rerun_command(case, report)

@@ -11,6 +11,7 @@ from opgauge.records import Hardware
 from opgauge_dashboards import addresses, forms, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.case_lines import Table
+from opgauge_dashboards.case_view import showable
 from opgauge_dashboards.charts.history import history_chart
 from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect, status_of
 from opgauge_service.api.access import TheWindow
@@ -62,7 +63,9 @@ def _finding_page(viewer: Viewer, finding_id: int, error: Exception | None = Non
             line.case: line for line in stored_report.stored_lines(session, report, op=row.op) if line.check == row.kind
         }
         lines = [by_case[case] for case in row.cases if case in by_case]
-        lead = results.first_with_evidence(session, report, row.cases) or (lines[0].case if lines else "")
+        lead = results.first_with_evidence(session, report, showable(row.cases, row.kind)) or (
+            lines[0].case if lines else ""
+        )
         case = stored_report.case_view(session, report, lead, row.reproducer) if lead else None
         metric = next(iter(changed(case.result, row.kind, "worse") if case else ()), LEADING[row.kind])
         series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)

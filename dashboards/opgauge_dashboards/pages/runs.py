@@ -11,6 +11,7 @@ from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards import addresses, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.case_lines import Selection, Table
+from opgauge_dashboards.case_view import showable
 from opgauge_dashboards.rendering import HEADERS, page_router, redirect
 from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
@@ -73,7 +74,7 @@ def download_page(run_id: int, viewer: TheViewer, hardware: str = "") -> Respons
         report = reports.load(session, stored)
         evidence = {}
         for finding in report.findings[:MOST_EXPLAINED]:
-            if case := results.first_with_evidence(session, stored, finding.cases):
+            if case := results.first_with_evidence(session, stored, showable(finding.cases, finding.kind)):
                 evidence[case] = json.loads(reports.evidence_json(session, stored, case))
         scripts = artifacts.reproducers(session, run_id)
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.html"'}
