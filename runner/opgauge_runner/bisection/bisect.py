@@ -72,7 +72,8 @@ def bisect(job: Job, most_builds: int, progress: Progress) -> Bisection:
         raise OpgaugeError(ends.reason)
     undoing_of = cache(partial(undoing, repository, end=bad))
     search = CulpritSearch(Graph(commits), good, bad, ends, failing_findings(ends), most_builds, undoing_of)
-    deadline, skipped = time.monotonic() + (job.budget or math.inf), {}
+    deadline = time.monotonic() + (job.budget or math.inf)
+    skipped: dict[str, str] = {}
     while time.monotonic() < deadline and (step := search.next_step()):
 
         def show(stage: str, done: int, total: int, at: str = f"{step.base[:8]} → {step.head[:8]}") -> None:
@@ -91,7 +92,7 @@ def bisect(job: Job, most_builds: int, progress: Progress) -> Bisection:
     return Bisection(
         verdict="regressed" if blames else "passed",
         notes=ends.notes,
-        errors={each.id: error for each in ends.cases if (error := _error_of(each)) and _is_blamed(each, blames)},
+        errors={each.id: text for each in ends.cases if (text := _error_of(each)) and _is_blamed(each, blames)},
         culprits=list(_culprits(blames, commits)),
         ranges=[
             Range(

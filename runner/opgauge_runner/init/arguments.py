@@ -99,11 +99,11 @@ def _documented(function: Function) -> Iterator[Arguments]:
         if isinstance(node, ast.Assign):
             values[ast.unparse(node.targets[0])] = node.value
         elif isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == function.name:
-            given = {**dict(zip(names, node.args, strict=False)), **{each.arg: each.value for each in node.keywords}}
+            given = dict(zip(names, node.args, strict=False)) | {str(each.arg): each.value for each in node.keywords}
             given = {name: values.get(ast.unparse(each), each) for name, each in given.items()}
             shapes = [_shape_of(given.get(name)) for name in names]
             count = [*shapes, None].index(None)
-            keywords = {str(name): literal(each) for name, each in given.items() if name not in names[:count]}
+            keywords = {name: literal(each) for name, each in given.items() if name not in names[:count]}
             if count and None not in keywords.values():
                 yield Arguments(tuple(filter(None, shapes[:count])), (keywords,) if keywords else ())
 

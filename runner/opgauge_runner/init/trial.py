@@ -94,7 +94,7 @@ def _call_kernels(proposal: Proposal, progress: Progress) -> None:
             for place, (_, tried) in enumerate(tries)
         }
         report = _measured(proposal, {"kernels": entries, "input_classes": ["normal"]}, progress)
-        results = defaultdict(list)
+        results: dict[str, list[tuple[bool, Accuracy]]] = defaultdict(list)
         for case in report.cases:
             results[case.op] += [("/grad" in case.id, case.accuracy)] if case.accuracy else []
         reasons = {each.op: each.gaps[0].reason for each in report.coverage if each.gaps}

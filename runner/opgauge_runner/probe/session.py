@@ -113,6 +113,8 @@ class _Session:
         backend = self.backend
         software = {"python": sys.version.split()[0], "numpy": np.__version__, **backend.software()}
         imports = [name for name, module in list(sys.modules.items()) if _is_safe_to_preload(name, module)]
+        # Kernel libraries often import it, which takes seconds. On a GPU's machine that may touch the driver.
+        imports += ["torch._dynamo"] * ("torch._dynamo" in sys.modules and backend.device == "cpu")
         return {
             "software": software,
             "accelerator": backend.accelerator(),

@@ -56,7 +56,8 @@ def artifacts_for(job: Job, options: JobOptions, report: Report, progress: Progr
     reproducers = reproducers_for(job, report, progress) if options.reproducers else {}
     if report.head is None or report.head.commit is None or report.repository is None:
         return Artifacts(reproducers=reproducers)
-    told = commits_for(Path(report.repository), report.base and report.base.commit, report.head.commit, options)
+    base = report.base.commit if report.base else None
+    told = commits_for(Path(report.repository), base, report.head.commit, options)
     if len(told.commits) == MAX_COMMITS:
         report.notes.append(f"Only the newest {MAX_COMMITS:,} commits since the base can be searched for a culprit.")
     return told.model_copy(update={"reproducers": reproducers})

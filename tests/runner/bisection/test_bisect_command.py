@@ -1,7 +1,7 @@
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.bisection.bisect import bisect
+from opgauge_runner.bisection.bisect import bisect, bisection_lines
 from opgauge_runner.job import Job
 from opgauge_runner.progress import silent
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, suite_of
@@ -66,3 +66,14 @@ def test_ends_that_make_no_range_are_refused(repository, good, bad, message):
     repository.commit()
     with pytest.raises(OpgaugeError, match=message):
         bisect(Job(bad, good, str(repository.path)), 30, silent)
+
+
+def test_a_fault_that_came_back_is_laid_at_its_return_and_the_exceptions_are_shown(repository):
+    raising = "def softmax(x):\n    raise KeyError('no such tile')\n"
+    good = repository.commit(STABLE_SOFTMAX, suite_of("softmax"))
+    sources = (raising, "def softmax(:", raising, STABLE_SOFTMAX, raising)
+    _, unreadable, *_, back = (repository.commit(source) for source in sources)
+    result = bisect(Job("HEAD", good, str(repository.path), pattern="256x67/large"), 30, silent)
+    assert [each.commit for each in result.culprits] == [back]
+    assert "SyntaxError" in result.skipped[unreadable]
+    assert "KeyError: 'no such tile'" in "".join(line.text for line in bisection_lines(result))
