@@ -31,4 +31,6 @@ class BothSides:
 
     def restart(self) -> None:
         for executor in self.all:
+            executor.kill()  # both first, since each takes a while to end
+        for executor in self.all:
             executor.restart()

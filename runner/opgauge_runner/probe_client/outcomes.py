@@ -16,6 +16,7 @@ from opgauge_runner.probe import wire
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.processes import Probe, ProbeLost
 from opgauge_runner.probe_client.side import Side
+from opgauge_runner.revisions.commands import kill_group
 
 _SHORTEST_LIMIT = 0.5
 _HANGS_IN_A_ROW = 8
@@ -146,6 +147,11 @@ class Executor:
         self._hangs: dict[str, int] = {}
         self._slowest: dict[str, float] = {}
         self._spinning: set[str] = set()  # ops that were busy for the whole allowance, and so were not compiling
+
+    def kill(self) -> None:
+        """Ahead of `restart`, which waits for the probe to end."""
+        if self._probe and self._probe.alive:
+            kill_group(self._probe.pid)
 
     def restart(self) -> None:
         if self._probe:

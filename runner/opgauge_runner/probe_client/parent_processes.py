@@ -51,9 +51,10 @@ class ParentProcess:
                 preexec_fn=die_with_parent,
             )
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
         kill_group(self.process.pid)
-        self.process.wait()
+        if wait:
+            self.process.wait()
         self.control.close()
         self.scratch.cleanup()
 
@@ -103,7 +104,8 @@ class Spares:
             yield
         finally:
             self._keeps = False
-            self.dismiss()
+            while self._waiting:
+                self._waiting.pop().close(wait=False)  # the command need not see their memory being freed
             with contextlib.suppress(OSError):
                 if memory and self._wanted:
                     _remember(memory, self._wanted, usual)
