@@ -86,7 +86,7 @@ def hookable_modules(root: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Modu
 
 def untraced(hook: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps `torch.compile` out of a hook, without importing the compiler for a model that never uses it."""
-    return torch.compiler.disable(hook) if "torch._dynamo" in sys.modules else hook
+    return torch.compiler.disable(hook) if "torch._dynamo" in sys.modules else hook  # type: ignore[no-untyped-call]
 
 
 class Pass:

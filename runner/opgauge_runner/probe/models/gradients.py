@@ -92,7 +92,7 @@ class ParameterWatch:
                     self._views[key] = ending(parameter, watch)
                     vars(self._views[key]).update(vars(parameter))
                 swapped.append((holder._parameters, name, holder._parameters[name]))
-                holder._parameters[name] = self._views[key]  # type: ignore[assignment]
+                holder._parameters[name] = self._views[key]
         try:
             yield
         finally:

@@ -61,7 +61,7 @@ class _Transcript:
     def _tensor(self, tensor: torch.Tensor) -> str:
         if id(tensor) not in self._names:
             self._names[id(tensor)] = f"x[{len(self.inputs)}]"
-            order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+            order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride()[axis])
             layout = None if tensor.is_contiguous() else order
             self.inputs.append({"at": len(self._tensors), "dtype": dtype_name(tensor.dtype), "order": layout})
             self._tensors.append(_sent(tensor))

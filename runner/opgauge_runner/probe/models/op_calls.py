@@ -29,9 +29,9 @@ def _described(value: Any) -> Any:
     return value if is_plain else str(value)
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __init__(self, synchronize: Callable[[], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._synchronize = synchronize
         self.seconds: dict[str, list[float]] = {}
 

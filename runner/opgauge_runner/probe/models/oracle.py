@@ -94,9 +94,9 @@ class Recording(Pass):
         self.model.module.zero_grad()
 
 
-class _Rounding(TorchDispatchMode):
+class _Rounding(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __init__(self, dtype: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         # Cutting one bit below the dtype's last errs as much as rounding does, and cannot overflow.
         self._mask = -int(EPS[dtype] * 2**51)
 

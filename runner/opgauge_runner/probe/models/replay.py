@@ -112,7 +112,7 @@ class Replay(Pass):
         narrow = self.model.dtype if is_held_wide else self._narrowest.get(key)
         if narrow is None:
             return from_expected(expected, dtype)
-        with _disable_current_modes():  # type: ignore[no-untyped-call]  # the oracle's would lift this cast
+        with _disable_current_modes():  # the oracle's would lift this cast
             return from_expected(expected, getattr(torch, narrow)).to(dtype)
 
     def _supply(self, slot: Slot, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -70,7 +70,7 @@ class LayerScorer:
             return dict.fromkeys(layers, Scores(None, None, unjudged=f"its baseline fails: {failure}"))
         base = readings.get("base")
         if head.failure:
-            return self._stopped(layers, head.failure, base and base.failure, gradient=gradient)
+            return self._stopped(layers, head.failure, base.failure if base else None, gradient=gradient)
         if base and base.failure:
             base = None
             versions.notes.append(
@@ -143,11 +143,11 @@ class LayerScorer:
             return _scores(own.base, wrong, None)
         if versions.overwriters or any(map(_is_wrong, found.values())) or not head.whole or not head.whole.outputs:
             return own
-        measure = yardstick and yardstick.whole
+        measure = yardstick.whole if yardstick else None
         # With nothing to compare it with, only a wholly wrong output tells: the errors of many layers add up.
         if not (blame.exceeds(head.whole, measure, versions.dtype) and blame.is_gross(head.whole, versions.dtype)):
             return own
-        before = base and base.whole and blame.score_of(_WHOLE, base.whole, measure, versions.dtype)
+        before = blame.score_of(_WHOLE, base.whole, measure, versions.dtype) if base and base.whole else None
         return _scores(before, blame.score_of(_WHOLE, head.whole, measure, versions.dtype), None)
 
     def _stopped(

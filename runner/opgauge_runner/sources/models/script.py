@@ -106,7 +106,7 @@ def write_script(
         plugin="".join(f"{line}\n" for line in imports if line != "import torch"),
         statuses=STATUSES,
         guard=import_guard((fault and fault.detail) or ""),
-        ending=script_ending(fault and fault.fault, PASS_TIMEOUTS * suite.timeout),
+        ending=script_ending(fault.fault if fault else None, PASS_TIMEOUTS * suite.timeout),
         module=module,
         first=first,
         rest=dot + rest,

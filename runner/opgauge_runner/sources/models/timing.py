@@ -89,7 +89,7 @@ class TimedModel:
             threshold=threshold,
             paired="base" in versions.surveys,
             base_request=self._request("base") if "base" in versions.surveys else None,
-            baseline=plain and Contender(plain.side, self._request("baseline")),
+            baseline=Contender(plain.side, self._request("baseline")) if plain else None,
             judge=judge if self._expected is not None else None,
             explain=explain,
         )

@@ -12,7 +12,7 @@ from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.sources.models import matching
 from opgauge_runner.sources.models.matching import Survey
-from opgauge_runner.sources.models.process import ModelFailure, ModelProcess, ask_each
+from opgauge_runner.sources.models.process import ModelFailure, ModelProcess, Reply, ask_each
 
 Role = Literal["head", "base", "baseline"]
 _OWNERS: dict[Role, str] = {"head": "the head's", "base": "the base's", "baseline": "the baseline's"}
@@ -36,7 +36,7 @@ class Reading:
     failure: ModelFailure | None = None
 
     @classmethod
-    def of(cls, answer: tuple[Message, object] | ModelFailure) -> "Reading":
+    def of(cls, answer: Reply | ModelFailure) -> "Reading":
         if isinstance(answer, ModelFailure):
             return cls(failure=answer)
         checks, whole = answer[0]["checks"], answer[0]["whole"]
@@ -137,7 +137,7 @@ class Versions:
             if role in self.failures:
                 self.processes[role].close()
 
-    def ask(self, roles: Sequence[Role], seed: int, request: Message) -> list[tuple[Message, list] | ModelFailure]:  # type: ignore[type-arg]
+    def ask(self, roles: Sequence[Role], seed: int, request: Message) -> list[Reply | ModelFailure]:
         return ask_each([self.processes[role] for role in roles], seed, request)
 
     @property
@@ -233,7 +233,7 @@ class Versions:
         self.ask_oracle(seed, request)
         self._taped = _Taped(seed, frozenset(judged), gradients)
 
-    def ask_oracle(self, seed: int, request: Message) -> tuple[Message, list]:  # type: ignore[type-arg]
+    def ask_oracle(self, seed: int, request: Message) -> Reply:
         assert self.oracle is not None
         try:
             return self.oracle.ask(seed, request)
