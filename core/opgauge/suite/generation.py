@@ -140,6 +140,8 @@ def _empty_inner_dimension(op: Op, dtype: str) -> Iterator[Case]:
         return
     if op.example or (op.signature and op.signature.state):
         return  # some of its arrays have one shape only
+    if op.validator or (op.signature and op.signature.untrusted):
+        return  # nothing says what it should give there
     first, second, *others = setting.shapes
     if op.oracle and any(len(shape) == len(first) > 2 for shape in others):
         return  # attention, whose scale divides by that length

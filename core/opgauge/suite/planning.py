@@ -219,7 +219,8 @@ class _Planner:
         own_shapes = bool(kernel and (kernel.shapes or kernel.examples))
         classes = selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes
         tolerance = self._tolerance(op.name, selection)
-        if classes is None and tolerance and isinstance(tolerance.value, Sqnr):
+        is_lossy = tolerance is not None and isinstance(tolerance.value, Sqnr)
+        if classes is None and is_lossy:
             classes = [*ORDINARY_CLASSES, "zero_blocks"]
         for dtype in chosen if "accuracy" in self.checks else ():
             generate = (
@@ -230,7 +231,7 @@ class _Planner:
             if op.signature:
                 generate = partial(signature_cases, generate)
             for case in generate(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
-                if classes is None or case.values in (*classes, GIVEN):
+                if (classes is None or case.values in (*classes, GIVEN)) and not (is_lossy and _has_no_signal(case)):
                     yield case
         if "latency" in self.checks:
             for dtype in chosen if named else chosen[:1]:
@@ -241,6 +242,13 @@ class _Planner:
                     gradients=gradients and suite.latency.gradients,
                     own_shapes=own_shapes,
                 )
+
+
+def _has_no_signal(case: Case) -> bool:
+    """A ratio of signal to noise needs many different outputs. Repeated rows give few, and an empty sum gives zeros."""
+    layouts = [case.upstream_layout, *(operand.layout for operand in case.operands)]
+    is_repeated = case.values != GIVEN and any(layout.startswith("broadcast") for layout in layouts)
+    return is_repeated or any(0 in shape for shape in case.shapes)
 
 
 def _in_mode(case: Case, mode: str) -> Case:

@@ -32,7 +32,7 @@ def torch_in_float64() -> Iterator[None]:
             return [widened(each) for each in value]
         return wider.get(value, value) if isinstance(value, torch.dtype) else value
 
-    class Float64(TorchDispatchMode):
+    class Float64(TorchDispatchMode):  # type: ignore[no-untyped-call]
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
             return False  # or the first op would import the compiler, which takes seconds
@@ -88,10 +88,10 @@ def jax_in_float64() -> Iterator[None]:
         jax.config.update("jax_enable_x64", had_x64)
 
 
-class WideArray(np.ndarray):  # type: ignore[type-arg]
+class WideArray(np.ndarray):
     """A NumPy array that takes no cast to a narrower float, nor do the arrays that are computed from it."""
 
-    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         return super().astype(WIDER.get(np.dtype(dtype).name, dtype), *args, **kwargs)
 
 

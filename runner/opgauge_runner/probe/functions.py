@@ -134,12 +134,11 @@ class Functions:
         is_kernel = call["op"] in self._kernels or call["op"] in self._errors
         unscored: dict[str, str] = {}
         extra: list[str] = []
+        keywords: dict[str, Any] = {}
         if is_kernel and call.get("signature"):
             imports, body, form, extra = self._real_call(call, names)
-            keywords = {}
         elif is_kernel:
             imports, body, form = self._kernel_call(call, names)
-            keywords = {}
         else:
             imports, body, form, unscored = self._backend.framework_call(call, names)
             keywords = tuples(call["defaults"] | call["keywords"])

@@ -61,8 +61,8 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
         length = case.shapes[axes[0][0]][axes[0][1]]
         for kept in _subsets(length):
             arrays = dict(enumerate(trial.inputs))
-            for operand, axis in axes:
-                arrays[operand] = np.take(arrays[operand], kept, axis + 1)
+            for position, axis in axes:
+                arrays[position] = np.take(arrays[position], kept, axis + 1)
             yield _with(trial, arrays)
             yield from _with_indices_clipped(trial, arrays, len(kept))
     leading = {

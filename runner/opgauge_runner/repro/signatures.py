@@ -68,8 +68,8 @@ def helpers_for(text: str) -> Sequence[str]:
     used: dict[str, str] = {}
     pending = [text]
     while pending:
-        for node in ast.walk(ast.parse(pending.pop())):
-            if isinstance(node, ast.Name) and node.id in sources and node.id not in used:
-                used[node.id] = sources[node.id]
-                pending.append(sources[node.id])
+        names = {each.id for each in ast.walk(ast.parse(pending.pop())) if isinstance(each, ast.Name)}
+        for name in names & sources.keys() - used.keys():
+            used[name] = sources[name]
+            pending.append(sources[name])
     return [source for name, source in sources.items() if name in used]

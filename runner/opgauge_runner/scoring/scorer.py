@@ -139,9 +139,9 @@ class Scorer:
         for dtype, lengths, wide, *blobs in self._rows(query, self._key(trial)):
             shape = tuple(map(int, lengths.split()))
             kinds = (wide, wide.lower(), "?")
-            yield Expected(
-                dtype, *(np.frombuffer(blob, kind).reshape(shape) for blob, kind in zip(blobs, kinds, strict=True))
-            )
+            pairs = zip(blobs, kinds, strict=True)
+            values, unit, scored = (np.frombuffer(blob, kind).reshape(shape) for blob, kind in pairs)
+            yield Expected(dtype, values, unit, scored)
 
     def _computed(self, trial: Trial) -> list[Expected]:
         started = time.monotonic()

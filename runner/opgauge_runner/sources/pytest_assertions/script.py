@@ -59,7 +59,7 @@ def pytest_script(setup: Setup, result: CaseResult, seed: int) -> str:
     target = [file + "".join(inside)] if in_tree else ["--pyargs", file[:-3].replace("/", ".") + "".join(inside)]
     options = [f"--opgauge-seed={seed}", *(f"--opgauge-assertion={name}" for name in settings.assertions)]
     # pytest's statuses for a test that it cannot find, and for one whose file it cannot import, which may be the fault.
-    head = result.accuracy and result.accuracy.head
+    head = result.accuracy.head if result.accuracy else None
     not_run = (4, 5) if head is None or head.fault == "exception" else (2, 3, 4, 5)
     return _TEST_SCRIPT.substitute(
         title=script_title(setup, result),
