@@ -122,6 +122,11 @@ def test_schemathesis_finds_no_server_error(served, client, http, project):
                     for part in (case.path_parameters, case.query, case.body):
                         if isinstance(part, dict):
                             part.update({key: known[key] for key in known.keys() & part.keys()})
+                if case.path == "/api/v1/projects/{name}":  # the real one must outlast the test, and keep its name
+                    if case.method == "DELETE":
+                        case.path_parameters["name"] = "none"
+                    elif isinstance(case.body, dict) and "name" in case.body:
+                        case.body["name"] = project
                 reply = case.call(served.url, headers={"Authorization": f"Bearer {TOKEN}", PROTOCOL_HEADER: "1"})
                 statuses.add(reply.status_code)
                 if reply.status_code >= 500:
