@@ -1,3 +1,7 @@
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
@@ -19,3 +23,11 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def repository(tmp_path):
     return Repository(tmp_path / "library")
+
+
+@pytest.fixture
+def old_python():
+    """Python 3.9 with NumPy 1.23, which .ci/run installs."""
+    if not (found := shutil.which("oldest-python")):
+        (pytest.fail if os.environ.get("OPGAUGE_TEST_NO_SKIPS") else pytest.skip)("oldest-python is not on PATH")
+    return Path(found).resolve()

@@ -140,7 +140,7 @@ def _run_tests(proposal: Proposal, progress: Progress) -> None:
         section = {"tests": proposal.tests, "assertions": proposal.assertions}
         report = _measured(proposal, {"pytest": section}, progress, TEST_SECONDS)
     except OpgaugeError as error:
-        proposal.tests_obstacle = str(error).splitlines()[-1]
+        proposal.tests_obstacle = f"they do not run here: {str(error).splitlines()[-1]}"
         return
     scores = [case.accuracy.head for case in report.cases if case.accuracy and case.accuracy.head]
     if any("time budget" in note for note in report.notes):

@@ -1,9 +1,6 @@
-"""`--python`, with the oldest Python and NumPy that it is promised for. .ci/run installs them."""
+"""`--python`, with the oldest Python and NumPy that it is promised for."""
 
-import os
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -44,13 +41,6 @@ from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 class Chip(NumpyBackend):
     pass
 """
-
-
-@pytest.fixture
-def old_python():
-    if not (found := shutil.which("oldest-python")):
-        (pytest.fail if os.environ.get("OPGAUGE_TEST_NO_SKIPS") else pytest.skip)("oldest-python is not on PATH")
-    return Path(found).resolve()
 
 
 def files_of(python):

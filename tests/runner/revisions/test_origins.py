@@ -16,6 +16,15 @@ SUITE = suite_of("exp")
 OWN_OP = "framework: numpy\ndtypes: [float32]\nchecks: [accuracy]\nkernels:\n  own: {shapes: [[[16, 67]]], %s}\n"
 LAZY = "def exp(x):\n    from library import ops\n    return ops.exp(x)\n"
 TEST = "import kernels, numpy as np\ndef test_it():\n    np.testing.assert_allclose(kernels.exp(np.ones(2)), np.e)\n"
+MODEL = """
+    import torch
+    class Tiny(torch.nn.Linear):
+        def forward(self, x):
+            import library
+            return super().forward(x)
+    def tiny():
+        return Tiny(4, 4), (torch.randn(2, 4),), {}
+"""
 
 
 def write(folder, files):
@@ -43,12 +52,13 @@ def site(tmp_path, monkeypatch):
         OWN_OP % "call: 'numpy:exp', reference: 'kernels:exp'",
         OWN_OP % "call: 'numpy:exp', baseline: 'kernels:exp'",
         "framework: numpy\npytest: test_it.py\n",
+        "framework: torch\nchecks: [accuracy]\nmodels: {tiny: 'model:tiny'}\n",
     ],
-    ids=["kernel", "reference", "baseline", "pytest"],
+    ids=["kernel", "reference", "baseline", "pytest", "model"],
 )
 def test_an_installed_copy_that_is_imported_only_inside_a_call_is_refused(repository, site, suite):
     write(site, package(RIGHT))
-    repository.commit(LAZY, suite, package(WRONG, "libs/core/") | {"test_it.py": TEST})
+    repository.commit(LAZY, suite, package(WRONG, "libs/core/") | {"test_it.py": TEST, "model.py": MODEL})
     with pytest.raises(OpgaugeError, match=r"library was imported from .*'python_path: \[libs/core\]'"):
         repository.run()
 

@@ -218,3 +218,12 @@ def test_a_base_that_does_not_build_is_passed_over_with_a_remark(client, reposit
         eventually(lambda: client.health(project).state == "healthy", pause=0.3)
     assert [run.base for run in client.runs(project)] == [mended, broken, broken]
     assert f"after {broken[:8]} up to {mended[:8]} were never compared" in client.health(project).problems[0]
+
+
+def test_a_worker_measures_in_the_python_that_it_is_given(client, repository, project, worker, old_python):
+    repository.commit(EXP, suite_of("exp", more=FEW))
+    run = client.submit(project, "main")
+    with worker("old", "--once", "--python", str(old_python)) as process:
+        assert process.wait(240) == 0
+    client.wait(run.id, timeout=60)
+    assert client.report(run.id).head.software["python"].startswith("3.9.")
