@@ -6,6 +6,7 @@ import pytest
 
 from opgauge import dtypes
 from opgauge.cases.case import Case, Operand
+from opgauge.cases.input_classes import classes_for
 from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, evaluate
 from opgauge.catalogue import factorisations
@@ -75,7 +76,7 @@ def exactly(value):
 @pytest.mark.parametrize("name", [*FORMULAS, *INVERSES])
 def test_reference_is_far_nearer_to_mpmath_than_one_rounding(name, dtype):
     op, checked = CATALOGUE[name], 0
-    for values in ("normal", "tiny", "large", "hard") if op.hard else ("normal", "tiny", "large"):
+    for values in classes_for(op, dtype, ("normal", "tiny", "large", "hard", "near_root")):
         case = Case(op, dtype, (Operand(dtype, (10,)),) * len(op.inputs), values)
         inputs = make_inputs(case)
         (expected,) = expect(case, inputs)
