@@ -15,7 +15,7 @@ from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, s
 from opgauge_runner.probe.wire import Message, Tensor
 
 _SUFFIX = "ExecutionProvider"
-_TAKE_OTHER_DTYPES = ("where", "take", "embedding", "cross_entropy")
+_TAKE_OTHER_DTYPES = ("where", "take", "embedding", "cross_entropy", "masked_attention")
 _IN_MODE = """
 
 def in_mode(function, mode):
