@@ -91,6 +91,8 @@ def accuracy_cases(
 
 
 def _has_a_point(case: Case) -> bool:
+    if case.values == "special" and case.operands[0].layout == "broadcast" and case.op.undefined and case.terms > 1:
+        return False  # a row that has no right value would be the only row
     return patterns.applies(case) and not (case.op.pointless and case.op.pointless(case))
 
 

@@ -34,7 +34,9 @@ def test_sound_ops_pass_in_every_dtype_and_form_and_do_not_regress_against_thems
     assert {"out", "inplace", "operator", "augmented", "raises", "sweep"} <= endings
     assert {"complex64", "int8", "float16"} <= {case.dtype for case in with_verdict(report, "passed")}
     itself = repository.compare(base="HEAD")
-    assert {case.accuracy.verdict for case in itself.cases} == {"same", "unsupported"}
+    assert {case.accuracy.verdict for case in itself.cases} - {"unjudged"} == {"same", "unsupported"}
+    # In float16 every sum of such products may overflow, so none has a right value.
+    assert {(case.op, case.dtype) for case in with_verdict(itself, "unjudged")} <= {("matmul", "float16")}
 
 
 def test_torch_s_known_defects_are_found_unprompted_and_its_conventions_are_not(repository):
