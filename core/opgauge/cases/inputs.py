@@ -60,7 +60,7 @@ def _operand(case: Case, position: int, rng: np.random.Generator, case_seed: int
         values = np.resize(case.options.get("scalar", usual), shape)
     elif role.draw is not None:
         values = np.stack([role.draw(rng, operand.shape, case.shapes) for _ in range(case.draws)])
-        if role.padding in case.keywords:
+        if role.padding and role.padding in case.keywords:
             values.reshape(case.draws, -1)[:, 1::3] = case.keywords[role.padding]
     elif math.prod(shape) == 0:
         values = np.zeros(shape)
