@@ -50,7 +50,7 @@ class HostClock:
     """Wall time, so that a kernel which sleeps or waits is slow, less the time that other processes had the core."""
 
     def __init__(
-        self, call: Call, restore: Call | None, cache: str, finish: Callable[[Any], None], serial: bool
+        self, call: Call, restore: Call | None, cache: str, finish: Callable[[Any], object], serial: bool
     ) -> None:
         self._call = call if isinstance(call, KeptCall) else KeptCall(call)
         self._finish, self._cache = finish, cache

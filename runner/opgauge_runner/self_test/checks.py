@@ -77,7 +77,8 @@ def self_test(target: dict[str, Any], progress: Progress, only: str | None = Non
             text = yaml.safe_dump(target | suite, sort_keys=False)
             return measure(Job("HEAD", "HEAD~1", name, suite_text=text, **job), progress).report
 
-        reports, checks = [], []
+        reports: list[Report] = []
+        checks: list[Check] = []
         if only != "latency":
             reports.append(compare(_accuracy_suite(found), checks=("accuracy",)))
             checks += accuracy_checks(reports[-1], [*FAULTS, *found.faults])

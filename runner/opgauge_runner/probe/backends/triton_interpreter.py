@@ -44,7 +44,8 @@ def tune_without_timing():  # type: ignore[no-untyped-def]  # reproducers hold t
     prune = Autotuner.prune_configs
 
     def rotated(tuner, keywords):  # type: ignore[no-untyped-def]
-        configs, works = prune(tuner, keywords), []
+        configs = prune(tuner, keywords)
+        works: list[bool] = []
         given = {**tuner.nargs, **keywords}
         key = [given.get(name) for name in tuner.keys] + [getattr(each, "dtype", None) for each in given.values()]
         first = zlib.crc32(repr(key).encode()) % len(configs)
