@@ -12,6 +12,7 @@ import httpx
 import psutil
 import pytest
 
+from model_repositories import ZOO, suite_of_models, switch
 from opgauge.api.protocol import NewRun
 from opgauge_runner import worker as worker_loop
 from opgauge_runner.worker.executor import Executor
@@ -227,3 +228,14 @@ def test_a_worker_measures_in_the_python_that_it_is_given(client, repository, pr
         assert process.wait(240) == 0
     client.wait(run.id, timeout=60)
     assert client.report(run.id).head.software["python"].startswith("3.9.")
+
+
+def test_a_models_finding_gets_its_layer_its_culprit_and_its_reproducer(client, repository, project, worker):
+    suite = suite_of_models("convolution", more="gradients: false\n")
+    first = repository.commit(suite=suite, files={"zoo.py": ZOO, **switch(False)})
+    culprit, head = repository.commit(files=switch(True)), repository.commit()
+    pushed(client, project, first, head)
+    with worker("lab"):
+        (found,) = eventually(lambda: [each for each in client.findings(project) if not each.bisecting], pause=0.3)
+    assert (found.culprit, found.layers) == (culprit, ["conv"])
+    assert "get_submodule('conv')" in client.finding(found.id).reproducer
