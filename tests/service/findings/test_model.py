@@ -12,12 +12,14 @@ from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
 import httpx
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from opgauge.client import Refused
 from opgauge_cli.serving import running_service
+from opgauge_service.scheduling.changes import Pushes
 from opgauge_service.store.database import DATABASE_FILE
 from service.findings.planted import ERROR, OPS, History
 from service.forge import SECRET, push, signed
@@ -254,3 +256,19 @@ def test_health_findings_and_culprits_follow_the_planted_history(tmp_path):
         service.stack.close()
         print(dict(service.counts))
     assert service.counts["checks"] and service.counts["jobs"]
+
+
+def test_the_model_notices_a_service_that_skips_an_unjudged_push(tmp_path, monkeypatch):
+    def walk():
+        project = Project(service)
+        project.push(["exp"], then="cancel")
+        project.push([None], then="finish")
+        project.work_off_the_queue(restart=False)
+        project.it_tells_the_truth()
+
+    service = Service(tmp_path)
+    with service.stack:
+        walk()
+        monkeypatch.setattr(Pushes, "bases_for", lambda pushes, push: [push.base])
+        with pytest.raises(AssertionError, match="healthy"):
+            walk()
