@@ -11,11 +11,11 @@ _BUSY_SHARE = 0.05  # of one core: less than a compiler gets on a crowded machin
 
 
 class BusyClock:
-    """Counts the wall time during which a process or any of its descendants used the CPU."""
+    """The wall time up to when a process or any of its descendants last used the CPU. A build's pauses count too."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._read_at = time.monotonic()
+        self._started = self._read_at = time.monotonic()
         self._used: float | None = None  # not read before the first window ends, so a quick reply costs nothing
         self._seconds = 0.0
 
@@ -24,7 +24,7 @@ class BusyClock:
         if window >= _WINDOW_SECONDS:
             used = self._cpu_seconds()
             if self._used is None or abs(used - self._used) > _BUSY_SHARE * window:
-                self._seconds += window
+                self._seconds = self._read_at + window - self._started
             self._read_at, self._used = self._read_at + window, used
         return self._seconds
 

@@ -163,7 +163,7 @@ class Probe:
         return not self.alive or bool(select.select([self._channel], [], [], 0)[0])
 
     def receive(self, timeout: float, compiling: float = 0) -> tuple[Message, list[Tensor]]:
-        """Up to `compiling` seconds in which the CPU was busy do not count towards the `timeout`."""
+        """For up to `compiling` seconds, the `timeout` counts from when the CPU was last busy."""
         if not self.alive:
             raise ProbeLost("crash", "an earlier call left the process unusable")
         started = time.monotonic()

@@ -35,7 +35,7 @@ def test_a_busy_first_call_outlasts_the_timeout(repository, compiler):
 
 
 def test_a_first_call_may_compile_after_another_case_has_hung(repository):
-    scores = faults(repository, "time.sleep(600) if x.ndim == 2 else exec(SPIN)")
+    scores = faults(repository, "time.sleep(600) if x.ndim == 2 else first and exec(SPIN)")
     assert {name: score.fault for name, score in scores.items()} == {
         "16x67/normal": "timeout",
         "16x67/tiny": "timeout",
