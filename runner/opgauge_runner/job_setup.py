@@ -14,6 +14,7 @@ from opgauge.suite.model import Suite
 from opgauge.suite.planning import Plan, matches, narrowed, plan_suite
 from opgauge.suite.reading import SUITE_NAME, SuiteFile
 from opgauge.suite.yardstick import changed_keys, held_suite
+from opgauge_runner.probe_client.baselines.kernels import Baselines
 from opgauge_runner.probe_client.repository_code import ProbedCode
 from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
@@ -22,7 +23,6 @@ from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
 from opgauge_runner.revisions.suites import SuiteChoice
-from opgauge_runner.sources.baselines.kernels import Baselines
 
 
 class Target(NamedTuple):

@@ -25,7 +25,7 @@ def bisect(
     python: Python = None,
 ) -> None:
     """Name the first bad commit of each regression."""
-    from opgauge.bisection.search import DEFAULT_BUILDS
+    from opgauge.api.jobs import DEFAULT_BUILDS
     from opgauge_cli.terminal import print_lines, progress_bar
     from opgauge_runner.bisection import bisect as searching
     from opgauge_runner.job import Job

@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from opgauge.api.jobs import Sha
+from opgauge.api.jobs import DEFAULT_BUILDS, Sha
 from opgauge.api.protocol import Body, Line, Name, Reply, RunStatus
-from opgauge.bisection.search import DEFAULT_BUILDS
 from opgauge.records import Check, Rank, Verdict
 
 MAX_BACKFILL = 1000

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
+DEFAULT_BUILDS = 30  # of one bisection
 MAX_COMMITS = 5000
 MAX_LINE = 1000
 MAX_BASES = 100

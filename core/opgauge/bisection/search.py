@@ -11,7 +11,6 @@ from typing import NamedTuple
 from opgauge.bisection.readings import Reading
 from opgauge.records import CaseResult, Report
 
-DEFAULT_BUILDS = 30
 _TRIES_WHEN_UNSURE = 2
 
 

@@ -10,11 +10,11 @@ from opgauge.verdicts.findings import accuracy_counts
 from opgauge_runner.job_setup import Job, Setup, running
 from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.repro.proof import run_script
 from opgauge_runner.repro.reproduction import Reproduction, source_of
-from opgauge_runner.repro.search_path import with_search_path
 from opgauge_runner.repro.slowdown import slowdown_script
 from opgauge_runner.revisions.sources import locate, obtain_again
+from opgauge_runner.scripts.proof import run_script
+from opgauge_runner.scripts.search_path import with_search_path
 from opgauge_runner.sources.selection import sources_of
 
 

@@ -24,8 +24,7 @@ from opgauge_runner.probe_client.outcomes import Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import START_SECONDS, Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.repro import circumstances
-from opgauge_runner.repro.proof import is_proven
-from opgauge_runner.repro.script import Check, array_source, write_script
+from opgauge_runner.repro.script import Check, write_script
 from opgauge_runner.repro.sequences import shortest_sequence
 from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.repro.signatures import (
@@ -35,8 +34,11 @@ from opgauge_runner.repro.signatures import (
     validating,
 )
 from opgauge_runner.scoring.directions import is_projected
+from opgauge_runner.scoring.errors import Errors, allowance, errors_of
 from opgauge_runner.scoring.expectation import Expected, expect
-from opgauge_runner.scoring.score import Errors, allowance, errors_of, score, score_without_values
+from opgauge_runner.scoring.score import score, score_without_values
+from opgauge_runner.scripts.parts import array_source
+from opgauge_runner.scripts.proof import is_proven
 
 _TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
 _IMPORT_SECONDS = 30

@@ -19,8 +19,8 @@ from opgauge_runner.probe import layouts
 from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.probe_client.outcomes import Trial
-from opgauge_runner.repro.script import array_source
 from opgauge_runner.repro.signatures import helpers_for
+from opgauge_runner.scripts.parts import array_source
 
 _MOST_EXACT = 1024  # elements of an input that is written out
 _QUANTILES = 17

@@ -12,8 +12,9 @@ from opgauge.cases.inputs import make_inputs
 from opgauge.cases.reference_values import evaluate
 from opgauge.dtypes import Array
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.scoring.errors import errors_of, gross_outputs
 from opgauge_runner.scoring.expectation import Expected, canonical
-from opgauge_runner.scoring.score import errors_of, gross_outputs, typical_size
+from opgauge_runner.scoring.score import typical_size
 
 _JITTERS, _ROUNDINGS = 8, 4
 _SATURATING = ("large", "offset", "dominant", "spread", "constant")

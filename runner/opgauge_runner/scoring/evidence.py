@@ -10,7 +10,8 @@ import numpy as np
 from opgauge.dtypes import Array
 from opgauge.evidence import Bin, Element, ErrorMap, Histogram, MagnitudeOf, Magnitudes, SideEvidence
 from opgauge_runner.probe_client.outcomes import Trial
-from opgauge_runner.scoring.score import Errors, inputs_at, number_text
+from opgauge_runner.scoring.errors import Errors
+from opgauge_runner.scoring.faults import inputs_at, number_text
 
 _WORST_KEPT = 8
 _MAGNITUDE_BINS = 48

@@ -16,9 +16,10 @@ from opgauge.cases.tolerances import Tolerance
 from opgauge.records import Score
 from opgauge_runner.cache import growing
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.scoring.errors import errors_of
 from opgauge_runner.scoring.evidence import error_evidence
 from opgauge_runner.scoring.expectation import Expected, expect
-from opgauge_runner.scoring.score import errors_of, score, score_without_values
+from opgauge_runner.scoring.score import score, score_without_values
 
 # A reference is kept on disk only where computing it takes far longer than reading it.
 _SECONDS_PER_KEPT_BYTE = 5e-8

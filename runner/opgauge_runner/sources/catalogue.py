@@ -23,7 +23,7 @@ from opgauge_runner.probe_client.both_sides import BothSides
 from opgauge_runner.probe_client.outcomes import Batch, Outcome, Trial
 from opgauge_runner.probe_client.trials_ahead import TrialsAhead
 from opgauge_runner.scoring.scorer import Scorer
-from opgauge_runner.sources.baselines.bars import Bars
+from opgauge_runner.sources.bars import Bars
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.workload import Workload, case_workload
 

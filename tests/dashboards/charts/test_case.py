@@ -20,9 +20,9 @@ from opgauge_dashboards.charts.figures import log_axis, number
 from opgauge_dashboards.report_file import report_html
 from opgauge_runner.probe.wire import Tensor
 from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.scoring.errors import errors_of
 from opgauge_runner.scoring.evidence import error_evidence
 from opgauge_runner.scoring.expectation import expect
-from opgauge_runner.scoring.score import errors_of
 from service.samples import regressed_report
 
 

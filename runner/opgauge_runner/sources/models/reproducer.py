@@ -17,11 +17,11 @@ from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.models.errors import EPS, Expected, Tally, expectation
 from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.progress import Progress
-from opgauge_runner.repro.proof import is_proven
+from opgauge_runner.scripts.limits import script_title
+from opgauge_runner.scripts.proof import is_proven
 from opgauge_runner.sources.models.process import ModelFailure, ModelProcess
 from opgauge_runner.sources.models.script import LayerCall, Wrong, write_script
 from opgauge_runner.sources.models.versions import Versions
-from opgauge_runner.sources.scripts import script_title
 
 _MOST_TRIES = 80
 _CLEARLY_WORSE = 3

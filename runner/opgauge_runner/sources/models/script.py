@@ -9,7 +9,7 @@ from opgauge.layer_names import layer_label
 from opgauge.records import Score
 from opgauge_runner.probe.models.transcript import HELPERS
 from opgauge_runner.probe.wire import Message
-from opgauge_runner.repro.script import STATUSES, array_source, import_guard, script_ending
+from opgauge_runner.scripts.parts import STATUSES, array_source, import_guard, script_ending
 from opgauge_runner.sources.models.process import PASS_TIMEOUTS
 from opgauge_runner.sources.models.versions import Versions
 

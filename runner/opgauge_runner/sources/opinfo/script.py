@@ -9,9 +9,9 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import CaseResult, Score
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.distances import Array, Distance, gaps, widened
-from opgauge_runner.repro.script import STATUSES, import_guard
+from opgauge_runner.scripts.limits import drift_limit_of, script_title
+from opgauge_runner.scripts.parts import STATUSES, import_guard
 from opgauge_runner.sources.opinfo.scoring import Answer, OpEntry, score_sample, yardsticks
-from opgauge_runner.sources.scripts import drift_limit_of, script_title
 
 _OPINFO_SCRIPT = Template("""\
 # $title

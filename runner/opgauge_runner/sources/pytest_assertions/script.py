@@ -7,9 +7,9 @@ from string import Template
 from opgauge.records import CaseResult
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.pytest_plugin.journal import owning_test
-from opgauge_runner.repro.script import STATUSES, import_guard
+from opgauge_runner.scripts.limits import drift_limit_of, script_title
+from opgauge_runner.scripts.parts import STATUSES, import_guard
 from opgauge_runner.sources.pytest_assertions.process import folder_of_tests, seconds_for_a_test
-from opgauge_runner.sources.scripts import drift_limit_of, script_title
 
 _TEST_SCRIPT = Template("""\
 # $title

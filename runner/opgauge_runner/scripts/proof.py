@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe_client.side import Side
-from opgauge_runner.repro.search_path import with_search_path
+from opgauge_runner.scripts.search_path import with_search_path
 
 
 def is_proven(script: str, setup: Setup) -> bool:

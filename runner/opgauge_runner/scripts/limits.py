@@ -1,4 +1,4 @@
-"""What the sources' reproducers share."""
+"""A reproducer's title, and the error beyond which it says that the fault is there."""
 
 import math
 

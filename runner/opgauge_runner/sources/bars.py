@@ -14,12 +14,12 @@ from opgauge.verdicts.accuracy import DRIFT_FACTOR, NO_VALUES, PERFECT_RMS, STAT
 from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.scores import Bar, Scores
 from opgauge_runner.job_setup import Setup
+from opgauge_runner.probe_client.baselines.kernels import with_kernels
 from opgauge_runner.probe_client.outcomes import Executor, Outcome, Trial
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.scoring.bars import beside_bar
 from opgauge_runner.scoring.score import score, score_without_values
 from opgauge_runner.scoring.scorer import Scorer
-from opgauge_runner.sources.baselines.kernels import with_kernels
 from opgauge_runner.timing.workload import Contender
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from opgauge.catalogue.definition import Op
 from opgauge.suite.kernel_ops import RepositoryCode
 from opgauge.suite.model import Kernel, Suite
+from opgauge_runner.probe_client.baselines.ops import ops_for
+from opgauge_runner.probe_client.baselines.yardstick import Yardstick, YardstickProbe
 from opgauge_runner.probe_client.repository_code import defining_side
 from opgauge_runner.probe_client.side import Side
-from opgauge_runner.sources.baselines.ops import ops_for
-from opgauge_runner.sources.baselines.yardstick import Yardstick, YardstickProbe
 
 
 def with_kernels(side: Side, kernels: Mapping[str, Kernel]) -> Side:

@@ -26,8 +26,8 @@ from opgauge.suite.signatures import ORDINARY_CLASSES, with_state
 from opgauge_runner.cache import key_of
 from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe_client.baselines.yardstick import Yardstick
 from opgauge_runner.probe_client.outcomes import Trial
-from opgauge_runner.sources.baselines.yardstick import Yardstick
 
 _MOST_DRAWS, _MOST_POOLED_INPUTS = 32, 2**20
 _MOST_LABEL = 80

@@ -1,0 +1,1 @@
+"""A kernel's baseline, examples and validator, which run in a probe of their own."""

@@ -1,0 +1,1 @@
+"""What every reproducer is made with, whichever source writes it."""
