@@ -162,7 +162,7 @@ def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_ya
     """The head's cases. Their references and baselines are the base's, unless the head is to have its own."""
     sides = [base, head] if base and not own_yardstick else [head]
     interpreter = _interpreter_of([head, base])
-    abilities = replace(head.abilities, defaults=head.defaults | (base.defaults if base else {}))
+    abilities = replace(head.abilities, defaults={**head.defaults, **(base.defaults if base else {})})
     with closing(ProbedCode(sides)) as code, closing(Baselines(sides, code)) as baselines:
 
         def plan(suite: Suite) -> Plan:

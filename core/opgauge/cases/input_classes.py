@@ -150,7 +150,7 @@ def _near_overflow(request: Request) -> Array:
         request.signs() > 0, largest * uniform(0.25, 1), math.log(largest) + uniform(-1, 1)
     )
     other = request.normal()
-    return np.where(request.signs() > 0, part + 1j * other, other + 1j * part)
+    return np.asarray(np.where(request.signs() > 0, part + 1j * other, other + 1j * part))
 
 
 def _sweep(request: Request) -> Array:

@@ -63,7 +63,7 @@ def differs(one: Tensor, other: Tensor) -> bool:
         return False
     if one.data.shape != other.data.shape:
         return True
-    return distance(one, other) > _EPS.get(one.dtype, 2.0**-52) ** 0.5
+    return distance(one, other) ** 2 > _EPS.get(one.dtype, 2.0**-52)
 
 
 def distance(one: Tensor, other: Tensor) -> float:

@@ -5,6 +5,7 @@ A wrong element moves a direction's sum by its whole error, while the roundings 
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,10 @@ def _in_catalogue(case: Case) -> list[Shapes]:
 def directions(shape: tuple[int, ...]) -> Iterator[Array]:
     """Random signs everywhere; then only at the edges, where kernels slip most and a narrow dtype would hide it."""
     draw = np.random.RandomState(0)
-    for part in [..., ..., ..., ..., (..., -1), 0, -1] if shape else [...] * 7:
+    parts: list[Any] = [..., ..., ..., ..., (..., -1), 0, -1] if shape else [...] * 7
+    for part in parts:
         direction = np.zeros(shape)
-        direction[part] = draw.randint(2, size=np.shape(direction[part]), dtype="i1") * 2 - 1
+        direction[part] = draw.randint(2, size=np.shape(direction[part]), dtype=np.int8) * 2 - 1
         yield direction
 
 

@@ -182,7 +182,7 @@ def guarding_mode(compiler: bool) -> Any:
         def custom_op(self, func: Any, args: Any, kwargs: Any) -> Any:
             """A mode is off inside the op that it handles, and that is where a registered kernel allocates."""
             device = next((each.device for each in args if isinstance(each, torch.Tensor)), None)
-            key = torch._C._dispatch_key_for_device(device.type) if device else ""  # type: ignore[attr-defined]
+            key = torch._C._dispatch_key_for_device(device.type) if device else ""
             if not key or func.namespace == "profiler":
                 return func(*args, **kwargs)
             with self:
