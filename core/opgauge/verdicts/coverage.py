@@ -42,11 +42,12 @@ def _is_void(result: CaseResult) -> bool:
 
 
 def _shows_anything(results: Sequence[CaseResult], cases: Mapping[str, CaseInfo]) -> bool:
-    """By its ordinary inputs where it has any: a broken kernel may well be right on infinities."""
+    """By its outputs on ordinary inputs, where it has such cases: a broken kernel may well be right on infinities."""
     telling = [each for each in results if not _is_void(each)]
     scored = [each for each in telling if cases[each.id].kind != "timed"]
     ordinary = [each for each in scored if cases[each.id].ordinary]
-    return any(map(_is_judged, ordinary or scored or telling or results))
+    forward = [each for each in ordinary if cases[each.id].kind == "forward"]
+    return any(map(_is_judged, forward or ordinary or scored or telling or results))
 
 
 def _gaps(results: Sequence[CaseResult]) -> Iterator[Gap]:
