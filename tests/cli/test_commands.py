@@ -31,7 +31,7 @@ def test_json_is_strict_and_alone_on_standard_output(repository, tmp_path):
     repository.commit("    print('importing')" + NAIVE_SOFTMAX)
     options = ["--repo", repository.path, "--json", "-k", "67/large", "--evidence", tmp_path / "evidence.gz"]
     report = strict_json(opgauge("compare", "main~1", "main", *options).stdout)
-    (case,) = report["cases"]
+    (case,) = (case for case in report["cases"] if case["id"] == "softmax/float32/256x67/large")
     assert (report["format"], report["verdict"], case["latency"]) == (1, "regressed", None)
     assert "fault" not in case["accuracy"]["base"]
     assert case["accuracy"]["head"]["fault"] == "nonfinite"

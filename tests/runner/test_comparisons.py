@@ -96,11 +96,12 @@ def test_a_crash_or_a_hang_costs_its_case_only(repository, trouble, fault, detai
     repository.commit(
         f"import ctypes, os, time, numpy\ndef exp(x):\n  if x.ndim == 4: {trouble}\n  return numpy.exp(x)"
     )
-    report = repository.compare()
+    others = [f"exp/float32/16x67/{values}" for values in ("normal", "large", "normal/step2")]
+    report = repository.compare(case_ids=frozenset(["exp/float32/2x3x5x11/normal", *others]))
     (case,) = with_verdict(report, "regressed")
     assert (case.id, case.accuracy.head.fault) == ("exp/float32/2x3x5x11/normal", fault)
     assert detail in case.accuracy.reason
-    assert len(with_verdict(report, "same")) == len(report.cases) - 1
+    assert len(with_verdict(report, "same")) == len(others)
 
 
 def test_an_unwritten_output_cannot_pass_on_stale_memory(repository):

@@ -41,12 +41,21 @@ def _bias(case: Case, expected: Expected, actual: Array) -> float:
     with np.errstate(all="ignore"):
         errors = ((got - right) / dtypes.spacing(np.abs(right), expected.dtype)).astype(float)
         near = scored & (np.abs(errors) <= _NEAR_ULP) & (right != 0)
+    if abs(_signed_mean(errors, right, near, expected.dtype)) <= BIAS_ULP / 2:
+        return 0
+    # Equal outputs, as of a broadcast input, share one error, and so count once.
+    distinct = np.zeros(right.shape, bool)
+    distinct.flat[np.unique(right, return_index=True)[1]] = True
+    return _signed_mean(errors, right, near & distinct, expected.dtype)
+
+
+def _signed_mean(errors: Array, right: Array, near: Array, dtype: str) -> float:
     if near.sum() < STATISTICAL_OUTPUTS:
         return 0
     errors = np.where(near, errors, 0)
     # Towards zero, as dropping bits does; or downwards, as a floor does.
     signed = (errors * np.where(right < 0, -1, 1), errors)
-    if not dtypes.is_narrow(expected.dtype):
+    if not dtypes.is_narrow(dtype):
         # A rounded constant factor biases a wide result too, and harmlessly. Its errors still fall on both sides.
         return max((_mean(each, near) for each in signed if _is_one_sided(each)), key=abs, default=0)
     return max((_mean(each, near) for each in signed), key=abs)
