@@ -53,7 +53,7 @@ def test_each_save_is_judged_in_fresh_processes_forked_from_one_parent(repositor
         process.send_signal(signal.SIGINT)
         assert process.wait() in (1, 2)  # the signal may come before the answer's files are written
         assert process.stdout.read() == ""
-    assert not psutil.wait_procs([parent], timeout=10)[1] or parent.status() == psutil.STATUS_ZOMBIE
+    assert not psutil.wait_procs([parent], timeout=2)[1] or parent.status() == psutil.STATUS_ZOMBIE
 
 
 def test_only_the_working_tree_can_be_watched(repository):
