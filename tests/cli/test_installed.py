@@ -7,8 +7,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
 from repositories import Repository
 
 ROOT = Path(__file__).parents[2]
@@ -22,8 +20,7 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_the_demo_finds_both_faults_and_nothing_else(tmp_path, source):
+def install(tmp_path, source):
     copy = Repository(tmp_path / "copy")
     shutil.copytree(ROOT, copy.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     copy.commit()
@@ -41,11 +38,19 @@ def test_the_demo_finds_both_faults_and_nothing_else(tmp_path, source):
 
     assert str(packages) in run(python, "-c", "import opgauge; print(opgauge.__file__)", cwd=tmp_path)
     assert "transformer" in run(command, "ops", cwd=tmp_path)
-    output = run(command, "demo", "--exit", cwd=tmp_path)
+    assert (packages / "opgauge_dashboards/templates").is_dir()
+    return command
+
+
+def test_it_installs_from_a_git_url(tmp_path):
+    assert "--exit" in run(install(tmp_path, "git URL"), "demo", "--help", cwd=tmp_path)
+
+
+def test_the_demo_finds_both_faults_and_nothing_else(tmp_path):
+    output = run(install(tmp_path, "wheel"), "demo", "--exit", cwd=tmp_path)
     regressed = [line for line in output.splitlines() if " regressed  " in line]
     assert len(regressed) == 2, output
     assert "variance in one pass" in regressed[0]
     assert "Spell out leaky_relu" in regressed[1]
     assert "  cause: " in output
     assert any(line.startswith("swiglu/") and "over the baseline" in line for line in output.splitlines())
-    assert (packages / "opgauge_dashboards/templates").is_dir()

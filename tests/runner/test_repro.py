@@ -76,12 +76,14 @@ def test_a_new_nan_is_shown_where_the_base_is_out_of_tolerance(repository, value
 
 def test_a_failed_import_is_not_the_fault_unless_it_is(repository, tmp_path):
     def elsewhere(script):
-        return subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True, text=True)
+        # transformers installs a package of this name.
+        hidden = f"import sys; sys.modules['kernels'] = None; exec({script!r})"
+        return subprocess.run([sys.executable, "-Bc", hidden], cwd=tmp_path, capture_output=True, text=True)
 
     repository.commit(STABLE_SOFTMAX, suite_of("softmax", more="input_classes: large\n"))
     repository.commit(NAIVE_SOFTMAX)
     done = elsewhere(reproduce(repository.compare(), "softmax", None, silent))
-    assert (done.returncode, "No module named 'kernels'" in done.stderr) == (2, True)
+    assert (done.returncode, "ModuleNotFoundError" in done.stderr) == (2, True)
 
     repository.git("reset", "--hard", "HEAD~1")
     repository.commit(STABLE_SOFTMAX.replace("def softmax", "def renamed"))

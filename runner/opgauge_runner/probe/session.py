@@ -90,7 +90,9 @@ class _Session:
         # After the revision's own packages, before the inherited ones.
         position = sys.path.index(request["after"]) + 1 if request["after"] else 0
         sys.path[position:position] = request["folders"]
-        sys.path += request["last_folders"]
+        if request["suite_folder"]:
+            later = [at for at, folder in enumerate(sys.path) if folder in request["after_suite_folder"]]
+            sys.path.insert(min(later, default=len(sys.path)), request["suite_folder"])
         os.chdir(request["folder"])
         os.environ.update(request["variables"])
         # Not where accuracy is checked: a kernel that is wrong only on the call that tunes it must show that.

@@ -19,7 +19,7 @@ from opgauge_runner.probe.wire import Message
 from opgauge_runner.probe_client.activity import clear_abandoned_builds
 from opgauge_runner.probe_client.processes import Parent, Probe, ProbeLost
 from opgauge_runner.revisions.environments import Environment
-from opgauge_runner.revisions.origins import Origins
+from opgauge_runner.revisions.origins import Origins, packages_of
 from opgauge_runner.revisions.preparation import Prepared
 
 START_SECONDS = 600  # importing a kernel may compile it
@@ -107,14 +107,14 @@ class Side:
         prepared = self.prepared
         parent = self.parents.of(prepared.environment)
         probe = Probe(parent, self._memory_limit, self.suite.device)
-        probe.on_import = self.origins.check
         clear_abandoned_builds(self._jit / "torch_extensions_dir")
         probe.send(
             {
                 "do": "start",
                 "folders": [str(folder) for folder in prepared.import_folders],
                 "after": str(prepared.environment.packages) if prepared.installs else None,
-                "last_folders": [str(prepared.beside_suite)] if prepared.beside_suite else [],
+                "suite_folder": prepared.beside_suite and str(prepared.beside_suite),
+                "after_suite_folder": [str(folder) for folder in prepared.after_suite_folder],
                 "folder": str(prepared.root or parent.scratch.name),
                 "variables": {name: str(self._jit / name.lower()) for name in _JIT_CACHES},
                 "device": None if bare else self.suite.device,
@@ -129,6 +129,8 @@ class Side:
         return probe
 
     def started(self, probe: Probe) -> Probe:
+        loaded: dict[str, str] = {}
+        probe.on_import = loaded.update
         try:
             reply, _ = probe.receive(START_SECONDS)
         except ProbeLost as lost:
@@ -138,6 +140,11 @@ class Side:
             if "bad_option" in reply:
                 raise OpgaugeError(f"the suite's options do not fit {self.suite.framework}: {reply['bad_option']}")
             raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
+        probe.on_import = self.origins.check
+        imported = [self._kernels[name].call for name, found in reply["kernels"].items() if "error" not in found]
+        self.origins.check(
+            loaded, unused=packages_of(each.call for each in self._kernels.values()) - packages_of(imported)
+        )
         # Every probe of a side imports the same files.
         for name, found in reply["kernels"].items() if reply != self._checked else ():
             if "error" in found:

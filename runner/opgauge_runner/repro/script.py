@@ -190,7 +190,7 @@ def write_script(
     imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
     main = f"\ndef main():\n    call = {function['source']}\n{textwrap.indent(body, '    ')}\n"
     helpers = helpers_for("\n".join([main, *(each for each in around if each.startswith("def earlier"))]))
-    header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"] * bool(helpers or around)
+    header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"]
     parts = [
         "\n".join([*header, *(f"import {name}" for name in modules)]),
         import_guard(detail),

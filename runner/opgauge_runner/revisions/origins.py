@@ -1,6 +1,6 @@
 """Makes sure that the code that ran is the revision's. A copy from elsewhere would make both sides alike."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -32,9 +32,13 @@ class Origins:
             raise self._refusal
         return self._notes
 
-    def check(self, loaded: Mapping[str, str]) -> None:
-        """`loaded` has the files of modules, by name."""
+    def check(self, loaded: Mapping[str, str], unused: Collection[str] = ()) -> None:
+        """`loaded` has the files of modules, by name. No kernel could be imported from the `unused` packages."""
+        own = self._prepared.checkout
+        namesakes = [package for package in unused if own and not own.has_module(package)]
         for module, file in sorted(loaded.items() - self._seen):
+            if module.partition(".")[0] in namesakes:
+                continue
             self._check(module, Path(file).resolve())
             self._seen.add((module, file))
 
@@ -90,7 +94,7 @@ class Origins:
     def _named(self) -> set[str]:
         suite = self._prepared.suite
         paths = [*(kernel.call for kernel in suite.kernels.values()), *(model.load for model in suite.models.values())]
-        return {path.partition(":")[0].partition(".")[0] for path in paths}
+        return packages_of(paths)
 
     @cached_property
     def _required(self) -> Collection[str]:
@@ -108,6 +112,10 @@ class Origins:
             if name in names or ((folder := installed_from(each)) and folder.is_relative_to(self._prepared.repository))
             for package in top_level_names(each)
         }
+
+
+def packages_of(paths: Iterable[str]) -> set[str]:
+    return {path.partition(":")[0].partition(".")[0] for path in paths}
 
 
 def _is_installed(file: Path) -> bool:

@@ -40,6 +40,9 @@ class Checkout:
                 return folder
         return None
 
+    def has_module(self, name: str) -> bool:
+        return name in self._by_name
+
     @cached_property
     def project_names(self) -> set[str]:
         """What the project may be installed as."""

@@ -17,7 +17,7 @@ from opgauge_runner.revisions.builds import with_build, with_wheel
 from opgauge_runner.revisions.environments import Environment, package_name, with_requirements
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.interpreter import interpreter
-from opgauge_runner.revisions.packages import Checkout, distributions_in
+from opgauge_runner.revisions.packages import Checkout, distributions_in, top_level_names
 from opgauge_runner.revisions.sources import Source
 from opgauge_runner.revisions.wheels import NoWheel, wheel_of
 
@@ -56,6 +56,14 @@ class Prepared:
         tops = [self.root] if self.has_unversioned_files else [self.beside_suite or self.root, self.root]
         named = [self.root / each for each in self.suite.python_path]
         return list(dict.fromkeys([*named, *(folder for top in tops for folder in (top, top / "src"))]))
+
+    @cached_property
+    def after_suite_folder(self) -> tuple[Path, ...]:
+        """An adapter comes before an installed namesake, unless it lies among the sources of a `pip:` revision."""
+        pinned = set(map(package_name, pip_requirements(self.name) or []))
+        found = (each for name, each in distributions_in(self.environment.layers) if name in pinned) if pinned else ()
+        beside = {path.stem for path in self.beside_suite.iterdir()} if pinned and self.beside_suite else set()
+        return () if any(beside & top_level_names(each) for each in found) else interpreter().folders
 
     @cached_property
     def checkout(self) -> Checkout | None:

@@ -39,7 +39,8 @@ def _in_catalogue(case: Case) -> list[Shapes]:
 def directions(shape: tuple[int, ...]) -> Iterator[Array]:
     """Random signs everywhere; then only at the edges, where kernels slip most and a narrow dtype would hide it."""
     draw = np.random.RandomState(0)
-    parts: list[Any] = [..., ..., ..., ..., (..., -1), 0, -1] if shape else [...] * 7
+    # Each edge twice: along one direction, wrong values cancel to within a 16-bit tolerance one time in twenty.
+    parts: list[Any] = [...] * 4 + [(..., -1), 0, -1] * 2 if shape else [...] * 10
     for part in parts:
         direction = np.zeros(shape)
         direction[part] = draw.randint(2, size=np.shape(direction[part]), dtype=np.int8) * 2 - 1

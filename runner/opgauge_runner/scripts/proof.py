@@ -15,6 +15,7 @@ def is_proven(script: str, setup: Setup) -> bool:
 
 
 def run_script(script: str, side: Side) -> subprocess.CompletedProcess[str]:
+    compile(script, "reproducer.py", "exec")  # a syntax error would exit with 1 too, and pass for the fault
     prepared = side.prepared
     variables = prepared.environment.variables() | {"PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory() as folder:

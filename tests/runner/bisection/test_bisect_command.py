@@ -15,7 +15,7 @@ def test_each_fault_gets_its_culprit_past_a_failed_build_a_syntax_error_and_a_me
     good = repository.commit(STABLE_SOFTMAX + EXP, suite)
     repository.commit()
     naive = repository.commit(NAIVE_SOFTMAX + EXP)
-    repository.commit("def softmax(:")
+    unreadable = repository.commit("def softmax(:")
     broken = repository.commit(NAIVE_SOFTMAX + EXP, files={"broken": ""})
     (repository.path / "broken").unlink()
     repository.commit()
@@ -32,7 +32,7 @@ def test_each_fault_gets_its_culprit_past_a_failed_build_a_syntax_error_and_a_me
     assert done.returncode == 1, done.stderr
     blamed = [(each["commit"], {case.partition("/")[0] for case in each["cases"]}) for each in result["culprits"]]
     assert blamed == [(naive, {"softmax"}), (coarse, {"exp"})]
-    assert list(result["skipped"]) == [broken]
+    assert set(result["skipped"]) == {broken, unreadable}
     assert result["ranges"] == []
 
 

@@ -127,3 +127,16 @@ def test_ignored_modules_that_are_too_large_are_named(repository, monkeypatch):
     repository.commit(RIGHT, SUITE, {".gitignore": "fast/\n"})
     repository.write(files={"fast/ops.py": WRONG})
     assert "without the modules in fast" in repository.run(pattern=QUICK).notes[0]
+
+
+def test_an_installed_namesake_hides_neither_a_new_module_nor_an_adapter(repository, site, tmp_path):
+    write(site, {"kernels/__init__.py": "def get_kernel(name): ..."})
+    repository.commit(suite="framework: numpy\nops: []")
+    repository.commit(WRONG, SUITE)
+    assert repository.compare(pattern=QUICK).findings
+
+    outside = write(tmp_path / "outside", {"suite.yaml": SUITE, "kernels.py": "from library.ops import exp"})
+    repository.git("rm", "kernels.py")
+    repository.commit(files=package(RIGHT))
+    repository.commit(files=package(WRONG))
+    assert repository.compare(suite_file=outside / "suite.yaml", pattern=QUICK).verdict == "regressed"

@@ -56,5 +56,5 @@ class StagingBackend(Backend):
 
 
 def source_of(module: ModuleType) -> str:
-    """Without its docstring, for a reproducer."""
-    return inspect.getsource(module).split('"""', 2)[2].strip() + "\n"
+    """Without the lines that only a file's start may have, for a reproducer."""
+    return inspect.getsource(module).split("from __future__ import annotations", 1)[1].strip() + "\n"
