@@ -4,8 +4,10 @@ PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 
 .PHONY: install develop demo test lint
 
+# pip leaves an editable install uncompiled, and where PYTHONDONTWRITEBYTECODE is set every start would compile it.
 install: .venv/installed
-develop: .venv/developed
+	$(BIN)/python -m compileall -q core runner service dashboards migrations cli
+develop: install .venv/developed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -37,12 +37,13 @@ def widened(kernel):
 
 
 def kernels_source(changed):
+    """The names have a prefix, or `sum` and `max` would hide Python's own from the other kernels."""
     parts = ["import functools\n\nimport torch\nimport torch.nn.functional as F\n", WIDENING]
     for op in OPS:
         keywords = [f"{key}={value!r}" for key, value in op.keywords.items()]
         parameters, entry = ", ".join([*input_names(len(op.inputs)), *keywords]), ENTRIES[op.name]
         body = entry.extended or entry.plain
-        parts.append(f"{'@widened' * (op.name in changed)}\ndef {op.name}({parameters}):\n    return {body}\n")
+        parts.append(f"{'@widened' * (op.name in changed)}\ndef k_{op.name}({parameters}):\n    return {body}\n")
     return "\n".join(parts)
 
 
@@ -50,7 +51,7 @@ def build_repository(folder):
     rounding = [op.name for op in OPS if op.bound.ulp > 0.5 and len(op.result) == 1 and "float32" in op.dtypes]
     count = -(-len(OPS) // 10)
     changed = [rounding[index * len(rounding) // count] for index in range(count)]
-    suite = {"framework": "torch", "checks": ["accuracy"], "kernels": {op.name: f"kernels:{op.name}" for op in OPS}}
+    suite = {"framework": "torch", "checks": ["accuracy"], "kernels": {op.name: f"kernels:k_{op.name}" for op in OPS}}
     commit(folder, {"opgauge.yaml": yaml.safe_dump(suite, sort_keys=False), "kernels.py": kernels_source([])}, "base")
     commit(folder, {"kernels.py": kernels_source(changed)}, "head")
     return changed

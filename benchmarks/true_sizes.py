@@ -85,7 +85,7 @@ def measure(folder, framework, processes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frameworks", nargs="+", choices=list(UNITS), default=list(UNITS))
-    parser.add_argument("--processes", type=int, default=3, help="of long timings, on each side")
+    parser.add_argument("--processes", type=int, default=10, help="of long timings, on each side")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for each in options.frameworks for row in measure(Path(folder), each, options.processes)]

@@ -207,7 +207,7 @@ def _why_undecided(session: Session, row: BisectionRow, blame: Blame) -> str | N
 def _reproducer(session: Session, blame: Blame, made: Sequence[RunRow]) -> str | None:
     """From the closest comparison that has one."""
     for run in sorted(made, key=lambda run: (run.base, run.head) != blame.shown_by):
-        scripts = artifacts.reproducers(session, run.id) if blame.finding.kind == "accuracy" else {}
+        scripts = artifacts.reproducers(session, run.id)
         if script := next((scripts[case] for case in blame.finding.cases if case in scripts), None):
             return script
     return None

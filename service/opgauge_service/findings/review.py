@@ -97,7 +97,7 @@ class Review:
         return unjudged or not (asked and checked)
 
     def _fields(self, seen: Finding) -> dict[str, Any]:
-        scripts = artifacts.reproducers(self.session, self.run.id) if seen.kind == "accuracy" else {}
+        scripts = artifacts.reproducers(self.session, self.run.id)
         return {
             **seen.model_dump(include={"op", "kind", "rank", "cases"}),
             **sizes.stored_sizes(seen, self.report),

@@ -103,7 +103,7 @@ def _entries(session: Session, run: RunRow, report: Report, rows: Sequence[Findi
     scripts = artifacts.reproducers(session, run.id)
     entries = []
     for seen in report.findings:
-        script = scripts.get(seen.cases[0]) if seen.kind == "accuracy" else None
+        script = scripts.get(seen.cases[0])
         own = _rows_of(seen, rows)
         if len(own) < 2:
             entries.append(Entry(seen, (own[0].reproducer if own else None) or script, _remarks(session, own, url)))

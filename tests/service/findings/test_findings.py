@@ -201,13 +201,14 @@ def altering(case, **changes):
     return alter
 
 
-def test_a_bisected_finding_keeps_its_runs_figures_and_gets_the_culprits_reproducer(lab):
+@pytest.mark.parametrize("fault", [{EXP: 100}, {SUM: 2}], ids=["accuracy", "latency"])
+def test_a_bisected_finding_keeps_its_runs_figures_and_gets_the_culprits_reproducer(lab, fault):
     def with_figures(report):
         worded = [each.model_copy(update={"summary": f"at {report.head.commit}"}) for each in report.findings]
         return report.model_copy(update={"findings": worded})
 
     lab.alter = with_figures
-    shas = [lab.commit(each) for each in (None, {EXP: 100}, None, None)]
+    shas = [lab.commit(each) for each in (None, fault, None, None)]
     lab.push(lab.first, shas[3])
     lab.settle()
     finding = lab.client.finding(lab.findings()[0].id)
