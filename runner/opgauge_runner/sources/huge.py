@@ -41,10 +41,11 @@ class HugeSource(CatalogueSource):
             )
             assert head is not None
             sides, trial = BothSides(base, head, lambda: False), self._trial(seed, case)
-            outcomes = [sides.run_alone(each, [trial])[0] for each in reversed(sides.all)][::-1]
-            lacking = outcomes[-1].detail if outcomes[-1].fault and _OUT_OF_MEMORY.search(outcomes[-1].detail) else ""
+            (outcome,) = sides.run_alone(sides.head, [trial])
+            lacking = outcome.detail if outcome.fault and _OUT_OF_MEMORY.search(outcome.detail) else ""
             if lacking and (limit >= free or suite.device != "cpu"):
                 yield Scores(None, None, unjudged=f"{needs}, and the kernel more than this machine has: {lacking}")
-            else:
-                # With no digests, only a suspect is run again.
-                yield self._with_bar(trial, outcomes[-1], self._scores(trial, *outcomes))._replace(digests=())
+                continue
+            before = sides.run_alone(sides.base, [trial]) if sides.base else []
+            # With no digests, only a suspect is run again.
+            yield self._with_bar(trial, outcome, self._scores(trial, *before, outcome))._replace(digests=())
