@@ -21,6 +21,7 @@ from opgauge_runner.revisions.sources import obtain
 
 TEST_SECONDS = 20  # tests that take longer would hold up every run
 _CALL_SECONDS = 10
+_GUESSING_SECONDS = 20  # for other arguments; a kernel that is not reached stays out, with what the first ones gave
 _MOST_ROUNDS = 6  # of finding that a package is missing
 _ANOTHER_FUNCTION = 1e6  # ULP of float32, which is a tenth of the value
 _MISSING = re.compile(r"No module named '(\w+)([\w.]*)'")
@@ -85,7 +86,7 @@ def _import_errors(proposal: Proposal, paths: Sequence[str], progress: Repeating
 def _call_kernels(proposal: Proposal, progress: Progress) -> None:
     """The first guess at each kernel's arguments, and then all the others of those that it did not suit."""
     pending = proposal.kept
-    for guesses in (slice(1), slice(1, None)):
+    for guesses, budget in ((slice(1), None), (slice(1, None), _GUESSING_SECONDS)):
         tries = [(each, replace(each, arguments=[guess])) for each in pending for guess in each.trials[guesses]]
         if not tries:
             break
@@ -93,7 +94,9 @@ def _call_kernels(proposal: Proposal, progress: Progress) -> None:
             f"k{place}": entry_of(replace(tried, name="")) | {"layouts": False, "input_classes": ["normal"]}
             for place, (_, tried) in enumerate(tries)
         }
-        report = _measured(proposal, {"kernels": entries, "input_classes": ["normal"]}, progress)
+        # An interpreter compiles nothing, and a kernel that keeps it busy for long would hold up every run.
+        limits = {"timeout": _CALL_SECONDS} | ({"compile_timeout": 0} if proposal.interprets else {})
+        report = _measured(proposal, {"kernels": entries, "input_classes": ["normal"], **limits}, progress, budget)
         results: dict[str, list[tuple[bool, Accuracy]]] = defaultdict(list)
         for case in report.cases:
             results[case.op] += [("/grad" in case.id, case.accuracy)] if case.accuracy else []
@@ -149,10 +152,8 @@ def _run_tests(proposal: Proposal, progress: Progress) -> None:
         proposal.tests_obstacle = next((each.detail for each in scores if each.detail), "they compared no numbers here")
 
 
-def _measured(proposal: Proposal, checks: dict[str, object], progress: Progress, budget: float | None = None) -> Report:
-    # An interpreter compiles nothing, and a kernel that keeps it busy for long would hold up every run.
-    limits = {} if budget else {"timeout": _CALL_SECONDS} | ({"compile_timeout": 0} if proposal.interprets else {})
-    text = inline(settings_of(proposal) | checks | limits)
+def _measured(proposal: Proposal, checks: dict[str, object], progress: Progress, budget: float | None) -> Report:
+    text = inline(settings_of(proposal) | checks)
     job = Job(WORKING_TREE, repository=str(proposal.root), suite_text=text, checks=("accuracy",), budget=budget)
     return measure(job, progress, _keep_first_cases).report
 
