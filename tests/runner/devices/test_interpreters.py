@@ -126,6 +126,36 @@ def test_the_softmax_example_runs_as_it_is_and_cannot_be_timed(repository, inter
         repository.run(checks=("latency",))
 
 
+@needs_triton
+def test_libdevice_and_float_arguments_work_as_on_a_gpu(repository, interpreted):
+    source = """
+        import torch, triton, triton.language as tl
+        from triton.language.extra.libdevice import pow, rsqrt, tanh
+
+        @triton.jit
+        def kernel(x, y, count, scale, BLOCK: tl.constexpr):
+            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            values = tl.load(x + at, at < count) * rsqrt(scale.to(tl.float32))
+            tl.store(y + at, pow(tanh(values), 2.0), at < count)
+
+        def squash(x):
+            y = torch.empty_like(x)
+            kernel[(triton.cdiv(x.numel(), 512),)](x, y, x.numel(), SCALE, BLOCK=512)
+            return y
+
+        def plain(x):
+            return (x / 2).tanh() ** 2
+    """
+    entry = {"call": "kernels:squash", "baseline": "kernels:plain", "shapes": [[[16, 67]]], "layouts": False}
+    suite = {"framework": "torch", "dtypes": ["float32"], "gradients": False, "kernels": {"squash": entry}}
+    repository.commit(source.replace("SCALE", "4.0"), yaml.safe_dump(suite))
+    repository.commit(source.replace("SCALE", "4.1"))
+    report = repository.compare(pattern="16x67/positive")
+    (accuracy,) = (case.accuracy for case in report.cases)
+    assert (accuracy.base.max_error < 4, accuracy.verdict) == (True, "regressed")
+    assert "supply_libdevice()" in reproduce(report, "squash", None, silent)  # which has tried it on both revisions
+
+
 def test_the_history_is_a_repository_with_a_tag_for_each_change(tmp_path):
     HISTORY["build"](tmp_path / "history")
     tags = subprocess.run(["git", "tag"], cwd=tmp_path / "history", capture_output=True, text=True).stdout.split()
