@@ -4,7 +4,7 @@ import pytest
 
 from opgauge_runner.progress import silent
 from opgauge_runner.repro.reproduce import reproduce
-from repositories import Repository, with_verdict
+from repositories import Repository, suite_of, with_verdict
 
 KERNELS = """
     import numpy as np
@@ -136,3 +136,19 @@ def test_a_reproducer_keeps_the_layout_of_the_upstream_gradient(repository):
     report = repository.compare(pattern="upstream")
     assert "whose upstream gradient is a broadcast view" in report.findings[0].summary
     assert "upstream0 = broadcast(upstream0_buffer, (" in reproduce(report, "double", None, silent)
+
+
+def test_another_order_of_equal_terms_is_no_drift_and_a_wrong_stride_still_shows(repository):
+    source = """
+        import numpy as np
+        def prod(x, axis=None):
+            return np.prod(x.astype(float), axis).astype(x.dtype)
+    """
+    repository.commit(source, suite_of("prod"))
+    case = "67x256/normal/axis=0/broadcast"
+    in_turn = source.replace("x.astype(float)", "x")
+    repository.commit(in_turn)
+    (reordered,) = (each.accuracy for each in repository.compare(pattern=case).cases)
+    assert (reordered.verdict, reordered.head.rms_error > 3 * reordered.base.rms_error) == ("same", True)
+    repository.commit(in_turn.replace("np.prod(x", "np.prod(np.roll(x, 1, 1) if 0 in x.strides else x"))
+    assert repository.compare(pattern=case).verdict == "regressed"

@@ -41,6 +41,13 @@ _FORMS = {
 }
 
 
+def _error_of_equal_terms(case: Case) -> float:
+    """A broadcast can make all terms of a sum equal. Their roundings then add up or cancel, as the order has it."""
+    if not case.op.conditioned or dtypes.is_narrow(case.dtype):  # a narrow dtype is summed in float32
+        return 0
+    return max((each.shape[0] for each in case.operands if each.layout == "broadcast"), default=0) / 8
+
+
 def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
     op, circumstances = case.op, _circumstances(case)
     other_shapes = case.shapes != op.family.settings[0].shapes
@@ -62,7 +69,7 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
         case.id,
         op.name,
         case.dtype,
-        Facts(case.literal is not None, accumulates, stated),
+        Facts(case.literal is not None, accumulates, stated, reference_error=_error_of_equal_terms(case)),
         "timed" if case.timed else "gradients" if case.gradient else "forward",
         ordinary=case.values in ORDINARY or bool(uniform_range(case.values)),
         eps=dtypes.precision(case.dtype).eps if dtypes.is_inexact(case.dtype) else 0,

@@ -15,7 +15,7 @@ class Facts(NamedTuple):
     accumulates: bool = False  # a reordering moves its error severalfold
     stated: bool = False  # its tolerance is the user's own
     pooled: bool = True  # it is drawn again until it has enough outputs for statistics
-    reference_error: float = 0.0  # in ULP; the base may have erred just as its reference did
+    reference_error: float = 0.0  # in ULP; a smaller error of the base may be luck, as where it errs like its reference
     costly: bool = False  # to run, so other seeds are not asked about an error that is far worse over many outputs
 
 
