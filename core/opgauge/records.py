@@ -160,7 +160,7 @@ class Finding(Record):
 
 
 class Gap(Record):
-    """Something that was not checked. Where its cases have several reasons, this is the commonest."""
+    """Something that was not checked, and why."""
 
     part: Part
     reason: str

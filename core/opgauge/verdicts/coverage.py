@@ -8,6 +8,8 @@ from opgauge.verdicts.scores import CaseInfo
 
 _NOT_JUDGED = ("unjudged", "unsupported", "removed")
 _REASON_LENGTH = 300
+_MOST_REASONS = 4  # for one op and one verdict, since a reason that holds a figure or a shape differs for each case
+_OTHER_REASONS = "for other reasons, which the cases give"
 
 
 def coverage_of(
@@ -58,6 +60,7 @@ def _gaps(results: Sequence[CaseResult]) -> Iterator[Gap]:
         "unsure": [each.latency.reason for each in results if each.latency and each.latency.verdict == "unsure"],
     }
     for part, given in reasons.items():
-        if given:
-            commonest = Counter(given).most_common(1)[0][0]
-            yield Gap(part=part, reason=commonest[:_REASON_LENGTH], cases=len(given))
+        counts = Counter(reason[:_REASON_LENGTH] for reason in given).most_common()
+        if len(rest := counts[_MOST_REASONS - 1 :]) > 1:
+            counts[_MOST_REASONS - 1 :] = [(_OTHER_REASONS, sum(count for _, count in rest))]
+        yield from (Gap(part=part, reason=reason, cases=count) for reason, count in counts)
