@@ -27,7 +27,8 @@ _SYSTEM_FILE = re.compile(
 _PLUMBING = re.compile(
     r"ufunc_generic_\w+|generic_wrapped_legacy_loop|dispatcher_vectorcall|pybind11::.*|.*<(genexpr|\w+comp)>"
 )
-_OP_LIBRARY = re.compile(r"(.*/)?lib(torch_(cpu|cuda|hip|xpu|npu)|c10\w*)\.so")
+# What the framework's profiler counts itself, and CUPTI, which that profiler leaves in the path of every launch.
+_OP_LIBRARY = re.compile(r"(.*/)?lib(torch_(cpu|cuda|hip|xpu|npu)|c10\w*|cuda|cudart|cupti)\.so[.\d]*")
 
 
 def causes_of(ops: Profile | None, samples: Profile | None, growth: float) -> list[Cause]:

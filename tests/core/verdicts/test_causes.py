@@ -78,3 +78,8 @@ def test_growth_that_chance_explains_is_no_cause():
 def test_time_inside_an_op_is_not_counted_twice():
     inside = sampled((["cascade_sum (libtorch_cpu.so)"], 100, 300))
     assert texts(ops((["aten::sum"], 100, 300, 1, 1)), inside) == ["aten::sum +200 µs, 1 call (as before)"]
+
+
+def test_the_driver_is_not_counted_twice_and_the_profiler_is_no_cause():
+    inside = sampled((["unnamed code (libcuda.so.580.178.04)"], 28, 61), (["unnamed code (libcupti.so.13)"], 14, 31))
+    assert texts(ops((["cudaLaunchKernel"], 29, 73, 10, 20)), inside) == ["cudaLaunchKernel +44 µs, 20 calls (was 10)"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -46,9 +47,18 @@ def profile_ops(
             add(frames, event.self_cpu_time_total, among)
     for event in on_device:
         if not getattr(event, "is_user_annotation", False) and event.name not in (_CALL, _RESTORE):
-            add(("on the device", event.name), event.time_range.elapsed_us(), calls, True)
+            add(("on the device", kernel_name(event.name)), event.time_range.elapsed_us(), calls, True)
     ops = [OpTime(frames, seconds, count, where) for (frames, where), (seconds, count) in totals.items()]
     return ops, sum(event.cpu_time_total for event in whole) / 1e6 / len(whole)
+
+
+def kernel_name(signature: str) -> str:
+    """Without arguments, lambdas and namespaces. Template arguments stay: they tell elementwise kernels apart."""
+    name = signature.replace("(anonymous namespace)::", "")
+    while (shorter := re.sub(r" ?\([^()]*\)", "", name)) != name:
+        name = shorter
+    name = re.sub(r"^void |::(\{lambda#\d+\}|operator( const)?(?!\w))", "", name)
+    return re.sub(r"\w+::| (?=>)", "", name)
 
 
 def _walk(events: list[Any], above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
