@@ -1,4 +1,4 @@
-"""A softmax over the last axis, in Triton. It has not run on a GPU, only in Triton's interpreter."""
+"""A softmax over the last axis, in Triton."""
 
 import torch
 import triton
