@@ -1,6 +1,7 @@
 """What was checked of each op, and what was left out and why."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from opgauge.records import CaseResult, Coverage, Gap, Part
@@ -8,8 +9,6 @@ from opgauge.verdicts.scores import CaseInfo
 
 _NOT_JUDGED = ("unjudged", "unsupported", "removed")
 _REASON_LENGTH = 300
-_MOST_REASONS = 4  # for one op and one verdict, since a reason that holds a figure or a shape differs for each case
-_OTHER_REASONS = "for other reasons, which the cases give"
 
 
 def coverage_of(
@@ -60,7 +59,10 @@ def _gaps(results: Sequence[CaseResult]) -> Iterator[Gap]:
         "unsure": [each.latency.reason for each in results if each.latency and each.latency.verdict == "unsure"],
     }
     for part, given in reasons.items():
-        counts = Counter(reason[:_REASON_LENGTH] for reason in given).most_common()
-        if len(rest := counts[_MOST_REASONS - 1 :]) > 1:
-            counts[_MOST_REASONS - 1 :] = [(_OTHER_REASONS, sum(count for _, count in rest))]
-        yield from (Gap(part=part, reason=reason, cases=count) for reason, count in counts)
+        kinds: dict[str, Counter[str]] = defaultdict(Counter)
+        for reason in given:
+            # Figures, and the detail after a colon, differ from case to case.
+            kinds[re.sub(r"[\d.,]+", "", reason.partition(": ")[0])][reason[:_REASON_LENGTH]] += 1
+        for alike in sorted(kinds.values(), key=Counter.total, reverse=True):
+            commonest = alike.most_common(1)[0][0]
+            yield Gap(part=part, reason=commonest + ", or the like" * (len(alike) > 1), cases=alike.total())

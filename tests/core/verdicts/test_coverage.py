@@ -16,7 +16,9 @@ def test_a_missing_backward_pass_is_not_hidden_behind_a_commoner_reason():
     ]
 
 
-def test_reasons_that_differ_for_each_case_are_still_all_counted():
-    found = gaps(*(f"no kernel for a width of {width}" for width in range(10)))
-    assert len(found) == 4
-    assert found[-1] == "7 cases unsupported (for other reasons, which the cases give)"
+def test_reasons_that_differ_only_in_their_details_are_one_gap():
+    widths = [f"no kernel for a width of {width}" for width in (7, 7, 1024)]
+    assert gaps(*widths, "NotImplementedError: odd rows", "NotImplementedError: a view") == [
+        "3 cases unsupported (no kernel for a width of 7, or the like)",
+        "2 cases unsupported (NotImplementedError: odd rows, or the like)",
+    ]
