@@ -67,6 +67,8 @@ class ModelHost:
         vars(self).pop("model", None)
         self._surveyed = self._with_values = None
         gc.collect()
+        if request["oracle"]:  # it touches gigabytes once, and page faults are much of its time
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation
         # The oracle keeps off the device, whose kernels are what is in doubt.
         device = torch.device("cpu") if request["oracle"] else self._device
         self.model = model = load_model(
