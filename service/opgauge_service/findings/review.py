@@ -68,6 +68,10 @@ class Review:
         return {result.id: result for result in self.report.cases}
 
     @cached_property
+    def _reproducers(self) -> dict[str, str]:
+        return artifacts.reproducers(self.session, self.run.id)
+
+    @cached_property
     def _commits(self) -> list[str]:
         return commits.of_run(self.session, self.run.id)[::-1] or [self.head]
 
@@ -97,14 +101,13 @@ class Review:
         return unjudged or not (asked and checked)
 
     def _fields(self, seen: Finding) -> dict[str, Any]:
-        scripts = artifacts.reproducers(self.session, self.run.id)
         return {
             **seen.model_dump(include={"op", "kind", "rank", "cases"}),
             **sizes.stored_sizes(seen, self.report),
             "run_id": self.run.id,
             "summary": seen.summary.replace("\0", "\ufffd"),
             "layers": seen.layers,
-            "reproducer": scripts.get(seen.cases[0]),
+            "reproducer": self._reproducers.get(seen.cases[0]),
             "good": self.base,
             "bad": self.head,
             "suspects": self._commits,
