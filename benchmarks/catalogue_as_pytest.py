@@ -30,11 +30,13 @@ def tensor_of(operand, array):
     return layouts.view(BACKEND.to_native(Tensor(operand.dtype, buffer)), operand.layout, operand.shape)
 
 
+def outputs(case, tensors):
+    return as_list(getattr(kernels, f"k_{case.op.name}")(*tensors, **case.keywords))
+
+
 def gradients(case, tensors):
     leaves = [tensors[index].requires_grad_() for index in case.gradient]
-    return torch.autograd.grad(
-        as_list(getattr(kernels, f"k_{case.op.name}")(*tensors, **case.keywords))[0].sum(), leaves
-    )
+    return torch.autograd.grad(outputs(case, tensors)[0].sum(), leaves)
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
@@ -48,7 +50,7 @@ def test_op(case):
         expected = gradients(case, [each.double() if each.is_floating_point() else each for each in draws[0]])
         actual = gradients(case, draws[0])
     else:
-        results = [as_list(getattr(kernels, f"k_{case.op.name}")(*tensors, **case.keywords)) for tensors in draws]
+        results = [outputs(case, tensors) for tensors in draws]
         actual = [torch.stack(output) for output in zip(*results, strict=True)]
         narrower = {np.longdouble: np.float64, np.clongdouble: np.complex128, np.object_: np.int64}
         wide = [array.astype(narrower.get(array.dtype.type, array.dtype)) for array in widened(case, inputs)]
