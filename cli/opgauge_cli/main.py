@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge.names import harmless
 from opgauge_cli.commands import (
     audit,
     backups,
@@ -120,11 +121,14 @@ def main() -> None:
         with _head_start():
             app(prog_name="opgauge")
     except OpgaugeError as error:
-        typer.echo(f"opgauge: {error}", err=True)
+        typer.echo(f"opgauge: {harmless(str(error))}", err=True)
+        sys.exit(2)
+    except OSError as error:  # such as a full disk
+        typer.echo(f"opgauge: {harmless(str(error))}", err=True)
         sys.exit(2)
     except Exception:
         # Python's own status would be 1, which here means a regression.
-        traceback.print_exc()
+        typer.echo(harmless(traceback.format_exc()), err=True, nl=False)
         sys.exit(2)
     finally:
         gc.freeze()  # or the interpreter's end would walk through all that SciPy and pydantic have made

@@ -19,10 +19,11 @@ def measure_and_report(
     merge_base: bool = False,
     tick: Callable[[], None] = lambda: None,
     before_timing: "BeforeTiming | None" = None,
+    is_stopped: Callable[[], bool] = lambda: False,
 ) -> "Report":
     """`tick` is called as the job goes on, and may end it by raising."""
     from opgauge.records import Report
-    from opgauge_cli.terminal import print_report, progress_bar
+    from opgauge_cli.terminal import print_found, print_report, progress_bar
     from opgauge_runner.job import measure
 
     outputs.check()
@@ -33,9 +34,15 @@ def measure_and_report(
                 tick()
                 show(stage, done, total)
 
-            measurement = measure(_with_base(job, merge_base=merge_base), progress, before_timing=before_timing)
+            measurement = measure(
+                _with_base(job, merge_base=merge_base),
+                progress,
+                before_timing=before_timing,
+                found=print_found,
+                is_stopped=is_stopped,
+            )
             reproducers = {}
-            if outputs.show_reproducers:
+            if outputs.show_reproducers and not is_stopped():
                 from opgauge_runner.worker.artifacts import reproducers_for
 
                 reproducers = reproducers_for(job, measurement.report, progress)

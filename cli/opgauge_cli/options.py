@@ -1,13 +1,14 @@
 """The arguments and options that several commands share."""
 
-import math
 import os
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from opgauge.errors import OpgaugeError
+from opgauge.units import parse_duration
 
 
 class Only(StrEnum):
@@ -16,10 +17,32 @@ class Only(StrEnum):
 
 
 def _duration(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)\s*", text)
-    if not found or not 0 < float(found[1]) < math.inf:
-        raise typer.BadParameter("give seconds, or a time such as 90s, 5m or 1h")
-    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _search(text: str) -> float:
+    return 0 if text.strip().lower() in ("off", "false", "0", "0s") else _duration(text)
+
+
+def sizes_of(texts: list[str] | None) -> dict[str, object]:
+    """From each NAME=1,128,4096, or NAME={multiple_of: 8}."""
+    import yaml
+
+    found: dict[str, object] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        try:
+            found[name] = (
+                yaml.safe_load(value) if value.startswith("{") else [int(each) for each in value.strip("[]").split(",")]
+            )
+        except (ValueError, yaml.YAMLError):
+            raise OpgaugeError(
+                f"--size takes an axis's name and its lengths, as in rows=1,128,4096, not {text!r}"
+            ) from None
+    return found
 
 
 def use_python(given: str | None) -> str | None:
@@ -44,6 +67,15 @@ Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Draws other inputs fo
 Budget = Annotated[
     float | None,
     typer.Option(parser=_duration, metavar="TIME", help="Stop measuring after this long, such as 90s or 5m."),
+]
+SearchOption = Annotated[
+    float | None,
+    typer.Option(
+        parser=_search, metavar="TIME", help="The most to search each kernel for, or 'off'.", show_default="30s"
+    ),
+]
+SizeOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=LENGTHS", help="Lengths for a named axis, as in rows=1,128,4096.")
 ]
 Python = Annotated[
     str | None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opgauge.errors import OpgaugeError
+from opgauge.names import harmless
 
 if TYPE_CHECKING:
     from opgauge.records import Evidence, Report
@@ -71,8 +72,17 @@ def _write(path: Path, content: bytes, mode: str = "wb") -> None:
 
 
 def _annotate(report: "Report") -> None:
+    from opgauge.reporting.changes import line_ranges
     from opgauge.reporting.text import failing_findings
 
     for finding in failing_findings(report)[:_ANNOTATIONS]:
-        message = finding.summary.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-        print(f"::error title=opgauge {finding.kind}::{message}", file=sys.stderr)
+        print(f"::error title=opgauge {finding.kind}::{_escaped(finding.summary)}", file=sys.stderr)
+    places = [(change.file, *each) for change in report.changes for each in line_ranges(change.not_run)]
+    for file, first, last in places[:_ANNOTATIONS]:
+        name = _escaped(file).replace(":", "%3A").replace(",", "%2C")
+        message = "No case ran this changed code, or took each of its branches."
+        print(f"::warning file={name},line={first},endLine={last},title=opgauge::{message}", file=sys.stderr)
+
+
+def _escaped(text: str) -> str:
+    return harmless(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))

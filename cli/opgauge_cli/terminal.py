@@ -1,6 +1,5 @@
 """Reports on standard output, progress on standard error."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,19 +9,23 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
-from opgauge.records import Report
+from opgauge.names import harmless
+from opgauge.records import Finding, Report
 from opgauge.reporting.text import Line, report_lines
 from opgauge_runner.progress import Progress
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LEAST_PAUSE, _MOST_PAUSE = 5, 60  # seconds
 
 
 def print_lines(lines: Iterable[Line]) -> None:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for text, style in lines:
-        # A kernel's message must not steer the terminal.
-        console.print(_CONTROL.sub("?", text), style=style or None)
+        console.print(harmless(text), style=style or None)
+
+
+def print_found(finding: Finding) -> None:
+    """While the run goes on."""
+    print(f"Found: {harmless(finding.summary)}", file=sys.stderr, flush=True)
 
 
 def print_report(report: Report, *, as_json: bool = False) -> None:
@@ -49,7 +52,7 @@ def progress_bar() -> Iterator[Progress]:
         nonlocal drawn
         if bar.get_time() - drawn > 0.1:
             drawn = bar.get_time()
-            bar.update(task, description=stage, completed=done, total=total or 1, refresh=True)
+            bar.update(task, description=harmless(stage), completed=done, total=total or 1, refresh=True)
 
     with bar:
         yield show
@@ -74,4 +77,4 @@ class ProgressLines:
         else:
             return
         self._printed = now
-        print(_CONTROL.sub("?", line), file=sys.stderr, flush=True)
+        print(harmless(line), file=sys.stderr, flush=True)

@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 
 from opgauge.errors import OpgaugeError
+from opgauge.names import harmless
 from opgauge.records import CaseResult, Finding, Report
 from opgauge.reporting.text import Line, total_lines
 from opgauge.revision_names import WORKING_TREE
@@ -47,7 +48,7 @@ def watch(job: Job, as_json: bool, outputs: Outputs, *, merge_base: bool = False
             try:
                 status = answer(job, as_json, outputs).exit_status
             except OpgaugeError as error:
-                typer.echo(f"opgauge: {error}", err=True)
+                typer.echo(f"opgauge: {harmless(str(error))}", err=True)
             except _SavedAgain:
                 typer.echo("A file was saved; starting over.", err=True)
                 continue

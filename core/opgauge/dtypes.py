@@ -1,14 +1,12 @@
-"""The dtypes that a case can have, by name, and their precision."""
+"""The dtypes that a case can have, by name."""
 
 import importlib
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
+from opgauge.numerics.formats import Array, is_inexact, precision
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
@@ -20,6 +18,7 @@ INEXACT = FLOATS + COMPLEX
 NUMBERS = REALS + COMPLEX
 ALL = NUMBERS + BOOL + FLOAT8
 
+HAS_EXTENDED_PRECISION = np.finfo(np.longdouble).nmant > 60
 ALIASES = {
     **dict.fromkeys(("fp64", "f64", "double"), "float64"),
     **dict.fromkeys(("fp32", "f32", "single"), "float32"),
@@ -28,14 +27,6 @@ ALIASES = {
     "c64": "complex64",
     "c128": "complex128",
 }
-
-
-class Precision(NamedTuple):
-    fraction_bits: int
-    eps: float
-    smallest_subnormal: float
-    smallest_normal: float
-    largest: float
 
 
 @cache
@@ -47,34 +38,6 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 def _provider(name: str) -> Any:
     # ml_dtypes takes most of a second to import, and most runs never need it.
     return importlib.import_module("ml_dtypes") if name in ("bfloat16", *FLOAT8) else np
-
-
-def is_inexact(name: str) -> bool:
-    return "float" in name or "complex" in name
-
-
-def is_narrow(name: str) -> bool:
-    """Whether kernels are expected to compute in float32 and round once."""
-    return name in ("float16", "bfloat16", *FLOAT8)
-
-
-def real_part(name: str) -> str:
-    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
-
-
-@cache
-def precision(name: str) -> Precision:
-    info = _provider(name).finfo(numpy_dtype(real_part(name)))
-    return Precision(
-        int(info.nmant), float(info.eps), float(info.smallest_subnormal), float(info.smallest_normal), float(info.max)
-    )
-
-
-def spacing(magnitude: Array, name: str) -> Array:
-    """The gap between neighbouring values of the dtype at each magnitude, which may be held in a wider type."""
-    limits = precision(name)
-    _, exponent = np.frexp(np.clip(magnitude, limits.smallest_normal, limits.largest))
-    return np.asarray(np.ldexp(magnitude.dtype.type(limits.eps / 2), exponent))
 
 
 def rounded(values: Array, name: str) -> Array:

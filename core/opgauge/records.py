@@ -11,6 +11,7 @@ __all__ = [
     "Accuracy",
     "CaseResult",
     "Cause",
+    "Change",
     "Coverage",
     "Finding",
     "Gap",
@@ -26,7 +27,7 @@ __all__ = [
 
 REPORT_FORMAT = 1
 # Raised whenever inputs, references or scoring change, which breaks every history at that point.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 Check = Literal["accuracy", "latency"]
 Verdict = Literal["passed", "regressed", "failed", "error"]
@@ -34,7 +35,7 @@ AccuracyVerdict = Literal[
     "same", "improved", "regressed", "new", "removed", "unsupported", "unjudged", "passed", "failed"
 ]
 # What a report can lack, the worst first: cases with that verdict, or a whole check of an op.
-Part = Literal["unjudged", "accuracy", "gradients", "unsure", "unsupported", "timing"]
+Part = Literal["unjudged", "accuracy", "gradients", "unsure", "unsupported", "outputs", "search", "timing"]
 LatencyVerdict = Literal["same", "faster", "slower", "unsure", "measured"]
 Fault = Literal["tolerance", "nonfinite", "shape", "dtype", "mutation", "exception", "crash", "timeout"]
 Rank = Literal["ordinary", "extreme", "negligible"]
@@ -71,7 +72,9 @@ class Score(Record):
     deterministic: bool = True
     intermittent: Annotated[bool, _OMITTED_IF_FALSE] = False  # other calls on the same inputs did far better
     wrapped: Annotated[bool, _OMITTED_IF_FALSE] = False  # its one output came in a list or tuple
+    exact: Annotated[bool, _OMITTED_IF_FALSE] = False  # integers or bools, whose errors no rounding excuses
     fault: Annotated[Fault | None, _OMITTED_IF_NONE] = None
+    damage: Annotated[str | None, _OMITTED_IF_NONE] = None  # the kind of a `mutation`
     symptom: Annotated[str | None, _OMITTED_IF_NONE] = None  # the fault in a few words
     detail: Annotated[str | None, _OMITTED_IF_NONE] = None
     tolerance_share: Annotated[float | None, _OMITTED_IF_NONE] = None  # that a recorded assertion's worst output uses
@@ -86,6 +89,11 @@ class Accuracy(Record):
     bar: Annotated[Score | None, _OMITTED_IF_NONE] = None  # of the plain code that the head fell short of
     rank: Annotated[Rank | None, _OMITTED_IF_NONE] = None
     known: Annotated[str | None, _OMITTED_IF_NONE] = None  # why this failure fails no run
+    result: Annotated[str | None, _OMITTED_IF_NONE] = None  # the one that these scores are of, which is the worst
+    rule: Annotated[str | None, _OMITTED_IF_NONE] = None  # that fired
+    excused_by: Annotated[str | None, _OMITTED_IF_NONE] = None
+    bits_changed: Annotated[float | None, _OMITTED_IF_NONE] = None  # the share of outputs that differ from the base's
+    times_plain: Annotated[float | None, _OMITTED_IF_NONE] = None  # the RMS error over plain code's, where it is more
 
 
 class Timing(Record):
@@ -145,6 +153,7 @@ class CaseResult(Record):
     dtype: str
     accuracy: Accuracy | None = None
     latency: Latency | None = None
+    searched: Annotated[bool, _OMITTED_IF_FALSE] = False
 
 
 class Finding(Record):
@@ -157,6 +166,8 @@ class Finding(Record):
     cases: list[str]
     # For a model, the modules at fault, as `named_modules` names them.
     layers: Annotated[list[str], _OMITTED_IF_FALSE] = []
+    depends_on: Annotated[str, _OMITTED_IF_FALSE] = ""  # as in "wrong where width is no multiple of 128"
+    limit: Annotated[str, _OMITTED_IF_FALSE] = ""  # the line of the suite that would say so, if that was meant
 
 
 class Gap(Record):
@@ -167,6 +178,8 @@ class Gap(Record):
     cases: int = 0  # 0 where the whole part has no case
 
     def __str__(self) -> str:
+        if self.part in ("outputs", "search"):
+            return self.reason
         if not self.cases:
             return f"{self.part} not checked ({self.reason})"
         return f"{self.cases:,} {'case' if self.cases == 1 else 'cases'} {self.part} ({self.reason})"
@@ -180,10 +193,23 @@ class Coverage(Record):
     gradients: int = 0
     timed: int = 0
     unjudged: int = 0
+    searched: int = 0  # further cases that were judged, of which the report has only those that failed
     reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # the gaps, in words
     gaps: list[Gap] = []
     missing: bool = False  # the suite names it and nothing of it was judged, so the run cannot pass
-    own_yardstick: Annotated[bool, _OMITTED_IF_FALSE] = False  # the head's reference judged it, as the base's could not
+    lacking: Annotated[str, _OMITTED_IF_FALSE] = ""  # the dtype or direction that is missing, if not the whole op
+    own_yardstick: Annotated[bool, _OMITTED_IF_FALSE] = False  # the head's oracle judged it, as the base's could not
+
+
+class Change(Record):
+    """The lines of one file that the head changed, by whether any case ran them."""
+
+    file: str
+    run: list[int] = []
+    not_run: list[int] = []  # or with a branch that was never taken
+    unknown: list[int] = []  # in code that cannot be traced
+    remark: Annotated[str, _OMITTED_IF_FALSE] = ""  # what is known of those
+    text: Annotated[dict[int, str], _OMITTED_IF_FALSE] = {}  # of the lines and their neighbours, unless they are many
 
 
 class Revision(Record):
@@ -213,6 +239,7 @@ class Report(Record):
     notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
     findings: list[Finding] = []
     coverage: list[Coverage] = []
+    changes: list[Change] = []
     method: int = METHOD_VERSION
     repository: str | None = None
     base: Revision | None = None

@@ -1,5 +1,7 @@
 """Figures as a person reads them."""
 
+import math
+import re
 from collections.abc import Iterable
 
 
@@ -44,6 +46,14 @@ def format_quantity(value: float, unit: str) -> str:
 
 def format_share(share: float) -> str:
     return f"{share:,.0%}" if 0.1 <= share < 1e4 else f"{100 * share:.2g}%"
+
+
+def parse_duration(text: str) -> float:
+    """In seconds, from a time such as 90s, 5m or 1h."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)\s*", text)
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise ValueError("give seconds, or a time such as 90s, 5m or 1h")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

@@ -6,24 +6,28 @@ It only decides what to run next. What the runs mean is for the rules in `opgaug
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 
+from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, Evidence
+from opgauge.thresholds import THRESHOLDS
 from opgauge.units import listed
-from opgauge.verdicts.accuracy import MOST_SEEDS, is_far_worse
-from opgauge.verdicts.judging import OUT_OF_TIME, combined, is_suspect, judge, standing, varies
-from opgauge.verdicts.scores import CaseInfo, Scores
-from opgauge_runner.progress import Progress, silent
+from opgauge.verdicts.chance import combined, varies
+from opgauge.verdicts.judging import OUT_OF_TIME, is_open, is_suspect, is_wrong, judge
+from opgauge.verdicts.rules import is_far_worse
+from opgauge.verdicts.scores import CaseInfo, Run, Scores, by_result, lead
+from opgauge_runner.progress import OutOfTime, Repeating, silent
 from opgauge_runner.sources.source import Source
 
 REPEATS = 7  # of a case whose outputs vary from call to call
 _SEED_STEP = 1_000_003
 _EVIDENCE_FOR_EACH_OP = 12
+_MOST_REPEATED = 2**19  # elements; a larger case runs again only if it is a suspect
 
 Batch = Sequence[CaseInfo]
-Runs = dict[str, list[Scores]]  # by case
+Runs = dict[str, list[Run]]  # by case
 
 
 @dataclass
@@ -31,87 +35,130 @@ class AccuracyCheck:
     source: Source
     compared: bool  # whether there is a base
     seed: int = 0
-    progress: Progress = silent
+    progress: Repeating = field(default_factory=lambda: Repeating(silent))
     known_reason: Callable[[str], str | None] = lambda case_id: None
     using_device: Callable[[], AbstractContextManager[object]] = nullcontext
+    on_judged: Callable[[Batch, Mapping[str, Accuracy]], None] = lambda batch, verdicts: None
     cases: dict[str, CaseInfo] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._verdicts: dict[str, Accuracy] = {}
         self._earlier: list[Batch] = []  # all that the present processes have run
         self._sequences: dict[str, str] = {}  # by case, the ops after which alone it goes wrong
         self._evidence_kept: Counter[str] = Counter()
 
-    def run(self, deadline: float = math.inf) -> dict[str, Accuracy]:
-        """Where some cases are to be timed, the others get half of the time."""
+    def run(self) -> dict[str, Accuracy]:
+        """Breadth first. Where some cases are to be timed, the depth of the others gets half of the time that is left."""
+        progress = self.progress
         try:
-            with self.using_device():
+            with progress.without_deadline(), self.using_device():
                 self.cases = {case.id: case for case in self.source.cases()}
-            verdicts = {case.id: case.settled for case in self.cases.values() if case.settled}
-            timed = any(case.kind == "timed" for case in self.cases.values())
-            halfway = (time.monotonic() + deadline) / 2 if timed else deadline
-            for batch in self._batches():
-                if time.monotonic() < (deadline if batch[0].kind == "timed" else halfway) or self.source.runs_to_list:
-                    self.progress(self.source.stage, len(verdicts), len(self.cases))
-                    with self.using_device():
-                        verdicts |= self._judge(batch)
+            self._verdicts = {case.id: case.settled for case in self.cases.values() if case.settled}
+            untimed = [case for case in self.cases.values() if case.kind != "timed"]
+            with suppress(OutOfTime), progress.without_deadline() if self.source.runs_to_list else nullcontext():
+                self._judge_all(_first_of_each(untimed) if self.source.starts_broad else ())
+                halfway = (time.monotonic() + progress.deadline) / 2 if len(untimed) < len(self.cases) else math.inf
+                with suppress(OutOfTime), progress.until(halfway):
+                    self._judge_all(untimed)
+                    self._judge_further()
+                self._judge_all([case for case in self.cases.values() if case.kind == "timed"])
         finally:
             self._restart()
-        return {case_id: verdicts.get(case_id, OUT_OF_TIME) for case_id in self.cases}
+        verdicts = {case_id: self._verdicts.get(case_id, OUT_OF_TIME) for case_id in self.cases}
+        # Searched cases differ from run to run, and would flood a history.
+        for case_id in [name for name, case in self.cases.items() if case.is_searched and case.is_found]:
+            own = verdicts[case_id]
+            if not (is_wrong(own) or own.known or (own.base and own.verdict == "unjudged")):
+                del self.cases[case_id], verdicts[case_id]
+        return verdicts
 
-    def _batches(self) -> Iterator[Batch]:
+    def _judge_further(self) -> None:
+        with closing(self.source.further(self._verdicts)) as stages:
+            while True:
+                with self.using_device():
+                    cases = next(stages, None)
+                if cases is None:
+                    return
+                self.cases |= {case.id: case._replace(is_found=True) for case in cases}
+                self._verdicts |= {case.id: case.settled for case in cases if case.settled}
+                self._judge_all([case for case in cases if case.kind != "timed"])
+
+    def _judge_all(self, cases: Batch) -> None:
+        for batch in self._batches([case for case in cases if case.id not in self._verdicts]):
+            stage = (
+                self.source.stage
+                if self.source.mixes_ops or batch[0].op not in self.source.required
+                else f"{self.source.stage} of {batch[0].op}"
+            )
+            self.progress(stage, len(self._verdicts), len(self.cases))
+            with self.using_device():
+                self._judge(batch)
+
+    def _batches(self, cases: Batch) -> Iterator[Batch]:
         batch: list[CaseInfo] = []
         size = 0
-        for case in sorted(self.cases.values(), key=lambda case: case.kind == "timed"):
-            if case.settled:
-                continue
-            if batch and (size >= self.source.batch_size or not self._go_together(batch[0], case)):
+        for case in cases:
+            is_full = size >= self.source.batch_size or len(batch) >= self.source.batch_cases
+            if batch and (is_full or not (self.source.mixes_ops or batch[0].op == case.op)):
                 yield batch
                 batch, size = [], 0
             batch.append(case)
             size += case.size
         yield from filter(None, [batch])
 
-    def _go_together(self, one: CaseInfo, other: CaseInfo) -> bool:
-        return (self.source.mixes_ops or one.op == other.op) and (one.kind == "timed") == (other.kind == "timed")
-
-    def _judge(self, batch: Batch) -> dict[str, Accuracy]:
-        runs: Runs = {case.id: [] for case in batch}
+    def _judge(self, batch: Batch) -> None:
+        """If the time ends meanwhile, each case is judged by the runs that it has had."""
+        runs: Runs = {}
+        seeds: Runs = {}  # the further ones
         earlier = list(self._earlier)
-        self._run(batch, runs)
-        self._repeat(batch, runs, earlier)
-        seeds: Runs = {name: [combined(each)] for name, each in runs.items()}
-        for further in range(1, MOST_SEEDS):
-            self._run([case for case in batch if standing(case, seeds[case.id]) == "open"], seeds, further)
-        for case in self._to_run_alone(batch, seeds, self._is_cheap(runs)):
+        try:
+            self._run(batch, runs)
+            self._repeat(batch, runs, earlier)
+            for further in range(1, THRESHOLDS.most_seeds):
+                self._run([case for case in batch if is_open(case, _seeds(case, runs, seeds))], seeds, further)
+            for case in self._to_run_alone(batch, runs, seeds):
+                self._restart()
+                self._run([case], runs)
+                self._run([case], runs)  # as a first call, and as a later one
+        except OutOfTime:
             self._restart()
-            self._run([case], runs)
-            self._run([case], runs)  # as a first call, and as a later one
-            seeds[case.id][0] = combined(runs[case.id])
-        verdicts = {case.id: self._verdict(case, seeds[case.id]) for case in batch}
+            raise
+        finally:
+            verdicts = {case.id: self._verdict(case, _seeds(case, runs, seeds)) for case in batch if case.id in runs}
+            self._verdicts |= verdicts
+            self.on_judged(batch, verdicts)
         if any(verdict.verdict == "regressed" for verdict in verdicts.values()) and self._is_cheap(runs):
             self._restart()  # what a broken kernel leaves behind must not be blamed on the next
-        return verdicts
 
-    def _to_run_alone(self, batch: Batch, seeds: Runs, is_cheap: bool) -> list[CaseInfo]:
+    def _to_run_alone(self, batch: Batch, runs: Runs, seeds: Runs) -> list[CaseInfo]:
         """Far worse because of its inputs, or of the calls before it? That is asked of the plainest such case, and of
         each that was far worse on one seed only.
         """
-        wrong = [case for case in batch if _is_newly_wrong(seeds[case.id][0])]
-        plainest = sorted(wrong, key=lambda case: (case.complexity, case.rarity))[:1] if is_cheap else []
-        return [case for case in wrong if case in plainest or _stands_out(seeds[case.id])]
+        wrong = [case for case in batch if any(map(_is_newly_wrong, _seeds(case, runs, seeds)[0].values()))]
+        plainest = sorted(wrong, key=lambda case: (case.complexity, case.rarity))[:1] if self._is_cheap(runs) else []
+        return [
+            case
+            for case in wrong
+            if case in plainest or any(map(_stands_out, by_result(_seeds(case, runs, seeds)).values()))
+        ]
 
     def _repeat(self, batch: Batch, runs: Runs, earlier: Sequence[Batch]) -> None:
         """Runs the same inputs again, to tell a fault from chance and from the work of earlier calls."""
         first = {name: each[0] for name, each in runs.items()}
-        if all(scores.agrees for scores in first.values()):
+        if all(lead(run).agrees for run in first.values()):
             return
+        is_cheap = self._is_cheap(runs)
         again = [
             case
             for case in batch
-            if _can_be_repeated(first[case.id]) and (self._is_cheap(runs) or is_suspect(case, first[case.id]))
+            if _can_be_repeated(lead(first[case.id]))
+            and (
+                (is_cheap and (case.size <= _MOST_REPEATED or _has_fault(first[case.id])))
+                or is_suspect(case, first[case.id])
+            )
         ]
-        if again and (self.compared or any(_may_have_spoilt_its_process(scores) for scores in first.values())):
+        if again and (self.compared or any(_may_have_spoilt_its_process(lead(run)) for run in first.values())):
             self._restart()
         self._run(again, runs)
         vanished = [case.id for case in again if _went_away(runs[case.id])]
@@ -124,35 +171,52 @@ class AccuracyCheck:
             self._restart()
             ops = listed(case.op for each in reversed(earlier) for case in each)
             self._sequences |= {name: ops for name in vanished if _went_away(runs[name][::-1])}
-        if self._is_cheap(runs):  # a first call at its size may differ from later ones
+        if is_cheap:  # a first call at its size may differ from later ones
             self._run([case for case in again if is_suspect(case, runs[case.id][-1])], runs)
-        varying = [case for case in again if varies(runs[case.id])]
+        varying = [case for case in again if any(map(varies, by_result(runs[case.id]).values()))]
         for _ in range(REPEATS - 1):
             self._run(varying, runs)
 
     def _is_cheap(self, runs: Runs) -> bool:
-        return any(each[0].digests for each in runs.values())
+        return any(lead(each[0]).digests for each in runs.values())
 
     def _run(self, cases: Batch, runs: Runs, further: int = 0) -> None:
         if cases:
             self._earlier.append(cases)
-            for case, scores in zip(cases, self.source.measure(cases, self.seed + further * _SEED_STEP), strict=True):
-                runs.setdefault(case.id, []).append(scores)
+            for case, run in zip(cases, self.source.measure(cases, self.seed + further * _SEED_STEP), strict=True):
+                runs.setdefault(case.id, []).append(run)
+                self.progress.again()
 
     def _restart(self) -> None:
         self.source.restart()
         self._earlier = []
 
-    def _verdict(self, case: CaseInfo, seeds: Sequence[Scores]) -> Accuracy:
+    def _verdict(self, case: CaseInfo, seeds: Sequence[Run]) -> Accuracy:
         accuracy = judge(case, seeds, compared=self.compared, known=self.known_reason(case.id) or case.known)
         if accuracy.verdict == "regressed" and case.id in self._sequences:
             reason = f"{accuracy.reason}; it comes back after calls of {self._sequences[case.id]}"
             accuracy = accuracy.model_copy(update={"reason": reason})
-        changed = accuracy.verdict in ("regressed", "failed", "improved")
-        if changed and seeds[0].evidence and self._evidence_kept[case.op] < _EVIDENCE_FOR_EACH_OP:
+        changed, evidence = accuracy.verdict in ("regressed", "failed", "improved"), lead(seeds[0]).evidence
+        if changed and evidence and (self._evidence_kept[case.op] < _EVIDENCE_FOR_EACH_OP or case.is_searched):
             self._evidence_kept[case.op] += 1
-            self.evidence[case.id] = seeds[0].evidence()
+            with suppress(OutOfTime, OpgaugeError):  # no verdict depends on it
+                self.evidence[case.id] = evidence()
         return accuracy
+
+
+def _first_of_each(cases: Batch) -> Batch:
+    """Op, dtype and direction."""
+    first: dict[object, CaseInfo] = {}
+    for case in (each for each in cases if not each.settled):
+        first.setdefault((case.op, case.dtype, case.kind), case)
+    return list(first.values())
+
+
+def _seeds(case: CaseInfo, runs: Runs, further: Runs) -> list[Run]:
+    """The first stands for all runs on the first seed."""
+    own = runs[case.id]
+    first = own[0] if len(own) == 1 else {name: combined(each) for name, each in by_result(own).items()}
+    return [first, *further.get(case.id, ())]
 
 
 def _can_be_repeated(scores: Scores) -> bool:
@@ -160,13 +224,17 @@ def _can_be_repeated(scores: Scores) -> bool:
     return not scores.unjudged and not any(score and score.fault == "timeout" for score in scores[:2])
 
 
+def _has_fault(run: Run) -> bool:
+    return any(each.head and each.head.gross for each in run.values())
+
+
 def _may_have_spoilt_its_process(scores: Scores) -> bool:
     return bool(scores.head and scores.head.fault in ("exception", "mutation"))
 
 
-def _went_away(runs: Sequence[Scores]) -> bool:
-    first, again = runs[0].head, runs[1].head
-    return bool(first and again and is_far_worse(again, first))
+def _went_away(runs: Sequence[Run]) -> bool:
+    pairs = ((first.head, again.head) for first, again in by_result(runs[:2]).values())
+    return any(first and again and is_far_worse(again, first) for first, again in pairs)
 
 
 def _is_newly_wrong(scores: Scores) -> bool:

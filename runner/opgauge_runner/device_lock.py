@@ -15,7 +15,7 @@ from opgauge_runner.progress import Progress
 @contextmanager
 def using_device(side: Side, progress: Progress, *, alone: bool) -> Iterator[None]:
     """A device that only one process can hold is never shared."""
-    name, alone = quote(side.description["device_id"], safe=":"), alone or side.suite.latency.exclusive
+    name, alone = quote(side.description.device_id, safe=":"), alone or side.suite.latency.exclusive
     folder = cache_folder("locks", shared=True)
     with (folder / f"{name}.gate").open("w") as gate, (folder / name).open("w") as lock:
         # Whoever waits to time holds the gate, so that a stream of sharers cannot starve it.

@@ -1,24 +1,36 @@
 """What a job has found so far, gathered from its sources and its timing."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Latency
+from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Finding, Latency
 from opgauge.verdicts.coverage import coverage_of
-from opgauge.verdicts.judging import case_result
+from opgauge.verdicts.findings import group_findings
+from opgauge.verdicts.judging import case_result, is_wrong
 from opgauge.verdicts.scores import CaseInfo
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.results import Timed
 
 
-class Results:
-    def __init__(self, known_reason: Callable[[str], str | None]) -> None:
+class Gathered:
+    def __init__(self, known_reason: Callable[[str], str | None], found: Callable[[Finding], None]) -> None:
+        self._found, self._announced = found, set[str]()
         self.infos: dict[str, CaseInfo] = {}
         self.accuracy: dict[str, Accuracy] = {}
         self.evidence: Evidence = {}
         self.notes: list[str] = []
         self._latency: dict[str, Latency] = {}
         self._sources: dict[str, Source] = {}  # by op
+        self._searched: Counter[str] = Counter()
         self._known_reason = known_reason
+
+    def announce(self, batch: Sequence[CaseInfo], verdicts: Mapping[str, Accuracy]) -> None:
+        """Each op's first finding, as soon as there is one."""
+        fresh = {case.id: case for case in batch if case.id in verdicts and case.op not in self._announced}
+        wrong = [case_result(case, verdicts[name], None) for name, case in fresh.items() if is_wrong(verdicts[name])]
+        for finding in group_findings(wrong, fresh):
+            self._announced.add(finding.op)
+            self._found(finding)
 
     def add_accuracy(
         self, source: Source, verdicts: Mapping[str, Accuracy], infos: Mapping[str, CaseInfo], evidence: Evidence
@@ -26,7 +38,12 @@ class Results:
         self.accuracy |= verdicts
         self.infos |= infos
         self.evidence |= evidence
-        self._sources |= dict.fromkeys([*(case.op for case in infos.values()), *source.required], source)
+        # The first source of an op knows most of what was left out.
+        self._sources = dict.fromkeys(
+            [*self._sources, *(case.op for case in infos.values()), *source.required], source
+        ) | ({} if source.replaces else self._sources)
+        for op in {case.op for case in infos.values()}:
+            self._searched[op] += source.searched(op)
 
     def add_timings(self, timings: Mapping[str, Timed]) -> None:
         for case_id, timed in timings.items():
@@ -49,7 +66,12 @@ class Results:
             by_op[result.op].append(result)
         return [
             coverage_of(
-                op, by_op[op], self.infos, [*source.left_out(op)], required=self._is_required(op, by_op[op])
+                op,
+                by_op[op],
+                self.infos,
+                [*source.left_out(op)],
+                required=self._is_required(op, by_op[op]),
+                searched=self._searched[op],
             ).model_copy(update={"own_yardstick": op in mended})
             for op, source in self._sources.items()
         ]

@@ -1,21 +1,28 @@
 """What comes before any measuring: the sources, their suites, the builds, the probes' parents and the cases."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from opgauge.cases.tolerances import Tolerance
+import psutil
+
+from opgauge.cases.case import SEARCHED
+from opgauge.cases.memory import memory_limit
+from opgauge.cases.tolerances import Tolerance, searched_tolerance
 from opgauge.errors import OpgaugeError
 from opgauge.records import Check
+from opgauge.search.ids import rebuilt_case
+from opgauge.suite.held import changed_keys, dropped_kernels, held_suite
 from opgauge.suite.model import Suite
+from opgauge.suite.op_plan import OpPlan
 from opgauge.suite.planning import Plan, matches, narrowed, plan_suite
-from opgauge.suite.reading import SUITE_NAME, SuiteFile
-from opgauge.suite.yardstick import changed_keys, held_suite
-from opgauge_runner.probe_client.baselines.kernels import Baselines
-from opgauge_runner.probe_client.repository_code import ProbedCode
+from opgauge.suite.reading import SUITE_NAME, SuiteFile, overruled
+from opgauge_runner.changed_code import ChangedCode
+from opgauge_runner.oracles.kernels import Kernels
 from opgauge_runner.probe_client.side import Parents, Side
 from opgauge_runner.progress import Repeating
 from opgauge_runner.revisions.definitions import is_edited
@@ -23,6 +30,8 @@ from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.preparation import prepare
 from opgauge_runner.revisions.sources import Source, locate, obtain
 from opgauge_runner.revisions.suites import SuiteChoice
+
+_LEAST_SECONDS_OF_AN_ORACLE = 2
 
 
 class Target(NamedTuple):
@@ -54,6 +63,12 @@ class Job:
     target: Target | None = None  # in place of the suite's own
     hooks: BuildHooks | None = None
     profiles: bool = True  # each slowdown, for its causes
+    search: float | None = None  # seconds for each kernel, in place of the suite's; 0 turns it off
+    sizes: Mapping[str, Any] = field(default_factory=dict)  # in place of the kernels' own, by the axis's name
+    checks_all: bool = False  # also the kernels that the commit cannot have touched
+    further_cases: tuple[str, ...] = ()  # beside the planned ones, such as one that a search found
+    first_cases: tuple[str, ...] = ()  # searched cases that once failed
+    steers: bool = True  # the search, by the paths that its cases take
 
     def wants(self, case_id: str) -> bool:
         return matches(self.pattern, case_id) and (self.case_ids is None or case_id in self.case_ids)
@@ -77,8 +92,10 @@ class Setup:
     base: Side | None
     plan: Plan
     base_plan: Plan | None
-    baselines: Baselines
-    mended: set[str] = field(default_factory=set)  # kernels that were judged by the head's yardstick after all
+    kernels: Kernels
+    changed: ChangedCode | None = None
+    untouched: Collection[str] = ()  # kernels that get only their listed calls
+    mended: set[str] = field(default_factory=set)  # kernels that were judged by the head's oracle after all
 
     def changes(self, name: str) -> list[str]:
         """The keys of a kernel whose value, or whose function, is another in the head than in the base."""
@@ -97,9 +114,17 @@ class Setup:
         return _interpreter_of([self.head, self.base])
 
     @property
-    def yardstick(self) -> Suite:
+    def held(self) -> Suite:
         """A commit must not pass by loosening what it is held to."""
         return (self.base_plan or self.plan).suite
+
+    def search_plans(self, name: str) -> Sequence[OpPlan]:
+        """The base's, so that a commit cannot hide what it breaks behind a limit."""
+        earlier = self.base_plan.ops.get(name) if self.base_plan else None
+        return earlier if earlier and earlier[0].search_seconds else self.plan.ops.get(name, ())
+
+    def search_tolerance(self, name: str) -> Tolerance:
+        return self.search_plans(name)[0].tolerance
 
     @property
     def tolerances(self) -> dict[str, Tolerance]:
@@ -121,6 +146,10 @@ def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
     revisions = [(head, head_suite), *(choice.of_base(base, head, head_suite) for base in bases)]
     if job.target:
         revisions = [(source, job.target.imposed_on(suite_file)) for source, suite_file in revisions]
+    revisions = [
+        (source, overruled(suite_file, job.search, job.sizes, must_fit=source is head))
+        for source, suite_file in revisions
+    ]
     with running(job, repository, revisions, progress) as setup:
         yield setup
 
@@ -132,63 +161,101 @@ def running(
     revisions: list[tuple[Source, SuiteFile]],
     progress: Repeating,
     *,
-    own_yardstick: bool = False,
+    own_oracles: bool = False,
 ) -> Iterator[Setup]:
     """`revisions` is the head, and then the base if there is one."""
     prepared = [prepare(source, suite_file, repository, progress, job.hooks) for source, suite_file in revisions]
     suite = prepared[0].suite
+    dropped = dropped_kernels(prepared[1].suite, suite) if prepared[1:] else {}
+    modes = list(dict.fromkeys(mode for each in prepared for mode in each.suite.modes))
+    of_both = (
+        suite.model_copy(update={"kernels": suite.kernels | dropped, "modes": modes})
+        if dropped or modes != suite.modes
+        else suite
+    )
     with Parents(suite, progress.again) as parents:
-        sides = [Side(each, suite, parents, prepared) for each in prepared]
+        sides = [Side(each, of_both, parents, prepared) for each in prepared]
         head, base = sides[0], sides[1] if len(sides) > 1 else None
         progress(f"Starting {suite.framework}", 0, 0)
         for side in sides:
             side.description  # noqa: B018  (it imports the kernels)
-        for error in head.import_errors.values():
+        errors = {name: error for name, error in head.import_errors.items() if name not in dropped}
+        for error in errors.values():
             # Otherwise its cases say so: as the head's regression, or as unjudged beside the other kernels' verdicts.
-            if base is None or len(head.import_errors.keys() & base.import_errors) == len(suite.kernels):
+            if base is None or len(errors.keys() & base.import_errors) == len(suite.kernels):
                 raise OpgaugeError(f"{head.prepared.name}: {error}")
         if (interpreter := _interpreter_of(sides)) and "accuracy" not in (job.checks or suite.checks):
             raise OpgaugeError(f"the kernels run in {interpreter}, whose times say nothing of a device")
-        modules = [name for side in sides for name in side.description["imports"]]
+        modules = [name for side in sides for name in side.description.imports]
         if suite.gradients and suite.models:
-            modules += head.description["gradient_imports"]
+            modules += head.description.gradient_imports
         parents.preload([*modules, *(["opgauge_runner.probe.models.host"] if suite.models else [])])
-        with planned(job, repository, head, base, own_yardstick=own_yardstick) as setup:
+        with _within_memory(suite), planned(job, repository, head, base, own_oracles=own_oracles) as setup:
             yield setup
 
 
 @contextmanager
-def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_yardstick: bool) -> Iterator[Setup]:
+def planned(job: Job, repository: Path, head: Side, base: Side | None, *, own_oracles: bool) -> Iterator[Setup]:
     """The head's cases. Their references and baselines are the base's, unless the head is to have its own."""
-    sides = [base, head] if base and not own_yardstick else [head]
+    sides = [base, head] if base and not own_oracles else [head]
     interpreter = _interpreter_of([head, base])
-    abilities = replace(head.abilities, defaults={**head.defaults, **(base.defaults if base else {})})
-    with closing(ProbedCode(sides)) as code, closing(Baselines(sides, code)) as baselines:
+    abilities = replace(
+        head.abilities, defaults={**head.abilities.defaults, **(base.abilities.defaults if base else {})}
+    )
+    changed = ChangedCode(base.prepared, head.prepared) if base and not own_oracles else None
+    if changed:
+        head.watched = changed.lines
+    with closing(Kernels(sides)) as kernels:
+        kernels.limit_each_request(max(job.budget or math.inf, _LEAST_SECONDS_OF_AN_ORACLE))
 
         def plan(suite: Suite) -> Plan:
             checks = [each for each in job.checks or suite.checks if each == "accuracy" or not interpreter]
             chosen = narrowed(suite, job.pattern)
-            return replace(
-                plan_suite(chosen, abilities, code, checks, job.wants, partial(baselines.ops, suite)), suite=suite
-            )
+            return replace(plan_suite(chosen, abilities, partial(kernels.ops, suite), checks, job.wants), suite=suite)
 
         suite = head.prepared.suite
-        held = held_suite(base.prepared.suite, suite, only_tolerances=own_yardstick) if base else suite
+        held = held_suite(base.prepared.suite, suite, only_tolerances=own_oracles) if base else suite
         head_plan, base_plan = plan(held), None
-        if base and own_yardstick:
+        if base and own_oracles:
             base_plan = Plan(base.prepared.suite)
         elif base:
             base_plan = head_plan if base.prepared.suite == held else plan(base.prepared.suite)
+            renamed = base.prepared.suite.kernels.keys() - head.suite.kernels.keys()
+            head_plan = head_plan if base_plan is head_plan else head_plan.with_those_of(base_plan, renamed)
         plans = [each for each in (head_plan, base_plan) if each]
+        _add_unplanned(job, head_plan, base_plan)
         ops = {case.op.name for each in plans for case in each.cases.values()}
         ops |= {name for name in head_plan.caseless if job.may_want(name, {*ops, *suite.kernels})}
         for each in plans:
-            each.keep_ops(ops if own_yardstick else job.share_of(ops))
-        yield Setup(repository, head, base, head_plan, base_plan, baselines)
+            each.keep_ops(ops if own_oracles else job.share_of(ops))
+        is_whole = (
+            job.checks_all or job.pattern or job.case_ids is not None or "accuracy" not in (job.checks or suite.checks)
+        )
+        untouched = changed.untouched(suite) if changed and not is_whole else set()
+        yield Setup(repository, head, base, head_plan, base_plan, kernels, changed, untouched)
+
+
+def _add_unplanned(job: Job, plan: Plan, base_plan: Plan | None) -> None:
+    """The cases that are asked for by id, and that a search once found."""
+    asked = [*(job.case_ids or ()), *job.further_cases, *[str(job.pattern)] * str(job.pattern).endswith(f"/{SEARCHED}")]
+    for case_id in sorted(each for each in asked if each not in plan.cases and job.wants(each)):
+        name = case_id.partition("/")[0]
+        if found := rebuilt_case(
+            [*(base_plan.ops.get(name, ()) if base_plan else ()), *plan.ops.get(name, ())], case_id
+        ):
+            case, own = found
+            plan.cases[case_id] = case
+            plan.tolerances[case_id] = searched_tolerance(own.tolerance) if case.origin == "searched" else own.tolerance
+
+
+def _within_memory(suite: Suite) -> AbstractContextManager[None]:
+    free = psutil.virtual_memory().available
+    stated = (suite.memory_limit_gb or math.inf) * 1e9
+    return memory_limit(min(stated, free), "the suite allows" if stated < free else "this machine has free")
 
 
 def _interpreter_of(sides: Iterable[Side | None]) -> str | None:
-    return next((side.description["interpreter"] for side in sides if side and side.description["interpreter"]), None)
+    return next((side.description.interpreter for side in sides if side and side.description.interpreter), None)
 
 
 def head_suite_of(job: Job) -> SuiteFile:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Json, OnlyOption, Python, Seed
+from opgauge.names import harmless
+from opgauge_cli.options import Json, OnlyOption, Python, SearchOption, Seed, SizeOption, sizes_of
+from opgauge_cli.stopping import stopped_by_signals
 
 if TYPE_CHECKING:
     from opgauge.records import Report
@@ -45,16 +47,18 @@ def check(
     ] = None,
     only: OnlyOption = None,
     seed: Seed = 0,
+    search: SearchOption = None,
+    size: SizeOption = None,
     as_json: Json = False,
     python: Python = None,
 ) -> None:
     """Say whether a kernel is right, and how much faster it is than its baseline."""
     from opgauge.records import Report
-    from opgauge_cli.terminal import print_lines, print_report, progress_bar
+    from opgauge_cli.terminal import print_found, print_lines, print_report, progress_bar
     from opgauge_runner import check as checking
 
     try:
-        with progress_bar() as progress:
+        with stopped_by_signals() as is_stopped, progress_bar() as progress:
             report = checking.check(
                 candidate,
                 baseline,
@@ -67,11 +71,17 @@ def check(
                 dtype=dtype,
                 only=only.value if only else None,
                 seed=seed,
+                search=search,
+                sizes=sizes_of(size),
                 progress=progress,
+                found=print_found,
+                is_stopped=is_stopped,
             )
     except OpgaugeError as error:
         if as_json:
             print_report(Report(verdict="error", reason=str(error).encode(errors="replace").decode()), as_json=True)
+        else:
+            typer.echo(f"{_WORDS['error']}  {harmless(candidate)}")
         raise
     if as_json:
         print_report(report, as_json=True)
@@ -87,14 +97,28 @@ def _lines(report: "Report", candidate: str) -> Iterator["Line"]:
     speedups = [each.latency.speedup for each in report.cases if each.latency and each.latency.speedup]
     speed = f": {speedup_text(speedups[0])}" if len(speedups) == 1 and report.verdict == "passed" else ""
     yield first._replace(text=f"{_WORDS[report.verdict]}  {candidate}{speed}")
-    yield from rest
+    limits = {
+        each.limit: each.limit.removeprefix("sizes: {").removesuffix("}").replace(": ", "=", 1)
+        for each in report.findings
+        if each.limit
+    }
+    for line in rest:
+        limit = next((each for each in limits if line.text.endswith(each)), None)
+        yield (
+            line._replace(text=f"  If the kernel is not meant for such sizes, add --size '{limits[limit]}'")
+            if limit
+            else line
+        )
 
 
 def _shapes(text: str) -> list[Any]:
     """One list of shapes for each case."""
-    if re.fullmatch(r"\s*\d+(x\d+)*([,\s]+\d+(x\d+)*)*\s*", text):
-        return [[[int(length) for length in shape.split("x")] for shape in re.findall(r"[\dx]+", text)]]
-    value = inner = _literal(text, f"--shapes takes shapes such as 64x512,512 or [[64, 512], [512]], not {text!r}")
+    if re.fullmatch(r"\s*\w+([,\s]+\w+)*\s*", text):  # an x parts the axes, so no name can hold one here
+        return [
+            [[int(each) if each.isdigit() else each for each in shape.split("x")] for shape in re.findall(r"\w+", text)]
+        ]
+    quoted = re.sub(r"\b[A-Za-z_]\w*", lambda name: repr(name[0]), text)
+    value = inner = _literal(quoted, f"--shapes takes shapes such as 64x512,512 or [[64, 512], [512]], not {text!r}")
     depth = 0
     while isinstance(inner, list | tuple):
         depth, inner = depth + 1, inner[0] if inner else None

@@ -18,11 +18,15 @@ from opgauge_cli.options import (
     Pattern,
     Python,
     Repo,
+    SearchOption,
     Seed,
+    SizeOption,
     SuiteOption,
     Watch,
+    sizes_of,
 )
 from opgauge_cli.outputs import Outputs
+from opgauge_cli.stopping import stopped_by_signals
 
 if TYPE_CHECKING:
     from opgauge.records import Report
@@ -38,6 +42,8 @@ def run(
     as_json: Json = False,
     seed: Seed = 0,
     budget: Budget = None,
+    search: SearchOption = None,
+    size: SizeOption = None,
     evidence: EvidenceOption = None,
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
@@ -52,7 +58,16 @@ def run(
     from opgauge_runner.job import Job
 
     job = Job(
-        revision, None, repo, suite, checks=(only.value,) if only else None, pattern=pattern, seed=seed, budget=budget
+        revision,
+        None,
+        repo,
+        suite,
+        checks=(only.value,) if only else None,
+        pattern=pattern,
+        seed=seed,
+        budget=budget,
+        search=search,
+        sizes=sizes_of(size),
     )
     if watch and record_known:
         raise OpgaugeError("--watch and --record-known cannot be used together")
@@ -73,6 +88,8 @@ def compare(
     as_json: Json = False,
     seed: Seed = 0,
     budget: Budget = None,
+    search: SearchOption = None,
+    size: SizeOption = None,
     evidence: EvidenceOption = None,
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
@@ -83,6 +100,9 @@ def compare(
     python: Python = None,
     watch: Watch = False,
     no_causes: Annotated[bool, typer.Option("--no-causes", help="Do not profile slowdowns.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Check also the kernels that the commit cannot have touched.")
+    ] = False,
 ) -> None:
     """Compare two revisions on this machine."""
     from opgauge_runner.job import Job
@@ -97,6 +117,9 @@ def compare(
         seed=seed,
         budget=budget,
         profiles=not no_causes,
+        search=search,
+        sizes=sizes_of(size),
+        checks_all=everything,
     )
     outputs = Outputs(evidence, markdown, junit, html)
     raise typer.Exit(_answer(job, as_json, outputs, watch=watch, merge_base=merge_base).exit_status)
@@ -107,7 +130,8 @@ def _answer(job: "Job", as_json: bool, outputs: Outputs, *, watch: bool, merge_b
         from opgauge_cli import watching
 
         watching.watch(job, as_json, outputs, merge_base=merge_base)
-    return measure_and_report(job, as_json, outputs, merge_base=merge_base)
+    with stopped_by_signals() as is_stopped:
+        return measure_and_report(job, as_json, outputs, merge_base=merge_base, is_stopped=is_stopped)
 
 
 def _record_known(job: "Job", report: "Report") -> None:

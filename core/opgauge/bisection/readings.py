@@ -4,8 +4,8 @@ import math
 from typing import Literal
 
 from opgauge.records import Accuracy, CaseResult, Check, Latency, Score
-from opgauge.verdicts.accuracy import worsening
 from opgauge.verdicts.findings import latency_counts
+from opgauge.verdicts.rules import worsening
 from opgauge.verdicts.scores import Facts
 
 # `unsure` is worth another try; `untestable` is not.

@@ -5,19 +5,21 @@ They go by shapes and dtypes alone, so that they suit a user's own op as they do
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from opgauge import dtypes
 from opgauge.cases.case import Case
-from opgauge.dtypes import Array
+from opgauge.cases.unread import unread_elements
+from opgauge.numerics.formats import Array, is_narrow, precision
 
 # Further apart than a rounding of bfloat16 moves them, so that the order of scores is never in doubt.
 _LEVEL = 1.25
 
 
 def arranged(case: Case, arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
-    if case.values not in PATTERNS or not _free(case):
+    if case.values not in PATTERNS or not (_free(case) or _alike(case)):
         return list(arrays)
     wide = [
         array.astype(float) if each.dtype in dtypes.FLOATS + dtypes.FLOAT8 else array.copy()
@@ -34,21 +36,32 @@ def applies(case: Case) -> bool:
         return False  # the rows would be alike, and their labels not
     if case.values == "confident":
         return has_labels
-    return case.values not in PATTERNS or bool(_free(case) if case.values == "zero_blocks" else _scores(case))
+    needs = {"zero_blocks": _free, "equal": _alike}.get(case.values, _scores)
+    return case.values not in PATTERNS or bool(needs(case))
 
 
 def least_unit(case: Case, inputs: Sequence[Array]) -> float:
     """A confident loss is a small difference of large logits, and no kernel owes more than their rounding."""
     if case.values != "confident" or not applies(case):
         return 0
-    accumulator = "float32" if dtypes.is_narrow(case.dtype) else case.dtype
-    return dtypes.precision(accumulator).eps / 4 * float(np.abs(inputs[_scores(case)[0]].astype(float)).max())
+    accumulator = "float32" if is_narrow(case.dtype) else case.dtype
+    return precision(accumulator).eps / 4 * float(np.abs(inputs[_scores(case)[0]].astype(float)).max())
 
 
 def _free(case: Case) -> list[int]:
     """The operands whose values are ours to choose."""
-    pairs = enumerate(zip(case.operands, case.op.inputs, strict=True))
-    return [index for index, (each, role) in pairs if math.prod(each.shape) > 1 and not (role.draw or role.repair)]
+    arranged_otherwise = [role.draw or role.repair or role.form for role in case.op.inputs]
+    return [index for index, shape in enumerate(case.shapes) if math.prod(shape) > 1 and not arranged_otherwise[index]]
+
+
+def _alike(case: Case) -> list[int]:
+    """The first two floating operands that could hold the same values."""
+    kinds = {
+        index: (each.shape, each.layout == "broadcast", role.form)
+        for index, (each, role) in enumerate(zip(case.operands, case.op.inputs, strict=True))
+        if each.dtype in dtypes.FLOATS and each.shape and not (role.draw or role.repair or role.values)
+    }
+    return next((list(pair) for pair in combinations(kinds, 2) if kinds[pair[0]] == kinds[pair[1]]), [])
 
 
 def _scores(case: Case) -> list[int]:
@@ -93,7 +106,7 @@ def _masked(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
     if position is not None and arrays[position].shape == rows.shape[:-1]:
         labels = arrays[position][..., None]
         counted = (labels >= 0) & (labels < length) & (labels != case.all_keywords.get("ignore_index"))
-        if not case.op.reference_key:  # what a user's labels must be is not ours to know
+        if case.op.domain.is_known:  # what a user's labels must be is not ours to know
             labels[counted] = kept[counted]
         kept = np.where(counted, labels, kept)
     middle = (places >= length // 4) & (places < 3 * length // 4)
@@ -119,9 +132,9 @@ def _far_below(case: Case, arrays: list[Array], rng: np.random.Generator) -> Non
     if not (scores := _scores(case)):
         return
     first, *others = (arrays[index] for index in scores)
-    range_bits = math.log2(dtypes.precision(case.dtype).largest)
+    range_bits = math.log2(precision(case.dtype).largest)
     top = range_bits - 20 if range_bits > 20 else range_bits - 1  # room for sums, which float16 takes in float32
-    if case.op.reference_key and others:
+    if not case.op.domain.is_known and others:
         top = max(range_bits / 4, 7)  # nothing says which of the inputs are multiplied together
     if others and others[0].ndim > 2 and others[0].shape[-1] == first.shape[-1]:
         levels = rng.integers(1, 4, (*others[0].shape[:-1], 1))
@@ -161,9 +174,31 @@ def _zero_blocks(case: Case, arrays: list[Array], rng: np.random.Generator) -> N
     first[1:][-1:] = 0
 
 
+def _equal(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
+    """One operand equals another in every second row, as a prediction does its target."""
+    first, second = (arrays[index] for index in _alike(case))
+    second[:, ::2] = first[:, ::2]
+
+
+def _cancelling(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
+    """Neighbours along a row are opposite in the first operand and equal in the others, so their products cancel."""
+    for order, index in enumerate(_scores(case)):
+        rows = _rows(case, arrays[index])
+        rows[..., 1::2] = rows[..., :-1:2] * (1 if order else -1)
+
+
+def _unread(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
+    """NaN lies where the oracle does not look, such as in a cache's unused slots."""
+    for index in _scores(case):
+        arrays[index][unread_elements(case, arrays, index)] = np.nan
+
+
 PATTERNS: dict[str, Callable[[Case, list[Array], np.random.Generator], None]] = {
     "masked": _masked,
     "far_below": _far_below,
     "confident": _confident,
     "zero_blocks": _zero_blocks,
+    "equal": _equal,
+    "cancelling": _cancelling,
+    "unread": _unread,
 }

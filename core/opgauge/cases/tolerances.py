@@ -1,8 +1,9 @@
-"""Pass rules: ULP bounds, rtol and atol, and the rules of established test harnesses."""
+"""Tolerances: ULP bounds, rtol and atol, and the rules of established test harnesses."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.case import Case
 from opgauge.catalogue.definition import CONDITIONED
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array, is_inexact, is_narrow, real_part
 
 # The reference is not exact, and a narrow result may have been rounded through float32 first.
 _SLACK_ULP = 2.0**-8
@@ -108,7 +109,7 @@ class Sqnr:
         return f"relative L2 error {10 ** (-self.decibels / 20):.3g}" if self.as_ratio else f"{self.decibels:g} dB"
 
 
-Rule = Ulp | Allclose | Ascend | PaddleGradient | TvmGradient | Sqnr
+Criterion = Ulp | Allclose | Ascend | PaddleGradient | TvmGradient | Sqnr
 
 
 def sqnr(actual: Array, expected: Array) -> float:
@@ -127,32 +128,32 @@ def _length(values: Array) -> float:
     return float(np.sqrt(np.sum(np.abs(values) ** 2)))
 
 
-def passes(rule: Rule, compared: Compared) -> bool:
+def passes(criterion: Criterion, compared: Compared) -> bool:
     actual, expected = compared.actual, compared.expected
-    if isinstance(rule, Ascend):
-        return _passes_ascend(rule, compared)
-    if isinstance(rule, Sqnr):
-        return sqnr(actual, expected) >= rule.decibels
-    if isinstance(rule, TvmGradient):
-        return not actual.size or _length(actual - expected) <= rule.allowance(compared)[0]
-    if isinstance(rule, Allclose) and rule.rounds_reference and dtypes.is_inexact(compared.dtype):
+    if isinstance(criterion, Ascend):
+        return _passes_ascend(criterion, compared)
+    if isinstance(criterion, Sqnr):
+        return sqnr(actual, expected) >= criterion.decibels
+    if isinstance(criterion, TvmGradient):
+        return not actual.size or _length(actual - expected) <= criterion.allowance(compared)[0]
+    if isinstance(criterion, Allclose) and criterion.rounds_reference and is_inexact(compared.dtype):
         expected = dtypes.rounded(expected, compared.dtype).astype(expected.dtype)
-    close = np.abs(actual - expected) <= rule.allowance(compared._replace(expected=expected))
+    close = np.abs(actual - expected) <= criterion.allowance(compared._replace(expected=expected))
     close = (close & np.isfinite(expected)) | (actual == expected)
-    if not isinstance(rule, Allclose) or rule.equal_nan:
+    if not isinstance(criterion, Allclose) or criterion.equal_nan:
         close |= np.isnan(actual) & np.isnan(expected)
     return bool(close.all())
 
 
-def _passes_ascend(rule: Ascend, compared: Compared) -> bool:
+def _passes_ascend(criterion: Ascend, compared: Compared) -> bool:
     if compared.dtype == "bool":  # the original cannot fail here, through a slip that is not worth copying
         return bool(np.array_equal(compared.actual, compared.expected))
     # The harness computes in the tensors' own dtype, where integers wrap and small halves vanish.
     actual, expected = (dtypes.rounded(values, compared.dtype) for values in (compared.actual, compared.expected))
     distance = np.abs(actual - expected)
-    relative = distance / (np.maximum(np.abs(actual), np.abs(expected)) + rule.guard)
-    allowed_misses = distance.size * rule.limit
-    return any(np.count_nonzero(~(errors <= rule.limit)) <= allowed_misses for errors in (distance, relative))
+    relative = distance / (np.maximum(np.abs(actual), np.abs(expected)) + criterion.guard)
+    allowed_misses = distance.size * criterion.limit
+    return any(np.count_nonzero(~(errors <= criterion.limit)) <= allowed_misses for errors in (distance, relative))
 
 
 def _both(limit: float, equal_nan: bool = True) -> Allclose:
@@ -160,7 +161,7 @@ def _both(limit: float, equal_nan: bool = True) -> Allclose:
 
 
 # By the real dtype of the output; "" is for all others.
-_PROFILES: Mapping[str, Mapping[str, Rule]] = {
+_PROFILES: Mapping[str, Mapping[str, Criterion]] = {
     "torch": {
         "float64": _both(1e-7, False),
         "float32": Allclose(1.3e-6, 1e-5, False),
@@ -189,7 +190,7 @@ _PROFILES: Mapping[str, Mapping[str, Rule]] = {
     },
     "onnx": {"bool": _both(0), "": Allclose(1e-3, 1e-7)},
 }
-_GRADIENT_PROFILES: Mapping[str, Mapping[str, Rule]] = {
+_GRADIENT_PROFILES: Mapping[str, Mapping[str, Criterion]] = {
     "torch": {"float64": Allclose(1e-3, 1e-5, False)},  # gradcheck, which is meant for float64 alone
     "paddle": {
         "float64": PaddleGradient(1e-7, double=True),
@@ -223,23 +224,28 @@ PROFILE_NAMES = ("default", *_PROFILES, "opencl", "cuda")
 Tolerance = str | Ulp | Allclose | Sqnr
 
 
-def rule_for(tolerance: Tolerance, case: Case, output_dtype: str) -> Rule:
-    """The rule for one output. Where a profile is silent, the default holds."""
-    if case.values == "near_root" and case.op.reference_key and isinstance(tolerance, str | Ulp):
+def criterion_for(tolerance: Tolerance, case: Case, dtype: str, *, gradient: bool) -> Criterion:
+    """For one result of that dtype. Where a profile is silent, the default holds."""
+    if case.values == "near_root" and not case.op.domain.is_known and isinstance(tolerance, str | Ulp):
         return Ulp(math.inf)  # nothing says that a user's op owes relative accuracy there, but it may not lose any
     if not isinstance(tolerance, str):
-        return tolerance if dtypes.is_inexact(output_dtype) else Ulp(0)
-    for profiles in (_GRADIENT_PROFILES, _PROFILES) if case.gradient else (_PROFILES,):
+        return tolerance if is_inexact(dtype) else Ulp(0)
+    for profiles in (_GRADIENT_PROFILES, _PROFILES) if gradient else (_PROFILES,):
         table = profiles.get(tolerance, {})
-        for key in (output_dtype, dtypes.real_part(output_dtype), ""):
+        for key in (dtype, real_part(dtype), ""):
             if key in table:
                 return table[key]
-    if not dtypes.is_inexact(output_dtype):
+    if not is_inexact(dtype):
         return Ulp(0)
-    if case.gradient:
-        return Ulp(8 if dtypes.is_narrow(output_dtype) else GRADIENT_ULP)
-    op = case.op.alias_of or case.op.name
-    return _published(tolerance, op, output_dtype) or Ulp(_default_limit(case, output_dtype))
+    if gradient:
+        return Ulp(8 if is_narrow(dtype) else GRADIENT_ULP)
+    return _published(tolerance, case.op.oracle.formula, dtype) or Ulp(_default_limit(case, dtype))
+
+
+def is_stated(tolerance: Tolerance, case: Case) -> bool:
+    """Whether the suite's own tolerance holds for the case. A profile that is silent on it leaves the default."""
+    criterion = partial(criterion_for, case=case, dtype=case.dtype, gradient=bool(case.gradient))
+    return tolerance != "default" and (not isinstance(tolerance, str) or criterion(tolerance) != criterion("default"))
 
 
 def _published(profile: str, op: str, dtype: str) -> Ulp | None:
@@ -256,7 +262,12 @@ def _published(profile: str, op: str, dtype: str) -> Ulp | None:
 
 
 def _default_limit(case: Case, dtype: str) -> float:
-    bound = case.op.bound
-    if case.dtype in dtypes.COMPLEX and not bound.grows and (bound.ulp or case.op.algebraic):
+    bound = case.op.oracle.bound
+    if case.dtype in dtypes.COMPLEX and not bound.grows and (bound.ulp or case.op.domain.algebraic):
         bound = CONDITIONED  # a complex function is a formula of several real ones
     return bound.limit(dtype, case.terms)
+
+
+def searched_tolerance(tolerance: Tolerance) -> Tolerance:
+    """A lossy op's noise follows its sizes and, with few outputs, chance."""
+    return Sqnr(tolerance.decibels / 3) if isinstance(tolerance, Sqnr) else tolerance

@@ -13,15 +13,15 @@ from opgauge.catalogue.definition import (
     EXACT,
     ROUNDED,
     Bound,
+    Definition,
     Evaluation,
-    Op,
     Reference,
     Setting,
 )
 from opgauge.catalogue.elementwise import binary, unary
 from opgauge.catalogue.places import ANY, GAUSSIAN_TAILS, WEIGHT, at, exponential_limits
 from opgauge.catalogue.special import ndtr, sigmoid
-from opgauge.dtypes import Array, precision
+from opgauge.numerics.formats import Array, precision
 
 _SCALED = Bound(2, "a rounded constant and a rounded product")
 _TAILS = exponential_limits(-17, -5, 5, 17, 20)
@@ -60,7 +60,7 @@ def _scaled_term_overflows(case: Evaluation) -> Array:
     return np.asarray(np.isfinite(scaled) & (np.abs(scaled) > precision(case.dtype).largest))
 
 
-def _gated(name: str, gate: Reference, bound: Bound, **rest: Any) -> Op:
+def _gated(name: str, gate: Reference, bound: Bound, **rest: Any) -> Definition:
     return unary(name, lambda x: x * gate(x), bound, undefined=undefined.at_minus_infinity, **rest)
 
 
@@ -68,13 +68,13 @@ def _geglu(gate: Array, up: Array, approximate: str) -> Any:
     return (_gelu_tanh(gate) if approximate == "tanh" else gate * ndtr(gate)) * up
 
 
-def _linear_unit(name: str, reference: Reference, **rest: Any) -> Op:
+def _linear_unit(name: str, reference: Reference, **rest: Any) -> Definition:
     """An activation of one projection times another, as the feed-forward layer of a transformer has."""
     family = families.shaped(lambda shape: (shape, shape), families.GRID, families.ALIGNED, (0, 3), (3, 4099),
                              timed=families.TIMED_SHAPES)  # fmt: skip
     family = family.with_gradients(Setting(family.expand((2, 3, 48)), values=families.GRADIENT_CLASSES))
     wrong = {"gate and up swapped": lambda gate, up, **keywords: reference(up, gate, **keywords)}
-    return Op(name, reference, replace(family, elementwise=True), CONDITIONED, families.MODEL_DTYPES, (ANY, WEIGHT),
+    return Definition(name, reference, replace(family, elementwise=True), CONDITIONED, families.MODEL_DTYPES, (ANY, WEIGHT),
               undefined=undefined.at_minus_infinity, wrong=wrong, **rest)  # fmt: skip
 
 
@@ -97,7 +97,7 @@ OPS = [
     unary("leaky_relu", lambda x, alpha: np.where(x > 0, x, alpha * x), _SCALED, keywords={"alpha": 0.01},
           variants=[{"alpha": alpha} for alpha in (0.001, 0.2, 2.5, -0.5)],
           wrong={"the larger of x and alpha·x": lambda x, alpha: np.maximum(x, alpha * x)}),
-    Op("prelu", _prelu, _PRELU, ROUNDED, inputs=(ANY, WEIGHT), keywords={"axis": 1},
+    Definition("prelu", _prelu, _PRELU, ROUNDED, inputs=(ANY, WEIGHT), keywords={"axis": 1},
        wrong={"one slope for all": lambda x, slope, axis: _prelu(x, slope[:1], axis)}),
     binary("add_relu", lambda x, y, alpha: np.maximum(x + alpha * y, 0), CONDITIONED, keywords={"alpha": 1},
            variants=[{"alpha": alpha} for alpha in (3, 0.5, -2)], undefined=_scaled_term_overflows,

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.catalogue.definition import ACCUMULATED, Input, Op, Setting, Shapes, further
+from opgauge.calls.call import Shapes
+from opgauge.catalogue.definition import ACCUMULATED, Definition, Input, Setting, further
 from opgauge.catalogue.families import MODEL_DTYPES, MODERATE_CLASSES, shaped
 from opgauge.catalogue.layers import softmax
 from opgauge.catalogue.places import ANY, WEIGHT
-from opgauge.dtypes import Array, Shape
+from opgauge.numerics.formats import Array, Shape
 
 
 def _scores(q: Array, k: Array, scale: float | None) -> Any:
@@ -141,22 +142,22 @@ _ROTARY = shaped(
 )
 
 OPS = [
-    Op("attention", _attention, _ATTENTION, ACCUMULATED, inputs=(ANY, ANY, WEIGHT), classes=MODERATE_CLASSES,
+    Definition("attention", _attention, _ATTENTION, ACCUMULATED, inputs=(ANY, ANY, WEIGHT), classes=MODERATE_CLASSES,
        patterns=("far_below",), stacks=True,
        keywords={"causal": False, "scale": None, "bottom_right": False, "window": None, "softcap": None,
                  "enable_gqa": False},
-       features=("bottom_right", "window", "softcap", "enable_gqa"),
+       untimed=("bottom_right", "enable_gqa"),
        variants=[{"causal": True}, {"scale": 0.125}, {"scale": 1.5}, {"causal": True, "bottom_right": True},
                  {"window": 4}, {"softcap": 2.0}],
        wrong={"the causal mask at the other corner": _changed(bottom_right=lambda corner: not corner),
               "a window one too wide": _changed(window=lambda window: window and window + 1),
               "heads shared in turn, not by neighbours":
                   partial(_attention, share=lambda x, times: np.concatenate([x] * times, -3))}),
-    Op("masked_attention", _masked_attention, _MASKED, ACCUMULATED, MODEL_DTYPES,
+    Definition("masked_attention", _masked_attention, _MASKED, ACCUMULATED, MODEL_DTYPES,
        (ANY, ANY, WEIGHT, Input(dtype="bool")), {"scale": None}, [{"scale": 0.125}],
        classes=("normal", "positive", "large"), patterns=("masked", "far_below"), stacks=True,
        wrong={"NaN for a query that sees no key": _mask_by(-np.inf), "-1e9 for -inf": _mask_by(-1e9)}),
-    Op("rotary_embedding", _rotary, _ROTARY, ACCUMULATED, MODEL_DTYPES, (ANY, _table(np.cos), _table(np.sin)),
+    Definition("rotary_embedding", _rotary, _ROTARY, ACCUMULATED, MODEL_DTYPES, (ANY, _table(np.cos), _table(np.sin)),
        {"interleaved": False}, [{"interleaved": True}], classes=("normal", "positive", "tiny", "large", "offset"),
        wrong={"turned the other way": lambda x, cos, sin, interleaved: _rotary(x, cos, -sin, interleaved),
               "every position as the first": lambda x, cos, sin, interleaved:

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.dtypes import Array, Precision, Shape
+from opgauge.calls.call import Keywords, Shapes
+from opgauge.calls.layouts import CONTIGUOUS
+from opgauge.numerics.formats import Array, Precision, Shape, is_narrow
 
-Keywords = Mapping[str, Any]
-Shapes = tuple[Shape, ...]
 Reference = Callable[..., Any]
 # "total" is the widened integer of a sum; "keyword" is the op's `dtype` keyword; "inferred" follows the reference.
 Result = Literal[
@@ -20,9 +20,9 @@ Result = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Input:
-    """One positional input. By default it has the case's dtype and takes the case's input class."""
+    """How one operand is made. By default it has the case's dtype and takes the case's input class."""
 
     dtype: str | None = None
     values: str | None = None  # an input class of its own, as for weights
@@ -30,9 +30,13 @@ class Input:
     repair: Callable[[Array], Array] | None = None  # removes, from every class, what the op must never get
     draw: Callable[[np.random.Generator, Shape, Shapes], Array] | None = None  # replaces the classes
     dtype_from_draw: bool = False  # integers and bools that `draw` returns keep their dtype
-    shape: Shape = ()  # of a module's parameter or buffer
     constant: bool = False  # a kernel need give no gradient for it, as for a mask
     padding: str | None = None  # a keyword; where a case sets it, some of the elements take its value
+    name: str = ""
+    example: Array | None = None  # as its user made it
+    layout: str = CONTIGUOUS  # of the example
+    form: str | None = None  # what the example's values show, which other values keep: see cases/forms.py
+    is_state: bool = False  # a module's parameter or buffer, which is always its example
 
     @property
     def follows_case(self) -> bool:
@@ -91,9 +95,14 @@ class Bound(NamedTuple):
     grows: bool = False
 
     def limit(self, dtype: str, terms: int) -> float:
-        if dtypes.is_narrow(dtype):
+        if is_narrow(dtype):
             return min(self.ulp, self.narrow_ulp)
         return self.ulp + (2 * math.sqrt(terms) if self.grows else 0)
+
+    @property
+    def conditioned(self) -> bool:
+        """Whether errors are measured against how far rounding the inputs moves the reference."""
+        return self.grows or self == CONDITIONED
 
 
 EXACT = Bound(0, "the result is representable")
@@ -116,43 +125,6 @@ class Evaluation(NamedTuple):
     terms: int
 
 
-class Signature(NamedTuple):
-    """How a kernel's real call is made from an op's inputs, the last of which are a module's state."""
-
-    arguments: str  # as source, such as "x, [y, z], eps=1e-05"
-    label: str = ""  # an example's Python values, for its cases' ids
-    is_module: bool = False
-    init: Keywords | None = None  # for the constructor, unless the module comes built
-    parameters: tuple[str, ...] | None = None  # by name; None where each module keeps its own
-    buffers: tuple[str, ...] = ()
-    resets: bool = False  # the module remembers earlier calls, so each starts from its state as built
-    random: bool = False
-    labels: tuple[tuple[str, ...], ...] = ()  # the keys, texts and Nones that a result may hold
-    outlined: bool = False  # the result's form is a last output, for a validator
-    untrusted: bool = False  # its calls are watched for work that is left unfinished or not done again
-
-    @property
-    def state(self) -> int:
-        """How many inputs are no arguments."""
-        return len(self.parameters or ()) + len(self.buffers)
-
-
-class Example(NamedTuple):
-    """A call's arguments as its user made them."""
-
-    arrays: tuple[Array, ...]
-    layouts: tuple[str, ...]
-
-
-class OracleOutput(NamedTuple):
-    """One output of a baseline. The arrays have a leading axis for the draws."""
-
-    dtype: str
-    values: Array
-    movement: Array  # how far the values move when each input is jittered by one rounding
-    flat: bool = False  # it barely depends on the inputs
-
-
 class Combination(Protocol):
     """What a rule about cases with nothing to judge gets to see."""
 
@@ -167,7 +139,7 @@ class Combination(Protocol):
 
 
 @dataclass(frozen=True)
-class Op:
+class Definition:
     name: str
     reference: Reference  # computes in the precision of its inputs; integers come as Python's own
     family: Family
@@ -192,23 +164,9 @@ class Op:
     stacks: bool = False  # the reference takes further leading axes as a batch, once `axis` counts from the end
     needs_dtype: bool = False  # the reference takes the dtype's name as `within`
     depends_on_order: bool = False  # sorted data is timed too
+    untimed: tuple[str, ...] = ()  # switches among the keywords that get no timed case of their own
     operator: str | None = None
     wrong: Mapping[str, Reference] = field(default_factory=dict)  # plausible faults of this op, for audits
-    # Keywords that the op gained later. A kernel or an entry that does not know one is unsupported where it is set.
-    features: tuple[str, ...] = ()
-    reference_key: str = ""  # identifies a user's reference, for the cache; empty in the catalogue
-    # For a kernel with a baseline or a validator. Both functions take a case and its inputs; a validator then takes
-    # the outputs, and returns what is wrong with them.
-    signature: Signature | None = None
-    example: Example | None = None
-    oracle: Callable[..., list[OracleOutput]] | None = None
-    validator: Callable[..., str | None] | None = None
-    alias_of: str = ""  # the catalogue op that a kernel of another name computes
-
-    @property
-    def conditioned(self) -> bool:
-        """Whether errors are measured against how far rounding the inputs moves the reference."""
-        return self.bound.grows or self.bound == CONDITIONED
 
     @property
     def has_gradient(self) -> bool:

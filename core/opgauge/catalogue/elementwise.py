@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from opgauge import dtypes
 from opgauge.catalogue import places, undefined
-from opgauge.catalogue.definition import EXACT, ROUNDED, Bound, Evaluation, Input, Op, Reference, opencl
+from opgauge.catalogue.definition import EXACT, ROUNDED, Bound, Definition, Evaluation, Input, Reference, opencl
 from opgauge.catalogue.families import BINARY, TERNARY, UNARY
 from opgauge.catalogue.places import ANY, POSITIVE
-from opgauge.dtypes import BOOL, COMPLEX, FLOAT8, FLOATS, INEXACT, INTEGERS, NUMBERS, REALS, Array
+from opgauge.dtypes import BOOL, COMPLEX, FLOAT8, FLOATS, INEXACT, INTEGERS, NUMBERS, REALS
+from opgauge.numerics.formats import Array, is_inexact, precision, spacing
 
 
-def unary(name: str, reference: Reference, bound: Bound, domain: Input = ANY, **rest: Any) -> Op:
-    return Op(name, reference, UNARY, bound, inputs=(domain,), **rest)
+def unary(name: str, reference: Reference, bound: Bound, domain: Input = ANY, **rest: Any) -> Definition:
+    return Definition(name, reference, UNARY, bound, inputs=(domain,), **rest)
 
 
-def binary(name: str, reference: Reference, bound: Bound, x: Input = ANY, y: Input = ANY, **rest: Any) -> Op:
-    return Op(name, reference, BINARY, bound, inputs=(x, y), **rest)
+def binary(name: str, reference: Reference, bound: Bound, x: Input = ANY, y: Input = ANY, **rest: Any) -> Definition:
+    return Definition(name, reference, BINARY, bound, inputs=(x, y), **rest)
 
 
 def _is_integer(x: Array) -> bool:
@@ -44,10 +44,10 @@ def _round_half_away(x: Array) -> Any:
 
 
 def _nextafter(x: Array, y: Array, within: str) -> Array:
-    size = np.minimum(np.abs(x), dtypes.precision(within).largest)
+    size = np.minimum(np.abs(x), precision(within).largest)
     outward = (x == 0) | ((y > x) == (x > 0))
     # Below a power of two the gap halves.
-    step = np.where(outward, dtypes.spacing(size, within), -dtypes.spacing(size * (1 - 2.0**-53), within))
+    step = np.where(outward, spacing(size, within), -spacing(size * (1 - 2.0**-53), within))
     moved = np.copysign(np.where(np.isinf(x), size, size + step), np.where(x == 0, y, x))
     return np.where(np.isnan(x) | np.isnan(y), np.nan, np.where(x == y, y, moved))
 
@@ -58,7 +58,7 @@ def _clip(x: Array, min: float | None, max: float | None) -> Any:
 
 
 def _astype(x: Array, dtype: str) -> Array:
-    return x if dtypes.is_inexact(dtype) else np.trunc(np.where(np.abs(x) < 2.0**31, x, 0)).astype(np.int64)
+    return x if is_inexact(dtype) else np.trunc(np.where(np.abs(x) < 2.0**31, x, 0)).astype(np.int64)
 
 
 def _beyond_the_target(case: Evaluation) -> Array:
@@ -66,15 +66,15 @@ def _beyond_the_target(case: Evaluation) -> Array:
     target = case.call.keywords["dtype"]  # type: ignore[attr-defined]
     if target in FLOATS:
         return np.zeros((), bool)
-    limit = dtypes.precision(target).largest if target in FLOAT8 else 2.0**31 - 1
+    limit = precision(target).largest if target in FLOAT8 else 2.0**31 - 1
     return np.asarray(~(np.abs(case.inputs[0]) <= limit))
 
 
-def _predicate(name: str, reference: Reference, kinds: tuple[str, ...], operator: str | None = None) -> Op:
+def _predicate(name: str, reference: Reference, kinds: tuple[str, ...], operator: str | None = None) -> Definition:
     return binary(name, reference, EXACT, dtypes=kinds, result=("bool",), operator=operator)
 
 
-def _rounding(name: str, reference: Reference, wrong: Reference) -> Op:
+def _rounding(name: str, reference: Reference, wrong: Reference) -> Definition:
     return unary(name, reference, EXACT, hard=places.HALVES, differentiable=False, wrong={"another rounding": wrong})
 
 
@@ -108,9 +108,9 @@ OPS = [
     _rounding("floor", np.floor, np.trunc),
     _rounding("trunc", np.trunc, np.floor),
     _rounding("round", np.rint, _round_half_away),
-    Op("clip", _clip, UNARY, EXACT, REALS, keywords={"min": 0, "max": 1}, hard=places.at(1),
+    Definition("clip", _clip, UNARY, EXACT, REALS, keywords={"min": 0, "max": 1}, hard=places.at(1),
        variants=[{"min": 1, "max": 3}, {"min": None}, {"max": None}]),
-    Op("where", np.where, TERNARY, EXACT, NUMBERS, (Input(dtype="bool"), ANY, ANY),
+    Definition("where", np.where, TERNARY, EXACT, NUMBERS, (Input(dtype="bool"), ANY, ANY),
        wrong={"blending by multiplication": lambda mask, x, y: mask * x + ~mask * y}),
     unary("astype", _astype, ROUNDED, dtypes=FLOATS + FLOAT8, keywords={"dtype": "float32"}, result=("keyword",),
           variants=[{"dtype": target} for target in (*FLOATS[1:], *FLOAT8, "int32")], undefined=_beyond_the_target),

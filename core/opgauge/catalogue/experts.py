@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from opgauge.calls.call import Shapes
 from opgauge.catalogue import undefined
-from opgauge.catalogue.definition import ACCUMULATED, Evaluation, Input, Op, Setting, Shapes
+from opgauge.catalogue.definition import ACCUMULATED, Definition, Evaluation, Input, Setting
 from opgauge.catalogue.families import MODEL_DTYPES, last_length, shaped, single
 from opgauge.catalogue.layers import softmax
 from opgauge.catalogue.places import ANY, WEIGHT
-from opgauge.dtypes import Array, Shape, precision, rounded
+from opgauge.dtypes import rounded
+from opgauge.numerics.formats import Array, Shape, precision
 
 
 def _route(logits: Array, k: int, renormalize: bool, ranked: Array | None = None) -> tuple[Array, Array]:
@@ -64,7 +66,7 @@ _GROUPS = shaped(
 ).with_gradients(Setting(((7, 3), (5, 3, 2), (5,))))
 
 OPS = [
-    Op("topk_routing", _route, _TOKENS, ACCUMULATED, MODEL_DTYPES, (Input(fold=_kept_apart),),
+    Definition("topk_routing", _route, _TOKENS, ACCUMULATED, MODEL_DTYPES, (Input(fold=_kept_apart),),
        keywords={"k": 2, "renormalize": True},
        variants=[{"k": 1}, {"k": 6}, {"renormalize": False}], result=("same", "index"),
        classes=("normal", "positive", "negative", "offset", "dominant"),
@@ -72,7 +74,7 @@ OPS = [
        wrong={"chosen in bfloat16": lambda logits, **keywords:
                   _route(logits, ranked=rounded(logits, "bfloat16").astype(float), **keywords),
               "chosen by magnitude": lambda logits, **keywords: _route(logits, ranked=np.abs(logits), **keywords)}),
-    Op("grouped_matmul", _grouped_matmul, _GROUPS, ACCUMULATED, MODEL_DTYPES,
+    Definition("grouped_matmul", _grouped_matmul, _GROUPS, ACCUMULATED, MODEL_DTYPES,
        (ANY, WEIGHT, Input(dtype="int64", draw=_group_sizes)), classes=("normal", "positive", "large", "offset"),
        undefined=undefined.sum_may_overflow, wrong={"empty groups shift the weights": _skipping_empty_groups}),
 ]  # fmt: skip

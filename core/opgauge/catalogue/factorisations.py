@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array
 
 
 def transposed(matrices: Array) -> Array:

@@ -6,8 +6,10 @@ Lengths are odd, to leave a vector tail. Draws are chosen to give a case 256 out
 import math
 from collections.abc import Callable, Sequence
 
-from opgauge.catalogue.definition import Family, Keywords, Setting, Shapes, further
-from opgauge.dtypes import FLOATS, Shape
+from opgauge.calls.call import Keywords, Shapes
+from opgauge.catalogue.definition import Family, Setting, further
+from opgauge.dtypes import FLOATS
+from opgauge.numerics.formats import Shape
 
 ROWS = (256, 67)
 GRID = (16, 67)

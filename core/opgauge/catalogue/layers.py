@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from opgauge.calls.call import Keywords, Shapes
 from opgauge.catalogue import undefined
-from opgauge.catalogue.definition import ACCUMULATED, EXACT, Family, Input, Keywords, Op, Setting, Shapes, further
+from opgauge.catalogue.definition import ACCUMULATED, EXACT, Definition, Family, Input, Setting, further
 from opgauge.catalogue.families import (
     ALIGNED,
     FEW,
@@ -25,7 +26,7 @@ from opgauge.catalogue.families import (
 )
 from opgauge.catalogue.places import ANY, WEIGHT
 from opgauge.catalogue.reductions import accurate_sum, indices_into, split_logsumexp, variance
-from opgauge.dtypes import Array, Shape
+from opgauge.numerics.formats import Array, Shape
 
 
 def softmax(x: Array, axis: int) -> Any:
@@ -171,38 +172,38 @@ _RESIDUAL = shaped(lambda shape: (shape, shape, shape[-1:]), (64, 67), ALIGNED, 
                    timed=TIMED_SHAPES[1:], terms=last_length)  # fmt: skip
 
 OPS = [
-    Op("softmax", softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
+    Definition("softmax", softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
        wrong={"no shift by the maximum": lambda x, axis: np.exp(x) / np.exp(x).sum(axis, keepdims=True)}),
-    Op("log_softmax", log_softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
+    Definition("log_softmax", log_softmax, _SOFTMAX, ACCUMULATED, **_SCORES,
        pointless=lambda case: case.values == "masked" and bool(case.gradient)),
-    Op("layer_norm", lambda x, weight, bias, eps: _standardised(x, eps) * weight + bias, _row_norm(2), ACCUMULATED,
+    Definition("layer_norm", lambda x, weight, bias, eps: _standardised(x, eps) * weight + bias, _row_norm(2), ACCUMULATED,
        inputs=(ANY, WEIGHT, WEIGHT), keywords={"eps": 1e-5}, **_EPS, stacks=True,
        wrong={"no bias": lambda x, weight, bias, eps: _standardised(x, eps) * weight}),
-    Op("rms_norm", _rms_norm, _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS,
+    Definition("rms_norm", _rms_norm, _row_norm(1), ACCUMULATED, inputs=(ANY, WEIGHT), keywords={"eps": 1e-6}, **_EPS,
        stacks=True),
-    Op("add_rms_norm", _add_rms_norm, _RESIDUAL, ACCUMULATED, MODEL_DTYPES, (ANY, ANY, WEIGHT), {"eps": 1e-6},
+    Definition("add_rms_norm", _add_rms_norm, _RESIDUAL, ACCUMULATED, MODEL_DTYPES, (ANY, ANY, WEIGHT), {"eps": 1e-6},
        [{"eps": 0.25}], ("same", "same"), (*MODERATE_CLASSES, "tiny"), patterns=("zero_blocks",), stacks=True,
        wrong={"the residual is added after the norm":
                   lambda x, residual, weight, eps: (_rms_norm(x, weight, eps) + residual, x + residual),
               "the residual is returned as it came":
                   lambda x, residual, weight, eps: (_rms_norm(x + residual, weight, eps), residual)}),
-    Op("group_norm", _group_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
+    Definition("group_norm", _group_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
        keywords={"groups": 2, "eps": 1e-5}, variants=[{"groups": 1}, {"groups": 4}, {"eps": 0.25}]),
-    Op("batch_norm", _batch_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
+    Definition("batch_norm", _batch_norm, _CHANNELS, ACCUMULATED, inputs=(ANY, WEIGHT, WEIGHT), classes=MODERATE_CLASSES,
        keywords={"eps": 1e-5}, **_EPS),
-    Op("local_response_norm", _local_response_norm,
+    Definition("local_response_norm", _local_response_norm,
        shaped(single, (2, 11, 5, 7), gradient=(1, 11, 5, 5), timed=[(1, 32, 32, 32)],
               terms=lambda shapes, keywords: keywords["size"]),
        ACCUMULATED, classes=MODERATE_CLASSES, keywords={"size": 5, "alpha": 2.0**-13, "beta": 0.75, "bias": 1.0},
        variants=[{"size": 3, "alpha": 0.5}, {"alpha": 2.0, "beta": 1.5}, {"bias": 2.0}]),
-    Op("linear", lambda x, weight, bias: x @ weight.T + bias, _LINEAR, ACCUMULATED,
+    Definition("linear", lambda x, weight, bias: x @ weight.T + bias, _LINEAR, ACCUMULATED,
        inputs=(ANY, WEIGHT, WEIGHT), undefined=undefined.sum_may_overflow),
-    Op("conv1d", _convolve, _convolution((2, 8, 67), (2, 2, 67), (8, 32, 1024)), ACCUMULATED, **_CONVOLUTION),
-    Op("conv2d", _convolve, _convolution((2, 8, 13, 11), (1, 2, 12, 11), (4, 32, 56, 56)), ACCUMULATED, **_CONVOLUTION),
-    Op("max_pool2d", _pool(np.max, -np.inf), _POOLS, EXACT, **_POOL, patterns=("masked", "far_below"),
+    Definition("conv1d", _convolve, _convolution((2, 8, 67), (2, 2, 67), (8, 32, 1024)), ACCUMULATED, **_CONVOLUTION),
+    Definition("conv2d", _convolve, _convolution((2, 8, 13, 11), (1, 2, 12, 11), (4, 32, 56, 56)), ACCUMULATED, **_CONVOLUTION),
+    Definition("max_pool2d", _pool(np.max, -np.inf), _POOLS, EXACT, **_POOL, patterns=("masked", "far_below"),
        wrong={"padded with zeros": _pool(np.max, 0)}),
-    Op("avg_pool2d", _pool(np.mean, 0), _POOLS, ACCUMULATED, undefined=undefined.mean_may_overflow, **_POOL),
-    Op("embedding", lambda indices, table: table[indices],
+    Definition("avg_pool2d", _pool(np.mean, 0), _POOLS, ACCUMULATED, undefined=undefined.mean_may_overflow, **_POOL),
+    Definition("embedding", lambda indices, table: table[indices],
        shaped(lambda shape: (shape[:-1], (17, shape[-1])), (4, 9, 33), (0, 33), gradient=(40, 16), timed=[(2000, 256)]
               ).with_gradients(further(((2, 6), (5, 8)))),
        EXACT, inputs=(indices_into(1, 0), Input())),

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from opgauge.calls.call import Keywords, Shapes
 from opgauge.catalogue import factorisations, undefined
 from opgauge.catalogue.definition import (
     ACCUMULATED,
     EXACT,
     ROUNDED,
     Combination,
+    Definition,
     Family,
     Input,
-    Keywords,
-    Op,
     Result,
     Setting,
-    Shapes,
     further,
 )
 from opgauge.catalogue.factorisations import transposed
 from opgauge.catalogue.families import GRID, MODERATE_CLASSES, ROWS, SMALL, TIMED_SHAPES, last_length, shaped, single
 from opgauge.catalogue.places import ANY, WEIGHT
-from opgauge.dtypes import COMPLEX, FLOAT8, FLOATS, INEXACT, NUMBERS, Array, Shape
+from opgauge.dtypes import COMPLEX, FLOAT8, FLOATS, INEXACT, NUMBERS
+from opgauge.numerics.formats import Array, Shape
 
 WIDE = ("float32", "float64")
 
@@ -91,13 +91,13 @@ def _square(expand: Callable[[Shape], Shapes]) -> Family:
     return replace(family, fits=lambda shape: len(shape) > 1 and shape[-1] == shape[-2])
 
 
-def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs: int = 1, **rest: Any) -> Op:
+def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs: int = 1, **rest: Any) -> Definition:
     inputs = (Input(draw=draw), *[WEIGHT] * (len(family.settings[0].shapes) - 1))
     result: tuple[Result, ...] = ("same",)
     result *= outputs
     # Frameworks differ in how they share the gradient between the triangles of a symmetric input.
     smooth = outputs == 1 and draw is _well_conditioned
-    return Op(name, reference, family, ACCUMULATED, WIDE, inputs, result=result, classes=("normal",),
+    return Definition(name, reference, family, ACCUMULATED, WIDE, inputs, result=result, classes=("normal",),
               differentiable=smooth, normwise=True, stacks=len(inputs) == 1, **rest)  # fmt: skip
 
 
@@ -111,13 +111,13 @@ def _mostly_padding(case: Combination) -> bool:
     return (case.all_keywords.get("n") or 0) > 8 * case.terms
 
 
-def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Op:
+def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Definition:
     keywords: Keywords = {"n": None, "axis": -1, "norm": "backward"}
     variants: list[Keywords] = [{"n": 48}, {"n": 101}, {"axis": 0}]
     if name.endswith("n"):
         keywords, variants = {"axes": None, "norm": "backward"}, [{"axes": (0,)}]
     variants += [{"norm": "ortho"}, {"norm": "forward"}]
-    return Op(name, getattr(scipy.fft, name), _SIGNALS, ACCUMULATED, kinds, keywords=keywords, variants=variants,
+    return Definition(name, getattr(scipy.fft, name), _SIGNALS, ACCUMULATED, kinds, keywords=keywords, variants=variants,
               result=(result,), classes=("normal", "positive", "tiny", "large"), differentiable=False,
               pointless=_mostly_padding)  # fmt: skip
 
@@ -160,22 +160,22 @@ _PRODUCT: Mapping[str, Any] = {"inputs": (ANY, ANY), "undefined": undefined.sum_
 _OFFSET: Mapping[str, Any] = {"keywords": {"offset": 0}, "variants": [{"offset": 2}, {"offset": -1}]}
 
 OPS = [
-    Op("matmul", np.matmul, _MATMUL, ACCUMULATED, NUMBERS + FLOAT8, operator="@", **_PRODUCT),
-    Op("vecdot", lambda x, y, axis: (np.conj(x) * y).sum(axis), _VECDOT, ACCUMULATED, INEXACT, keywords={"axis": -1},
+    Definition("matmul", np.matmul, _MATMUL, ACCUMULATED, NUMBERS + FLOAT8, operator="@", **_PRODUCT),
+    Definition("vecdot", lambda x, y, axis: (np.conj(x) * y).sum(axis), _VECDOT, ACCUMULATED, INEXACT, keywords={"axis": -1},
        **_PRODUCT),
-    Op("tensordot", np.tensordot,
+    Definition("tensordot", np.tensordot,
        shaped(lambda shape: (shape, (*shape[-2:], 19)), (17, 7, 9), Setting(((17, 7, 9), (9, 5)), {"axes": 1}),
               gradient=(13, 4, 5), timed=[(64, 16, 16)], terms=lambda shapes, keywords: math.prod(shapes[1][:-1])),
        ACCUMULATED, INEXACT, keywords={"axes": 2}, **_PRODUCT),
-    Op("outer", np.multiply.outer, shaped(lambda shape: (shape[:1], shape[-1:]), (33, 67), (0, 3), gradient=(16, 17),
+    Definition("outer", np.multiply.outer, shaped(lambda shape: (shape[:1], shape[-1:]), (33, 67), (0, 3), gradient=(16, 17),
                                           timed=[(256, 256)]), ROUNDED, NUMBERS, (ANY, ANY)),
-    Op("cross", np.cross, shaped(lambda shape: _pair((*shape[:-1], 3)), (256, 3), gradient=(86, 3), timed=[(2000, 3)]),
+    Definition("cross", np.cross, shaped(lambda shape: _pair((*shape[:-1], 3)), (256, 3), gradient=(86, 3), timed=[(2000, 3)]),
        ACCUMULATED, inputs=(ANY, ANY), classes=("normal", "positive", "ties", "near_one")),
-    Op("matrix_transpose", transposed, _MATRICES, EXACT, NUMBERS),
-    Op("diagonal", lambda x, offset: np.diagonal(x, offset, -2, -1), _MATRICES, EXACT, NUMBERS, **_OFFSET),
-    Op("trace", lambda x, offset: np.trace(x, offset, -2, -1), _MATRICES, ACCUMULATED, INEXACT,
+    Definition("matrix_transpose", transposed, _MATRICES, EXACT, NUMBERS),
+    Definition("diagonal", lambda x, offset: np.diagonal(x, offset, -2, -1), _MATRICES, EXACT, NUMBERS, **_OFFSET),
+    Definition("trace", lambda x, offset: np.trace(x, offset, -2, -1), _MATRICES, ACCUMULATED, INEXACT,
        undefined=undefined.sum_may_overflow, **_OFFSET),
-    Op("matrix_norm", _matrix_norm, _MATRICES, ACCUMULATED, keywords={"ord": "fro"}, classes=MODERATE_CLASSES,
+    Definition("matrix_norm", _matrix_norm, _MATRICES, ACCUMULATED, keywords={"ord": "fro"}, classes=MODERATE_CLASSES,
        variants=[{"ord": 1}, {"ord": np.inf}], stacks=True),
     _decomposition("matrix_power", lambda x, n: np.linalg.matrix_power(x if n >= 0 else factorisations.inv(x), abs(n)),
                    _SQUARE, _well_conditioned, keywords={"n": 2}, variants=[{"n": n} for n in (0, 1, 5, -2)]),
@@ -195,6 +195,6 @@ OPS = [
     *(_transform(name, COMPLEX, "complex") for name in ("fft", "ifft", "fftn", "ifftn")),
     *(_transform(name, WIDE, "complex") for name in ("rfft", "rfftn", "ihfft")),
     *(_transform(name, COMPLEX, "real") for name in ("irfft", "irfftn", "hfft")),
-    *(Op(name, getattr(np.fft, name), _SIGNALS, EXACT, INEXACT, keywords={"axes": None}, variants=[{"axes": (-1,)}],
+    *(Definition(name, getattr(np.fft, name), _SIGNALS, EXACT, INEXACT, keywords={"axes": None}, variants=[{"axes": (-1,)}],
          classes=("normal",)) for name in ("fftshift", "ifftshift")),
 ]  # fmt: skip

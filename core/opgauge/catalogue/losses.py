@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.catalogue.definition import ACCUMULATED, Combination, Evaluation, Input, Op, Setting, further
+from opgauge.catalogue.definition import ACCUMULATED, Combination, Definition, Evaluation, Input, Setting, further
 from opgauge.catalogue.families import (
     GRADIENT_CLASSES,
     MODEL_DTYPES,
@@ -21,7 +21,7 @@ from opgauge.catalogue.families import (
 from opgauge.catalogue.layers import log_softmax
 from opgauge.catalogue.places import ANY
 from opgauge.catalogue.reductions import indices_into
-from opgauge.dtypes import Array, precision
+from opgauge.numerics.formats import Array, precision
 
 
 def _reduced(losses: Array, counted: Array, reduction: str) -> Any:
@@ -112,10 +112,10 @@ _HIDDEN = shaped(
 _OUTPUT_WEIGHT = Input(draw=lambda rng, shape, shapes: 2 * rng.standard_normal(shape) / math.sqrt(shape[-1] or 1))
 
 OPS = [
-    Op("cross_entropy", _cross_entropy, _LOGITS, ACCUMULATED, inputs=(ANY, _labels(0, -1)), undefined=_no_right_loss,
-       patterns=("masked", "far_below", "confident"), features=tuple(_KEYWORDS["keywords"]), wrong=_WRONG,
+    Definition("cross_entropy", _cross_entropy, _LOGITS, ACCUMULATED, inputs=(ANY, _labels(0, -1)), undefined=_no_right_loss,
+       patterns=("masked", "far_below", "confident"), wrong=_WRONG,
        pointless=_no_loss_to_judge, stacks=True, **_KEYWORDS),
-    Op("linear_cross_entropy", _fused(_cross_entropy), _HIDDEN, ACCUMULATED, MODEL_DTYPES,
+    Definition("linear_cross_entropy", _fused(_cross_entropy), _HIDDEN, ACCUMULATED, MODEL_DTYPES,
        (ANY, _OUTPUT_WEIGHT, _labels(1, 0)), classes=("normal", "positive", "large"),
        wrong={name: _fused(loss) for name, loss in _WRONG.items()}, **_KEYWORDS),
 ]  # fmt: skip

@@ -13,10 +13,10 @@ from opgauge.catalogue import (
     special,
     transcendental,
 )
-from opgauge.catalogue.definition import Op
+from opgauge.catalogue.definition import Definition
 
 _GROUPS = (
     elementwise, transcendental, special, activations, reductions, layers, attention, losses, experts, quantisation,
     linear_algebra,
 )  # fmt: skip
-CATALOGUE: dict[str, Op] = {op.name: op for group in _GROUPS for op in group.OPS}
+CATALOGUE: dict[str, Definition] = {op.name: op for group in _GROUPS for op in group.OPS}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opgauge.catalogue.definition import Input
-from opgauge.dtypes import Precision
+from opgauge.numerics.formats import Precision
 
 Places = Callable[[Precision], Sequence[float]]
 

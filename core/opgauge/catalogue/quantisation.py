@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.catalogue.definition import ACCUMULATED, ROUNDED, Bound, Evaluation, Input, Op, Setting
+from opgauge.catalogue.definition import ACCUMULATED, ROUNDED, Bound, Definition, Evaluation, Input, Setting
 from opgauge.catalogue.families import GRID, MODEL_DTYPES, last_length, shaped, single
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array
 
 _SCALED_AND_ROUNDED = Bound(2, "a quotient for the scale; each value is correctly rounded", narrow_ulp=0.5)
 _SCALE = Input(draw=lambda rng, shape, shapes: rng.uniform(0.5, 2, shape) / 256)
@@ -74,19 +74,19 @@ _PRODUCTS = shaped(
 )
 
 
-def _ops(name: str, dtype: Any, limit: float, rounding: Callable[[Array], Array], **rest: Any) -> Iterator[Op]:
+def _ops(name: str, dtype: Any, limit: float, rounding: Callable[[Array], Array], **rest: Any) -> Iterator[Definition]:
     stored = Input(dtype=dtype, values="spread")
     shared: dict[str, Any] = {"dtypes": MODEL_DTYPES, "patterns": ("zero_blocks",), "differentiable": False}
     quantize = partial(_quantize, limit=limit, rounding=rounding)
     wrong = {"a block of zeros is divided by 0": partial(quantize, of_zeros=-128), **rest.pop("wrong")}
-    yield Op(f"quantize_{name}", quantize, _ROWS, _SCALED_AND_ROUNDED, keywords={"block": None},
+    yield Definition(f"quantize_{name}", quantize, _ROWS, _SCALED_AND_ROUNDED, keywords={"block": None},
              variants=[{"block": 32}, {"block": 128}], result=(dtype, "float32"), canonical=_any_scale_for_zeros,
              classes=("normal", "positive", "negative", "tiny", "large", "dominant"), wrong=wrong, **shared,
              **rest)  # fmt: skip
-    yield Op(f"dequantize_{name}", _dequantize, _SCALED_ROWS, ROUNDED, inputs=(stored, _SCALE), classes=("normal",),
+    yield Definition(f"dequantize_{name}", _dequantize, _SCALED_ROWS, ROUNDED, inputs=(stored, _SCALE), classes=("normal",),
              wrong={"one scale for a row": lambda values, scale: _dequantize(values, scale[..., :1])},
              **shared)  # fmt: skip
-    yield Op(f"scaled_matmul_{name}", _scaled_matmul, _PRODUCTS, ACCUMULATED, inputs=(stored, stored, _SCALE, _SCALE),
+    yield Definition(f"scaled_matmul_{name}", _scaled_matmul, _PRODUCTS, ACCUMULATED, inputs=(stored, stored, _SCALE, _SCALE),
              classes=("normal",), **shared,
              wrong={"one scale for a row": lambda x, weight, x_scale, weight_scale:
                         _scaled_matmul(x, weight, x_scale[..., :1], weight_scale[..., :1]),

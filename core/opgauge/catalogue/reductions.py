@@ -12,25 +12,26 @@ from opgauge.catalogue.definition import (
     EXACT,
     ROUNDED,
     Bound,
+    Definition,
     Family,
     Input,
-    Op,
     Reference,
     Setting,
     further,
 )
 from opgauge.catalogue.families import ROWS, TIMED_SHAPES, along_axis, reduction, shaped, single
 from opgauge.catalogue.places import ANY
-from opgauge.dtypes import BOOL, FLOATS, INEXACT, NUMBERS, REALS, Array
+from opgauge.dtypes import BOOL, FLOATS, INEXACT, NUMBERS, REALS
+from opgauge.numerics.formats import Array
 
 # Factors near 1 in size, so that a product of many stays in range.
 FACTOR = Input(fold=lambda x: np.copysign(np.exp((np.abs(x) - 0.8) / 4), x))
 ORDERED_CLASSES = ("normal", "ties", "negative", "offset", "subnormal", "spread", "constant", "limits", "powers")
 
 
-def _reduce(name: str, reference: Reference, bound: Bound, family: Family, **rest: Any) -> Op:
+def _reduce(name: str, reference: Reference, bound: Bound, family: Family, **rest: Any) -> Definition:
     keywords = {"axis": None, "keepdims": False, **rest.pop("keywords", {})}
-    return Op(name, reference, family, bound, keywords=keywords, stacks=True, **rest)
+    return Definition(name, reference, family, bound, keywords=keywords, stacks=True, **rest)
 
 
 def accurate_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Any:
@@ -116,7 +117,7 @@ def _each_side_sorted(indices: Array, kth: int) -> tuple[Array]:
     return (np.concatenate([np.sort(part) for part in np.split(indices, [kth, kth + 1], -1)], -1),)
 
 
-def _accumulating(name: str, reference: Reference, family: Family, **rest: Any) -> Op:
+def _accumulating(name: str, reference: Reference, family: Family, **rest: Any) -> Definition:
     """`dtype` widens the result, and with it what the terms are gathered in."""
     widened = Setting((ROWS,), {"axis": -1, "dtype": "float32"}, dtypes=("float16", "bfloat16"))
     return _reduce(name, lambda x, axis, keepdims, dtype: reference(x, axis=axis, keepdims=keepdims), ACCUMULATED,
@@ -182,28 +183,28 @@ OPS = [
             dtypes=REALS + BOOL, result=("bool",)),
     _reduce("count_nonzero", lambda x, **keywords: np.sum(x != 0, **keywords), EXACT, reduction(long=False),
             dtypes=REALS + BOOL, result=("index",)),
-    Op("cumulative_sum", _scan(np.cumsum, 0), _SCANS, ACCUMULATED, NUMBERS, undefined=undefined.sum_may_overflow,
+    Definition("cumulative_sum", _scan(np.cumsum, 0), _SCANS, ACCUMULATED, NUMBERS, undefined=undefined.sum_may_overflow,
        **_SCAN),
-    Op("cumulative_prod", _scan(np.cumprod, 1), replace(_SCANS, settings=_SCANS.settings[:-1]), ACCUMULATED, REALS,
+    Definition("cumulative_prod", _scan(np.cumprod, 1), replace(_SCANS, settings=_SCANS.settings[:-1]), ACCUMULATED, REALS,
        (FACTOR,), undefined=undefined.product_may_leave_range, **_SCAN),
-    Op("diff", np.diff, _SORTS, ROUNDED, NUMBERS, keywords={"axis": -1}, stacks=True),
-    Op("sort", lambda x, axis, descending: np.take_along_axis(x, _argsort(x, axis, descending), axis), _SORTS, EXACT,
+    Definition("diff", np.diff, _SORTS, ROUNDED, NUMBERS, keywords={"axis": -1}, stacks=True),
+    Definition("sort", lambda x, axis, descending: np.take_along_axis(x, _argsort(x, axis, descending), axis), _SORTS, EXACT,
        REALS, **_SORT),
-    Op("argsort", _argsort, _SORTS, EXACT, REALS, result=("index",), **_SORT),
-    Op("argpartition", _argpartition,
+    Definition("argsort", _argsort, _SORTS, EXACT, REALS, result=("index",), **_SORT),
+    Definition("argpartition", _argpartition,
        shaped(single, ROWS, (4099,), timed=[(64,), (100_003,), (2000, 256)]), EXACT,
        ("float32", "float64", "int32", "int64"), (Input(repair=_ranks),), {"kth": 20}, [{"kth": 0}, {"kth": 66}],
        ("index",), ("normal",), canonical=_each_side_sorted, depends_on_order=True),
-    Op("searchsorted", _searchsorted,
+    Definition("searchsorted", _searchsorted,
        shaped(lambda shape: ((131,), shape), families.GRID, (0,), timed=TIMED_SHAPES), EXACT, REALS,
        (Input(repair=lambda x: np.sort(x.astype(float) if x.dtype.kind == "V" else x).astype(x.dtype)), ANY),
        {"side": "left"}, [{"side": "right"}], ("index",), ORDERED_CLASSES),
-    Op("nonzero", lambda x: np.nonzero(x != 0), _WHOLE, EXACT, REALS + BOOL, result=("index",)),
-    Op("unique_values", np.unique, _WHOLE, EXACT, REALS, classes=ORDERED_CLASSES, canonical=_by_value,
+    Definition("nonzero", lambda x: np.nonzero(x != 0), _WHOLE, EXACT, REALS + BOOL, result=("index",)),
+    Definition("unique_values", np.unique, _WHOLE, EXACT, REALS, classes=ORDERED_CLASSES, canonical=_by_value,
        differentiable=False, depends_on_order=True),
-    Op("unique_counts", _unique_counts, _WHOLE, EXACT, REALS, result=("same", "index"), classes=ORDERED_CLASSES,
+    Definition("unique_counts", _unique_counts, _WHOLE, EXACT, REALS, result=("same", "index"), classes=ORDERED_CLASSES,
        canonical=_by_value, differentiable=False),
-    Op("take", lambda x, indices, axis: np.take(x, indices, axis),
+    Definition("take", lambda x, indices, axis: np.take(x, indices, axis),
        shaped(lambda shape: (shape, (37,)), ROWS, Setting((ROWS, (0,))), gradient=families.SMALL,
               timed=TIMED_SHAPES[1:]),
        EXACT, FLOATS, (ANY, _INDEX_ON_ANY_AXIS),

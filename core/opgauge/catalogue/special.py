@@ -8,6 +8,7 @@ import mpmath
 import numpy as np
 from scipy import special
 
+from opgauge import dtypes
 from opgauge.catalogue.definition import COMPOSED, CONDITIONED, opencl
 from opgauge.catalogue.elementwise import binary, unary
 from opgauge.catalogue.places import (
@@ -19,7 +20,7 @@ from opgauge.catalogue.places import (
     at,
     exponential_limits,
 )
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array
 
 _mp = mpmath.mp.clone()
 _mp.prec = 72
@@ -43,7 +44,7 @@ def _extended(
 
     def reference(x: Array) -> Array:
         estimate = np.asarray(double(x.astype(np.float64)))
-        if x.dtype != np.longdouble:
+        if x.dtype != np.longdouble or not dtypes.HAS_EXTENDED_PRECISION:
             return estimate
         refined = estimate.astype(np.longdouble)
         chosen = np.isfinite(estimate) & (np.abs(x) < limit) & (x != 0)

@@ -8,7 +8,8 @@ from opgauge.catalogue import places
 from opgauge.catalogue.definition import CONDITIONED, opencl
 from opgauge.catalogue.elementwise import binary, unary
 from opgauge.catalogue.places import ABOVE_MINUS_ONE, ABOVE_ONE, POSITIVE, WITHIN_ONE, at, exponential_limits
-from opgauge.dtypes import INEXACT, Array
+from opgauge.dtypes import INEXACT
+from opgauge.numerics.formats import Array
 
 
 def _log1p(x: Array) -> Any:

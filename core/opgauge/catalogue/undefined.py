@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from opgauge import dtypes
 from opgauge.catalogue.definition import Evaluation
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array, is_narrow, precision
 
 
 def _finite_magnitudes(inputs: Array) -> Array:
@@ -14,12 +13,12 @@ def _finite_magnitudes(inputs: Array) -> Array:
 
 
 def _accumulator_limit(dtype: str) -> float:
-    return dtypes.precision("float32" if dtypes.is_narrow(dtype) else dtype).largest
+    return precision("float32" if is_narrow(dtype) else dtype).largest
 
 
 def sum_may_overflow(case: Evaluation) -> Array:
     """For sums of products: the terms' magnitudes add up past the largest value."""
-    return np.asarray(case.call(*map(_finite_magnitudes, case.inputs)) >= dtypes.precision(case.dtype).largest)
+    return np.asarray(case.call(*map(_finite_magnitudes, case.inputs)) >= precision(case.dtype).largest)
 
 
 def mean_may_overflow(case: Evaluation) -> Array:
@@ -38,7 +37,7 @@ def deviations_may_overflow(case: Evaluation) -> Array:
 
 def product_may_leave_range(case: Evaluation) -> Array:
     """The large factors alone overflow, or the small ones alone underflow."""
-    limits = dtypes.precision(case.dtype)
+    limits = precision(case.dtype)
     size = _finite_magnitudes(case.inputs[0])
     large = case.call(np.where(size > 1, size, 1))
     small = case.call(np.where((size < 1) & (size > 0), size, 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opgauge import dtypes
-from opgauge.catalogue.definition import Op
+from opgauge.catalogue.definition import Definition
 from opgauge.catalogue.formulas import FORMULAS
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
@@ -16,16 +16,16 @@ from opgauge.suite.fields import builtin_suites
 _KINDS = {"float": dtypes.FLOATS, "complex": dtypes.COMPLEX, "int": dtypes.INTEGERS, "float8": dtypes.FLOAT8}
 
 
-def _signature(op: Op) -> str:
+def _signature(op: Definition) -> str:
     keywords = [f"{name}={value!r}" for name, value in op.keywords.items()]
     return f"{op.name}({', '.join([*FORMULAS[op.name].arguments, *keywords])})"
 
 
-def _tolerance(op: Op) -> str:
+def _tolerance(op: Definition) -> str:
     return f"{op.bound.ulp:g}{' + 2√n' if op.bound.grows else ''} ULP"
 
 
-def _dtype_summary(op: Op) -> str:
+def _dtype_summary(op: Definition) -> str:
     whole = {kind: names for kind, names in _KINDS.items() if set(names) <= set(op.dtypes)}
     return " ".join([*whole, *(name for name in op.dtypes if not any(name in names for names in whole.values()))])
 
@@ -34,7 +34,7 @@ def _suites() -> dict[str, str]:
     return {name: text.partition("\n")[0].lstrip("# ") for name, text in sorted(builtin_suites().items())}
 
 
-def _op(name: str) -> Op:
+def _op(name: str) -> Definition:
     if name not in CATALOGUE:
         raise OpgaugeError(unknown_name("op", name, CATALOGUE))
     return CATALOGUE[name]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
+from opgauge.reporting.changes import change_lines, changes_summary
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.layer_times import share_lines
@@ -41,6 +42,9 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield Line(report.reason)
     for note in report.notes:
         yield Line(f"Note: {note}", "yellow")
+    if summary := changes_summary(report):
+        places = change_lines(report)
+        yield from (Line(text, "yellow" if places else "dim") for text in [summary, *(f"  {each}" for each in places)])
     results = {result.id: result for result in report.cases}
     for finding in report.findings:
         yield Line()
@@ -72,6 +76,8 @@ def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator
     if rest:
         kinds = ", ".join(dict.fromkeys(results[case_id].dtype for case_id in rest))
         yield Line(f"  and {counted(len(rest), 'more case')} in {kinds}", "dim")
+    if finding.limit:
+        yield Line(f"  If the kernel is not meant for such sizes, give it this line in the suite: {finding.limit}")
 
 
 def _timing_lines(report: Report) -> Iterator[Line]:
@@ -110,8 +116,8 @@ def _timing_text(latency: Latency) -> str:
 
 
 def _standing(accuracy: Accuracy) -> str:
-    if accuracy.known and accuracy.known.startswith("shared with "):
-        return "with a fault shared with " + ("the baseline" if "its baseline" in accuracy.known else "the framework")
+    if accuracy.excused_by == "shared_with_plain":
+        return "with a fault shared with plain code"
     return "known" if accuracy.known else accuracy.verdict
 
 

@@ -10,15 +10,15 @@ choices shape it.
   suite leaves the ids of the others as they were.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, zip_longest
 from typing import TypeVar
 
-from opgauge.cases.case import CONTIGUOUS, Case
-from opgauge.cases.layouts import laid_out, layouts_for
-from opgauge.catalogue.definition import Keywords
+from opgauge.calls.call import Keywords
+from opgauge.calls.layouts import CONTIGUOUS, layouts_for
+from opgauge.cases.case import Case
+from opgauge.cases.variations import with_keywords, with_layout, with_upstream, with_values
 
 T = TypeVar("T")
 
@@ -35,19 +35,23 @@ class Factors:
     plain: Sequence[Case]  # one for each shape, on normal inputs; either all gradients or none
     classes: Sequence[str]
     variants: Sequence[Keywords]
-    own_shapes: bool  # the user chose them, so each is worth its cost
     in_place: bool  # the kernel may write to its first operand
+
+    @property
+    def own_shapes(self) -> bool:
+        """The user chose them, so each is worth its cost."""
+        return bool(self.plain and self.plain[0].op.listed)
 
     def pairs(self) -> Iterator[Case]:
         small = [case for case in self.plain if self._is_small(case)]
         for case in self.plain:
             if case in small or not case.gradient or not small:
                 yield from self._in_each_layout(case)
-                yield from (_with(case, keywords) for keywords in self._keywords(case))
+                yield from (with_keywords(case, keywords) for keywords in self._keywords(case))
         hosts = small or self.plain[:1]
         for first, second in combinations(self.variants, 2):
             if not first.keys() & second.keys():
-                yield from (_with(case, {**first, **second}) for case in hosts[:1])
+                yield from (with_keywords(case, {**first, **second}) for case in hosts[:1])
         if not small:
             return
         for turn, values in enumerate(self.classes):
@@ -60,43 +64,43 @@ class Factors:
         # Lengths that fill whole vectors take a kernel's fast paths, which assume the most.
         small = sorted(filter(self._is_small, self.plain), key=lambda case: case.shapes[0][-1] % 8 > 0)
         for layout in self._all_layouts(small):
-            yield laid_out(next(case for case in small if layout in self._layouts(case)), layout)
+            yield with_layout(next(case for case in small if layout in self._layouts(case)), layout)
         for case in small[:1] if small and small[0].gradient else ():
-            yield from (replace(case, upstream_layout=layout) for layout in _ANY_UPSTREAM)
+            yield from (with_upstream(case, layout) for layout in _ANY_UPSTREAM)
 
     def each_shape_once(self) -> Iterator[Case]:
         for case in self.plain:
-            yield laid_out(case, self._layouts(case)[0])
+            yield with_layout(case, self._layouts(case)[0])
         for case in self.plain[:1]:
-            yield from (replace(laid_out(case, "step2"), values=values) for values in self.classes)
+            yield from (replace(with_layout(case, "step2"), values=values) for values in self.classes)
 
     def _is_small(self, case: Case) -> bool:
         if self.own_shapes:
-            return _size(case) <= _SMALL_OF_A_USER
-        return _size(case) <= (_SMALL_GRADIENT if case.gradient and not case.op.family.elementwise else _SMALL)
+            return case.size <= _SMALL_OF_A_USER
+        return case.size <= (_SMALL_GRADIENT if case.gradient and not case.op.family.elementwise else _SMALL)
 
     def _keywords(self, case: Case) -> list[Keywords]:
         if self.own_shapes or self._is_small(case):
             return [*self.variants, _together(self.variants)]
         one_value_each = {(*keywords,): keywords for keywords in reversed(self.variants)}
-        return [*one_value_each.values()] if _size(case) <= _MOST_WITH_KEYWORDS else []
+        return [*one_value_each.values()] if case.size <= _MOST_WITH_KEYWORDS else []
 
     def _layouts(self, case: Case) -> list[str]:
-        layouts = layouts_for(max(map(len, case.shapes)))
+        layouts = layouts_for(max(map(len, case.argument_shapes)))
         return [layout for layout in layouts if not (self.in_place and layout == "broadcast")]
 
     def _in_each_layout(self, case: Case) -> Iterator[Case]:
         count = None if self._is_small(case) else 3 if self.own_shapes or not case.gradient else 1
-        if count is None and len(case.operands) > 1:
+        if count is None and len(case.op.arguments) > 1:
             # A kernel may take one operand's strides for another's.
-            for index, shape in enumerate(case.shapes):
-                yield laid_out(case, "fused" if len(shape) > 1 else "step2", only=index)
-        yield from (laid_out(case, layout) for layout in self._layouts(case)[:count])
+            for index, shape in enumerate(case.argument_shapes):
+                yield with_layout(case, "fused" if len(shape) > 1 else "step2", only=index)
+        yield from (with_layout(case, layout) for layout in self._layouts(case)[:count])
         if case.gradient:
             # The output's rank is not known here. One that cannot have a layout is contiguous.
             upstream = dict.fromkeys([*_ANY_UPSTREAM, *layouts_for(len(case.shapes[0]))])
             upstream.pop("broadcast", None)
-            yield from (replace(case, upstream_layout=layout) for layout in list(upstream)[:count])
+            yield from (with_upstream(case, layout) for layout in list(upstream)[:count])
 
     def _of_class(self, small: Sequence[Case], values: str, turn: int) -> Iterator[Case]:
         """Each layout and each shape once, sharing rows. A user's own shapes have met every class already."""
@@ -104,8 +108,8 @@ class Factors:
         for layout in self._all_layouts(small):
             host = next(case for case in [*unmet, *small] if layout in self._layouts(case))
             unmet = [case for case in unmet if case is not host]
-            yield replace(laid_out(host, layout), values=values)
-        yield from (replace(case, values=values) for case in unmet)
+            yield with_values(with_layout(host, layout), values)
+        yield from (with_values(case, values) for case in unmet)
 
     def _of_keywords(self, small: Sequence[Case], keywords: Keywords, turn: int) -> Iterator[Case]:
         """Each layout and each class once, sharing rows."""
@@ -113,9 +117,9 @@ class Factors:
         of_later_shapes = [(layout, None) for layout in self._all_layouts(small) if layout not in layouts]
         for layout, values in [*zip_longest(_turned(layouts, turn), self.classes), *of_later_shapes]:
             host = next((case for case in small if layout in self._layouts(case)), None)
-            case = laid_out(host, layout) if host else small[0]
+            case = with_layout(host, layout) if host else small[0]
             upstream = "step2" if case.gradient and values is None else CONTIGUOUS
-            yield replace(_with(case, keywords), values=values or "normal", upstream_layout=upstream)
+            yield replace(with_keywords(case, keywords), values=values or "normal", upstream_layout=upstream)
 
     def _all_layouts(self, cases: Sequence[Case]) -> list[str]:
         return list(dict.fromkeys(layout for case in cases for layout in self._layouts(case)))
@@ -123,15 +127,6 @@ class Factors:
 
 def _turned(items: Sequence[T], turn: int) -> list[T]:
     return [items[(turn + index) % len(items)] for index in range(len(items))]
-
-
-def _size(case: Case) -> int:
-    return case.draws * sum(map(math.prod, case.shapes))
-
-
-def _with(case: Case, keywords: Keywords) -> Case:
-    """A setting's own keywords stay, since its shapes were chosen for them."""
-    return replace(case, keywords={**keywords, **case.keywords})
 
 
 def _together(variants: Sequence[Keywords]) -> Keywords:

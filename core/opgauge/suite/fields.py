@@ -22,9 +22,11 @@ from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
 from opgauge.revision_names import check_requirement
+from opgauge.units import parse_duration
 
-MAX_ELEMENTS = 2**26
+MAX_ELEMENTS = 2**40  # of a tensor; what fits in memory is asked when a case is run
 MAX_RANK = 8
+SEARCH_SECONDS = 30.0
 FORMS = ("out", "inplace", "scalar", "mixed", "raises")
 _DTYPE_PREFIX = r"((torch|numpy|np|jnp|paddle)\.)?"
 _IMPORT_PATH = r"\w+(\.\w+)*:\w+(\.\w+)*"
@@ -107,12 +109,28 @@ def nested(depth: int) -> _Lenient:
     return _Lenient(wrap, widen)
 
 
-def _shape(lengths: tuple[int, ...]) -> tuple[int, ...]:
+def _shape(lengths: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(lengths) > MAX_RANK:
         raise ValueError(f"a shape may have at most {MAX_RANK} axes")
-    if math.prod(max(length, 1) for length in lengths) > MAX_ELEMENTS:
+    if math.prod(max(length, 1) for length in lengths if isinstance(length, int)) > MAX_ELEMENTS:
         raise ValueError(f"a tensor may have at most {MAX_ELEMENTS:,} elements")
     return lengths
+
+
+def _length_or_name(given: Any) -> int | str:
+    if isinstance(given, str) and given.strip().isidentifier():
+        return given.strip()
+    if isinstance(given, bool) or not re.fullmatch(r"\s*\d+(\.0*)?\s*", str(given)):
+        raise ValueError(f"an axis is a whole number from 0 up, or a name, not {given!r}")
+    return int(float(given))
+
+
+def search_seconds(given: Any) -> Any:
+    """From a time such as 30s, or from a yes or a no."""
+    word = str(given).strip().lower()
+    if word in ("true", "on", "false", "off"):
+        return SEARCH_SECONDS if word in ("true", "on") else 0
+    return parse_duration(word) if isinstance(given, str) else given
 
 
 def _import_path(path: str) -> str:
@@ -167,7 +185,14 @@ BuiltinName = Annotated[str, one_of("built-in suite", builtin_suites)]
 InputClass = Annotated[str, one_of("input class", lambda: input_classes.NAMES)]
 FormName = Annotated[str, one_of("form", lambda: FORMS)]
 Mode = Annotated[str, one_of("mode", lambda: ("eager", "compiled", "static"))]
-ShapeField = Annotated[tuple[Annotated[int, Field(ge=0)], ...], AfterValidator(_shape)]
+Length = Annotated[int, Field(ge=0)]
+ShapeField = Annotated[tuple[Length, ...], AfterValidator(_shape)]
+NamedShape = Annotated[
+    tuple[Annotated[int | str, _Lenient(_length_or_name, lambda schema: schema)], ...], AfterValidator(_shape)
+]
+SearchTime = Annotated[
+    float, Field(ge=0), _Lenient(search_seconds, lambda _: {"type": ["string", "number", "boolean"]})
+]
 ImportPath = Annotated[str, AfterValidator(_import_path), Field(json_schema_extra={"pattern": f"^{_IMPORT_PATH}$"})]
 Requirement = Annotated[str, AfterValidator(_requirement)]
 KeywordValues = Annotated[dict[str, Any], AfterValidator(_keywords)]

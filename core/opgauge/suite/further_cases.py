@@ -3,23 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opgauge.cases.case import CONTIGUOUS, Case
-from opgauge.catalogue.definition import Keywords
+from opgauge.calls.call import Keywords
+from opgauge.calls.layouts import CONTIGUOUS
+from opgauge.cases.case import GIVEN, Case
+from opgauge.suite.hosts import HOST_SIZE
 from opgauge.suite.huge import huge_cases
 
 # An eps shows only where the variance is small.
 _FOR_DEFAULTS = ("normal", "tiny")
 
 
-def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool, own_shapes: bool) -> Iterator[Case]:
+def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool) -> Iterator[Case]:
     """`cases` are one op's, and `defaults` those of the kernel's own signature, in the base where there is one."""
     plain = [case for case in cases if _is_plain(case)]
-    normal = [case for case in plain if case.values == "normal"]
+    normal = [case for case in plain if case.values == "normal"] or [case for case in plain if case.values == GIVEN]
     if not normal or (normal[0].op.signature and normal[0].op.signature.random):
         return
-    first = normal[0]
+    first = min(normal, key=lambda case: (case.dtype != normal[0].dtype, case.size > HOST_SIZE))
     if first.draws == 1:  # the second call must leave the first one's output alone
         yield replace(first, draws=2, options={"calls": 2})
+    if first.op.signature and first.op.signature.untrusted:
+        yield replace(first, draws=1, options={"calls": "repeated"})
     # Every other case passes the reference's defaults, and so would not see the function's own change.
     own = {name: value for name, value in defaults.items() if _is_alike(value, first.op.keywords.get(name, ...))}
     if omitted := sorted(own.keys() - first.keywords.keys()):
@@ -33,7 +37,7 @@ def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool, own_
             yield replace(case, op=op, options={"omitted": "+".join(omitted)})
     if huge:
         gradients = any(case.gradient and not case.timed for case in cases)
-        yield from huge_cases(normal, own_shapes=own_shapes, gradients=gradients)
+        yield from huge_cases(normal, gradients=gradients)
 
 
 def _is_plain(case: Case) -> bool:

@@ -10,14 +10,16 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from opgauge import dtypes
+from opgauge.calls import layouts
+from opgauge.calls.call import Keywords, Operand
+from opgauge.calls.layouts import CONTIGUOUS
 from opgauge.cases import input_classes
-from opgauge.cases.case import CONTIGUOUS, LITERAL, Case, Operand
-from opgauge.cases.layouts import fits
-from opgauge.catalogue.definition import Keywords, Op, Setting
+from opgauge.cases.case import LITERAL, Case, make_case
+from opgauge.cases.op import Op
+from opgauge.catalogue.definition import Setting
 from opgauge.names import unknown_name
+from opgauge.numerics.formats import is_inexact
 from opgauge.suite.fields import MAX_ELEMENTS, Dtype, KeywordValues, Many, ShapeField, nested, one_of
-from opgauge.suite.generation import make_case
 from opgauge.suite.sections import Mistake, Section, ToleranceEntry
 
 MAX_CASES = 200_000
@@ -99,7 +101,7 @@ class Grid(Section):
             for form, gradient, options in product(self.forms, self.gradients, _combinations(self.options)):
                 if not gradient:
                     options = {key: value for key, value in options.items() if key != "upstream"}
-                elif not (op.has_gradient and dtypes.is_inexact(dtype)):
+                elif not (op.has_gradient and is_inexact(dtype)):
                     continue
                 operands = _padded(self._laid_out(plain.operands), options.get("legacy_axis", -1))
                 yield replace(plain, operands=operands, form=form, gradient=tuple(gradient), options=options)
@@ -112,7 +114,7 @@ class Grid(Section):
 
 
 def _fits(layout: str, rank: int) -> bool:
-    return rank == 0 if layout == "scalar" else fits(layout, rank)
+    return rank == 0 if layout == "scalar" else layouts.fits(layout, rank)
 
 
 def _choices(options: Keywords) -> list[tuple[Any, ...]]:

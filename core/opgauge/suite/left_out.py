@@ -25,10 +25,8 @@ def left_out(
     differentiable = any(case.op.has_gradient and case.dtype in dtypes.FLOATS for case in cases)
     if all(case.timed for case in cases):
         yield Gap(part="accuracy", reason=otherwise if "accuracy" in checks else NOT_ASKED)
-    elif has_gradients and (signature := cases[0].op.signature) and (signature.random or cases[0].op.validator):
-        yield Gap(
-            part="gradients", reason="the op is random" if signature.random else "a validator judges outputs alone"
-        )
+    elif has_gradients and (reason := cases[0].op.no_gradient):
+        yield Gap(part="gradients", reason=reason)
     elif differentiable and not any(case.gradient and not case.timed for case in cases):
         wanted = suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
         reason = otherwise if wanted else "the suite turns them off"

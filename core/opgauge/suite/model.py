@@ -1,6 +1,8 @@
 """The keys of a suite file."""
 
+import math
 import warnings
+from collections.abc import Iterable
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -8,10 +10,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from opgauge import dtypes
+from opgauge.calls.call import Shapes
+from opgauge.cases.op import Limits
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.names import unknown_name
 from opgauge.records import RANKS, Check, Rank
 from opgauge.suite.fields import (
+    MAX_ELEMENTS,
+    SEARCH_SECONDS,
     Arguments,
     BuiltinName,
     Device,
@@ -22,10 +28,13 @@ from opgauge.suite.fields import (
     ImportPath,
     InputClass,
     KeywordValues,
+    Length,
     Many,
     Mode,
+    NamedShape,
     OpName,
     Requirement,
+    SearchTime,
     ShapeField,
     VariableName,
     VariableValue,
@@ -35,6 +44,7 @@ from opgauge.suite.fields import (
 from opgauge.suite.grids import Grid
 from opgauge.suite.sections import Mistake, Section, ToleranceEntry
 
+MOST_CALLS = 1000  # that one kernel lists
 # Any other framework may be a vendor's backend for torch.
 NOT_TORCH = ("numpy", "jax", "onnxruntime", "paddle", "tvm")
 
@@ -49,6 +59,32 @@ class InputEntry(Section):
     @classmethod
     def _bare_forms(cls, given: Any) -> Any:
         return {"generator": given} if isinstance(given, str) and ":" in given else {} if given is None else given
+
+
+class SizeEntry(Section):
+    """Of one axis: the lengths that are checked and timed, and the limits that bind the search."""
+
+    values: Many[Length] = []
+    multiple_of: int = Field(1, ge=1)
+    min: int = Field(1, ge=0)
+    max: int = Field(2**62, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_forms(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"values": given}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if outside := [each for each in self.values if each and not self.limits.admit(each)]:
+            raise Mistake(f"{outside[0]} is outside the limits of its own axis", "values")
+        if self.min > self.max:
+            raise Mistake("min is above max", "min")
+        return self
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.multiple_of, self.min, self.max)
 
 
 # The key `validate` hides a method that pydantic has deprecated.
@@ -70,22 +106,45 @@ class Kernel(Section):
     input_classes: Many[InputClass] | None = None
     layouts: bool = True
     huge: bool | None = None
-    shapes: Annotated[list[list[ShapeField]], nested(3)] = []
+    shapes: Annotated[list[list[NamedShape]], nested(3), Field(max_length=MOST_CALLS)] = []
+    sizes: dict[str, SizeEntry] = {}
+    search: SearchTime | None = None
+    scratch: Many[str] = []  # arguments that it may leave in any state
     inputs: Many[InputEntry] = []
     keywords: Many[KeywordValues] = []
     dtypes: Many[Dtype] | None = None
     forms: Many[FormName] = []
-    gradients: bool | None = None
+    gradients: bool | Literal["own"] | None = None  # "own": only where it defines a backward pass itself
     tolerance: ToleranceEntry | None = None
 
     @property
-    def has_signature(self) -> bool:
-        """Whether it is judged by a baseline or a validator, which take its real arguments."""
-        return bool(self.baseline or self.validate)
+    def is_own_op(self) -> bool:
+        return bool(self.reference or self.baseline or self.validate)
 
     @property
-    def is_own_op(self) -> bool:
-        return bool(self.reference or self.has_signature)
+    def oracle_paths(self) -> list[str]:
+        """Of the functions that say what it is held to."""
+        paths = [self.baseline, self.reference, self.validate, self.examples, *(each.generator for each in self.inputs)]
+        return list(filter(None, paths))
+
+    def listed_sizes(self, names: Iterable[str]) -> list[dict[str, int]]:
+        """Each combination of the values that `sizes` lists for those names."""
+        listed = {name: self.sizes[name].values for name in names if name in self.sizes and self.sizes[name].values}
+        if math.prod(map(len, listed.values())) > MOST_CALLS:
+            raise Mistake(f"a kernel may list at most {MOST_CALLS:,} calls", "sizes")
+        return [dict(zip(listed, each, strict=True)) for each in product(*listed.values())]
+
+    def listed_shapes(self) -> dict[Shapes, tuple[tuple[str | None, ...], ...]]:
+        """Those of each call, with the name of each axis that has one."""
+        found = {}
+        for shapes in self.shapes:
+            names = tuple(tuple(each if isinstance(each, str) else None for each in shape) for shape in shapes)
+            for sizes in self.listed_sizes(filter(None, sum(names, ()))):
+                own = tuple(tuple(sizes[each] if isinstance(each, str) else each for each in shape) for shape in shapes)
+                found[own] = names
+            if len(found) > MOST_CALLS:
+                raise Mistake(f"a kernel may list at most {MOST_CALLS:,} calls", "sizes")
+        return found
 
 
 class ModelEntry(Section):
@@ -160,6 +219,7 @@ class Suite(Selection):
     models: dict[str, ModelEntry] = {}
     pytest: PytestSettings | None = None
     gradients: bool = True
+    search: SearchTime = SEARCH_SECONDS  # the most for each kernel; 0 turns it off
     exhaustive: bool = False
     huge: bool = False
     flushes_subnormals: bool = False
@@ -169,6 +229,9 @@ class Suite(Selection):
     compile_timeout: float = Field(600, ge=0)  # more, while a first call keeps the CPU busy
     memory_limit_gb: float | None = Field(None, gt=0)
     latency: LatencySettings = LatencySettings()
+
+    def search_seconds(self, kernel: Kernel) -> float:
+        return self.search if kernel.search is None else kernel.search
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -201,14 +264,14 @@ def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
         raise Mistake("a kernel's name is made of letters, digits, '_', '-' and '.'", *path)
     if name in own_ops:
         raise Mistake(f"{name!r} is under ops too; name this one otherwise and add 'op: {name}'", *path)
-    _check_yardstick(kernel, *path)
+    _check_oracle(kernel, *path)
+    _check_sizes(kernel, *path)
     if kernel.examples:
         return
-    if kernel.reference or kernel.has_signature:
+    if kernel.is_own_op:
         if not kernel.shapes:
-            or_examples = ", or 'examples'" * kernel.has_signature
             raise Mistake(
-                f"an op of your own needs 'shapes': one list of input shapes for each case{or_examples}", *path
+                "an op of your own needs 'shapes': one list of input shapes for each case, or 'examples'", *path
             )
         arity = len(kernel.inputs) or len(kernel.shapes[0])
     else:
@@ -229,13 +292,36 @@ def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
             raise Mistake(f"{len(shapes)} shapes for {arity} inputs", *path, "shapes", index)
 
 
-def _check_yardstick(kernel: Kernel, *path: str) -> None:
-    if kernel.reference and kernel.has_signature:
+def _check_sizes(kernel: Kernel, *path: str) -> None:
+    used = {each for shapes in kernel.shapes for shape in shapes for each in shape if isinstance(each, str)}
+    for name in sorted(used):
+        if name not in kernel.sizes or not kernel.sizes[name].values:
+            raise Mistake(
+                f"the axis {name!r} needs its lengths, as in 'sizes: {{{name}: [64, 4096]}}'", *path, "shapes"
+            )
+    for name, entry in kernel.sizes.items():
+        if "." in name and entry.values:
+            raise Mistake("an axis that is named by its place can have limits, and no values", *path, "sizes", name)
+        if "." not in name and name not in used and not kernel.examples:
+            raise Mistake(
+                unknown_name("axis", name, used) if used else "no shape names this axis", *path, "sizes", name
+            )
+    try:
+        listed = kernel.listed_shapes()
+    except Mistake as mistake:
+        raise Mistake(str(mistake), *path, *mistake.path) from None
+    if any(math.prod(shape) > MAX_ELEMENTS for shapes in listed for shape in shapes):
+        raise Mistake(f"a tensor may have at most {MAX_ELEMENTS:,} elements", *path, "shapes")
+
+
+def _check_oracle(kernel: Kernel, *path: str) -> None:
+    if kernel.reference and (kernel.baseline or kernel.validate):
         other = "baseline" if kernel.baseline else "validate"
         raise Mistake(f"give 'reference' or {other!r}, not both", *path, other)
-    for key in ("examples", "init", "untrusted"):
-        if getattr(kernel, key) not in (None, False) and not kernel.has_signature:
-            raise Mistake(f"{key!r} goes with a 'baseline' or with 'validate'", *path, key)
+    if kernel.examples and not kernel.is_own_op:
+        raise Mistake("'examples' goes with a 'baseline', a 'reference' or 'validate'", *path, "examples")
+    if kernel.init is not None and not (kernel.baseline or kernel.validate):
+        raise Mistake("'init' goes with a 'baseline' or with 'validate'", *path, "init")
     if kernel.random and not kernel.baseline:
         raise Mistake("'random' goes with a 'baseline', whose distribution the kernel is held to", *path, "random")
     if kernel.random and kernel.validate:
@@ -263,7 +349,7 @@ def _checked_arity(
         raise Mistake(unknown_name("op", name, [*CATALOGUE, *kernels]), *path, "op")
     if kernel and (kernel.examples or kernel.init is not None):
         raise Mistake(f"{name} has 'examples' or 'init'; give further calls as examples", *path, "op")
-    if kernel and (kernel.reference or kernel.has_signature):
+    if kernel and kernel.is_own_op:
         return len(kernel.shapes[0])
     op = CATALOGUE[(kernel and kernel.op) or name]
     _check_keywords(keywords, op.name, *path, "keywords")

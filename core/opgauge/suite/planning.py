@@ -1,6 +1,8 @@
 """From a suite to its cases."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
@@ -10,40 +12,24 @@ from itertools import chain, product
 import numpy as np
 
 from opgauge.cases import input_classes
-from opgauge.cases.case import GIVEN, LITERAL, Case
-from opgauge.cases.tolerances import Sqnr, Tolerance
-from opgauge.catalogue.definition import Keywords, Op, Setting
+from opgauge.cases.case import LITERAL, Case, make_case
+from opgauge.cases.op import Op, kind_of
+from opgauge.cases.tolerances import Tolerance
+from opgauge.catalogue.definition import Setting
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
+from opgauge.oracles.catalogue import framework_op
 from opgauge.records import Check
-from opgauge.suite.fields import FORMS
-from opgauge.suite.further_cases import further_cases
-from opgauge.suite.generation import accuracy_cases, few_signatures, is_strided, make_case, timed_cases
 from opgauge.suite.grids import MAX_CASES
-from opgauge.suite.kernel_ops import POOLED_OUTPUTS, RepositoryCode, op_for
 from opgauge.suite.model import Kernel, Selection, Suite
+from opgauge.suite.op_plan import Abilities, OpPlan
 from opgauge.suite.reading import read_builtin
-from opgauge.suite.roots import with_roots
 from opgauge.suite.sections import ToleranceEntry
-from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases, timed_signature_cases
 
 _OTHER_WORDS_IN_IDS = (
     "bfloat16 uint8 complex64 bool scalar timed-sorted contiguous transposed fused step unaligned swap fortran "
     "channels_last broadcast inplace out-resized operator augmented upstream grad parameters raises compiled"
 )
-_WORTH_COMPILING = ("float32", "bfloat16", "float16")
-
-
-@dataclass(frozen=True)
-class Abilities:
-    """What the framework and the code under test can do, as a probe reports it."""
-
-    dtypes: Collection[str]  # those that are tried unless the suite names others
-    gradients: bool
-    without_axis: Collection[str] = ()  # kernels that take no `axis`
-    lacks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by mode: "strides", and call forms
-    slow_modes: Collection[str] = ()  # where each shape, layout and set of keywords costs seconds of compiling
-    defaults: Mapping[str, Keywords] = field(default_factory=dict)  # of each kernel's own signature
 
 
 @dataclass
@@ -52,11 +38,25 @@ class Plan:
     cases: dict[str, Case] = field(default_factory=dict)
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     caseless: dict[str, str] = field(default_factory=dict)  # the kernels of which no case can be made, with why
+    ops: dict[str, list[OpPlan]] = field(default_factory=dict)  # of each kernel
+    dropped: set[str] = field(default_factory=set)  # cases that only the base's suite has
 
     def keep_ops(self, names: Collection[str]) -> None:
         self.cases = {case_id: case for case_id, case in self.cases.items() if case.op.name in names}
         self.tolerances = {case_id: self.tolerances[case_id] for case_id in self.cases}
+        self.dropped &= self.cases.keys()
+        self.ops = {name: plans for name, plans in self.ops.items() if name in names}
         self.caseless = {name: reason for name, reason in self.caseless.items() if name in names}
+
+    def with_those_of(self, base: "Plan", gone: Collection[str]) -> "Plan":
+        """With the base's cases too, so that a commit cannot drop what it breaks. Those of the `gone` kernels are left."""
+        kept = {
+            case_id: case
+            for case_id, case in base.cases.items()
+            if case_id not in self.cases and not case.timed and case.op.name not in (*gone, *self.caseless)
+        }
+        tolerances = self.tolerances | {case_id: base.tolerances[case_id] for case_id in kept}
+        return replace(self, cases=self.cases | kept, tolerances=tolerances, dropped=set(kept))
 
     def known_reason(self, case_id: str) -> str | None:
         exact, patterns = self._known
@@ -100,19 +100,28 @@ def narrowed(suite: Suite, pattern: str | None) -> Suite:
 def plan_suite(
     suite: Suite,
     abilities: Abilities,
-    code: RepositoryCode,
+    ops_of: Callable[[str], Sequence[Op]],
     checks: Collection[Check],
     wanted: Callable[[str], bool] = lambda case_id: True,
-    signed: Callable[[str], Sequence[Op]] = lambda name: (),
 ) -> Plan:
-    """`signed` gives the ops of a kernel with a baseline or a validator: one for each example."""
+    """`ops_of` gives the ops that a kernel stands for."""
     plan = Plan(suite)
     kernels: dict[str, Sequence[Op]] = {}
-    for name, kernel in suite.kernels.items():
+    for name in suite.kernels:
         try:
-            kernels[name] = signed(name) if kernel.has_signature else [op_for(name, kernel, code)]
-        except OpgaugeError as error:  # a broken reference costs only its own op
+            kernels[name] = ops_of(name)
+        except OpgaugeError as error:  # a broken oracle costs only its own op
             kernels[name], plan.caseless[name] = (), str(error)
+    plan.ops = {name: _op_plans(ops, suite, abilities) for name, ops in kernels.items()}
+
+    def plans(name: str, selection: Selection) -> Sequence[OpPlan]:
+        if name in kernels and selection is suite:
+            return plan.ops[name]
+        return [
+            OpPlan(op, suite, selection, abilities)
+            for op in (kernels[name] if name in kernels else [framework_op(name)])
+        ]
+
     unseen = set(kernels)
     everything = suite.ops is None and not (
         suite.kernels or suite.models or suite.include or suite.grids or suite.pytest
@@ -120,20 +129,32 @@ def plan_suite(
     selections: list[tuple[Selection, list[str]]] = [
         (suite, [*kernels, *(CATALOGUE if everything else suite.ops or ())])
     ]
-    selections += [(builtin, builtin.ops or []) for builtin in _included(suite)]
-    planner = _Planner(suite, abilities, kernels, checks)
-    for selection, names in selections:
-        for case, entry in planner.cases(selection, names):
+    for selection, names in [*selections, *((builtin, builtin.ops or []) for builtin in _included(suite))]:
+        generated = (
+            (case, each.tolerance) for name in names for each in plans(name, selection) for case in each.cases(checks)
+        )
+        written = (
+            _written_out(suite, selection, abilities, partial(plans, selection=selection))
+            if "accuracy" in checks
+            else ()
+        )
+        for case, tolerance in chain(generated, written):
             unseen.discard(case.op.name)
             if case.id not in plan.cases and wanted(case.id):
-                plan.cases[case.id] = case
-                plan.tolerances[case.id] = entry.value if entry else "default"
+                plan.cases[case.id], plan.tolerances[case.id] = case, tolerance
             if len(plan.cases) > MAX_CASES:
                 raise OpgaugeError(f"a suite may have at most {MAX_CASES:,} cases; name fewer ops or dtypes")
-    plan.caseless = (
-        dict.fromkeys(sorted(unseen), "the suite's dtypes and input classes leave it no case") | plan.caseless
-    )
+    no_case = "the suite's dtypes and input classes leave it no case"
+    plan.caseless = dict.fromkeys(sorted(unseen), no_case) | plan.caseless
     return plan
+
+
+def _op_plans(ops: Sequence[Op], suite: Suite, abilities: Abilities) -> list[OpPlan]:
+    """Of the examples that differ by their sizes alone, the smallest two are varied."""
+    alike: dict[object, list[Op]] = defaultdict(list)
+    for op in sorted(ops, key=lambda op: sum(math.prod(shape) for shapes in op.listed for shape in shapes)):
+        alike[kind_of(op)].append(op)
+    return [OpPlan(op, suite, suite, abilities, varied=op in alike[kind_of(op)][:2]) for op in ops]
 
 
 def _included(selection: Selection) -> Iterator[Selection]:
@@ -142,124 +163,30 @@ def _included(selection: Selection) -> Iterator[Selection]:
         yield builtin
 
 
-@dataclass
-class _Planner:
-    suite: Suite
-    abilities: Abilities
-    kernels: Mapping[str, Sequence[Op]]
-    checks: Collection[Check]
-
-    def cases(self, selection: Selection, names: list[str]) -> Iterator[tuple[Case, ToleranceEntry | None]]:
-        for name, mode in product(names, self.suite.modes):
-            kernel, tolerance = self.suite.kernels.get(name), self._tolerance(name, selection)
-            lacks = self.abilities.lacks.get(mode, ())
-            sparing = mode in self.abilities.slow_modes
-            generated = [list(self._generated(op, kernel, selection, sparing=sparing)) for op in self._ops(name)]
-            generated += [] if sparing else [list(self._further(each, kernel)) for each in generated if each]
-            lacks = [*lacks, "strides"] if kernel and not kernel.layouts else lacks
-            for case in chain.from_iterable(generated):
-                # A kernel has the forms that its entry lists, whatever its framework has.
-                if not (
-                    ("strides" in lacks and is_strided(case) and case.values != GIVEN)
-                    or (case.form in lacks and not kernel)
-                ):
-                    yield _in_mode(case, mode), tolerance
-        for case, entry in self._listed(selection):
-            yield from ((_in_mode(case, mode), entry) for mode in self.suite.modes)
-
-    def _further(self, cases: Sequence[Case], kernel: Kernel | None) -> Iterator[Case]:
-        huge = self.suite.huge if kernel is None or kernel.huge is None else kernel.huge
-        defaults = self.abilities.defaults.get(cases[0].op.name, {})
-        return further_cases(cases, defaults, huge=huge, own_shapes=bool(kernel and (kernel.shapes or kernel.examples)))
-
-    def _listed(self, selection: Selection) -> Iterator[tuple[Case, ToleranceEntry | None]]:
-        for literal in selection.cases if "accuracy" in self.checks else ():
-            setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
-            for op in self._ops(literal.op):
-                case = make_case(op, literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
-                yield case, literal.tolerance or self._tolerance(literal.op, selection)
-        for grid in selection.grids if "accuracy" in self.checks else ():
-            for name in grid.ops:
-                tolerance = grid.tolerance or self._tolerance(name, selection)
-                yield from ((self._if_it_can_run(case), tolerance) for op in self._ops(name) for case in grid.cases(op))
-
-    def _if_it_can_run(self, case: Case) -> Case:
-        """A grid's case is never dropped, so that its table can be read against the report."""
-        kernel = self.suite.kernels.get(case.op.name)
-        if case.gradient and not self.abilities.gradients:
-            return replace(case, unsupported="this framework has no gradients")
-        if kernel and case.form not in ("plain", *kernel.forms):
-            return replace(case, unsupported=f"the kernel does not list {case.form} under forms")
-        if kernel and any(operand.scalar for operand in case.operands) and "scalar" not in kernel.forms:
-            return replace(case, unsupported="the kernel does not list scalar under forms")
-        return case
-
-    def _ops(self, name: str) -> Sequence[Op]:
-        return self.kernels[name] if name in self.kernels else [CATALOGUE[name]]
-
-    def _tolerance(self, name: str, selection: Selection) -> ToleranceEntry | None:
-        kernel = self.suite.kernels.get(name)
-        return (kernel and kernel.tolerance) or selection.tolerance or self.suite.tolerance
-
-    def _generated(self, op: Op, kernel: Kernel | None, selection: Selection, *, sparing: bool) -> Iterator[Case]:
-        suite = self.suite
-        named = (kernel and kernel.dtypes) or selection.dtypes or suite.dtypes
-        chosen = [dtype for dtype in op.dtypes if dtype in (named or self.abilities.dtypes)]
-        if op.example:
-            chosen = list(op.dtypes)
-        elif sparing and not named:
-            chosen = [dtype for dtype in chosen if dtype in _WORTH_COMPILING] or chosen[:1]
-        gradients = self.abilities.gradients and (
-            suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
-        )
-        if op.name in self.abilities.without_axis and op.keywords.get("axis", 0) is None:
-            op = _rows_as_draws(op)
-        op = with_roots(op) if "accuracy" in self.checks else op
-        forms = kernel.forms if kernel else () if sparing else (*FORMS, "operator")
-        own_shapes = bool(kernel and (kernel.shapes or kernel.examples))
-        classes = selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes
-        tolerance = self._tolerance(op.name, selection)
-        is_lossy = tolerance is not None and isinstance(tolerance.value, Sqnr)
-        if classes is None and is_lossy:
-            classes = [*ORDINARY_CLASSES, "zero_blocks"]
-        for dtype in chosen if "accuracy" in self.checks else ():
-            generate = (
-                partial(few_signatures, leading=dtype == chosen[0], own_shapes=own_shapes)
-                if sparing
-                else partial(accuracy_cases, named=bool(named), own_shapes=own_shapes)
-            )
-            if op.signature:
-                generate = partial(signature_cases, generate)
-            for case in generate(op, dtype, forms, gradients=gradients, exhaustive=suite.exhaustive):
-                if (classes is None or case.values in (*classes, GIVEN)) and not (is_lossy and _has_no_signal(case)):
-                    yield case
-        if "latency" in self.checks:
-            for dtype in chosen if named else chosen[:1]:
-                yield from (timed_signature_cases if op.signature else timed_cases)(
-                    op,
-                    dtype,
-                    suite.latency.shapes,
-                    gradients=gradients and suite.latency.gradients,
-                    own_shapes=own_shapes,
-                )
+def _written_out(
+    suite: Suite, selection: Selection, abilities: Abilities, plans: Callable[[str], Sequence[OpPlan]]
+) -> Iterator[tuple[Case, Tolerance]]:
+    """The cases under `cases` and `grids`."""
+    found: list[tuple[Case, ToleranceEntry | None, OpPlan]] = []
+    for literal in selection.cases:
+        setting = Setting(tuple(map(np.shape, literal.inputs)), literal.keywords)
+        for each in plans(literal.op):
+            case = make_case(each.op, literal.dtype, setting, LITERAL, literal=tuple(literal.inputs))
+            found.append((case, literal.tolerance, each))
+    for grid in selection.grids:
+        for each in chain.from_iterable(map(plans, grid.ops)):
+            found += [(_if_it_can_run(case, suite, abilities), grid.tolerance, each) for case in grid.cases(each.op)]
+    for (case, entry, each), mode in product(found, suite.modes):
+        yield replace(case, mode=mode), entry.value if entry else each.tolerance
 
 
-def _has_no_signal(case: Case) -> bool:
-    """A ratio of signal to noise needs many different outputs. Repeated rows give few, and an empty sum gives zeros."""
-    layouts = [case.upstream_layout, *(operand.layout for operand in case.operands)]
-    is_repeated = case.values != GIVEN and any(layout.startswith("broadcast") for layout in layouts)
-    return is_repeated or any(0 in shape for shape in case.shapes)
-
-
-def _in_mode(case: Case, mode: str) -> Case:
-    return case if mode == "eager" else replace(case, mode=mode)
-
-
-def _rows_as_draws(op: Op) -> Op:
-    """A kernel that only reduces whole arrays still meets every input class, one row to a call."""
-    whole = [
-        setting._replace(shapes=(setting.shapes[0][1:],), keywords={}, draws=POOLED_OUTPUTS)
-        for setting in op.family.settings
-        if setting.keywords == {"axis": -1} and setting.shapes[0][0] == POOLED_OUTPUTS
-    ]
-    return replace(op, family=replace(op.family, settings=[*whole, *op.family.settings]))
+def _if_it_can_run(case: Case, suite: Suite, abilities: Abilities) -> Case:
+    """A grid's case is never dropped, so that its table can be read against the report."""
+    kernel = suite.kernels.get(case.op.name)
+    if case.gradient and not abilities.gradients:
+        return replace(case, unsupported="this framework has no gradients")
+    if kernel and case.form not in ("plain", *kernel.forms):
+        return replace(case, unsupported=f"the kernel does not list {case.form} under forms")
+    if kernel and any(operand.scalar for operand in case.operands) and "scalar" not in kernel.forms:
+        return replace(case, unsupported="the kernel does not list scalar under forms")
+    return case

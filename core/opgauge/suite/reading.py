@@ -175,3 +175,28 @@ def _line(node: yaml.Node, path: Sequence[str | int]) -> int:
             node = node.value[step]
             line = node.start_mark.line
     return int(line) + 1
+
+
+def overruled(file: SuiteFile, search: float | None, sizes: Mapping[str, Any], *, must_fit: bool) -> SuiteFile:
+    """With a command line's `--search` and `--size`. The text follows, since reproducers are made from it."""
+    if search is None and not sizes:
+        return file
+    document = file.suite.model_dump(mode="json", exclude_unset=True, exclude={"known_failures"})
+    kernels = document.get("kernels", {}).values()
+    for name, given in sizes.items():
+        named = [
+            each
+            for each in kernels
+            if name in each.get("sizes", ()) or name in str(each.get("shapes")) or "." in name or "examples" in each
+        ]
+        named = [each for each in named if name in each.get("sizes", ())] or named
+        if must_fit and not named:
+            raise OpgaugeError(f"--size: no kernel has an axis {name!r}")
+        for kernel in named:
+            own = kernel.setdefault("sizes", {})
+            own[name] = own.get(name, {}) | (given if isinstance(given, dict) else {"values": given})
+    for section in [document, *kernels] if search is not None else ():
+        section["search"] = search
+    text = yaml.safe_dump(document, sort_keys=False)
+    suite = _parse(Suite, text, "the suite, with the command's options")
+    return SuiteFile(suite.model_copy(update={"known_failures": file.suite.known_failures}), text, file.path)

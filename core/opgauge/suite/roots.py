@@ -1,14 +1,13 @@
-"""Where a user's own elementwise op is zero, found by asking its reference."""
+"""Where a user's own elementwise op is zero, found by asking its oracle."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from opgauge.cases.reference_values import as_outputs
-from opgauge.catalogue.definition import Input, Op
-from opgauge.dtypes import Array
+from opgauge.cases.case import Case
+from opgauge.cases.variations import with_shapes
 from opgauge.errors import OpgaugeError
+from opgauge.numerics.formats import Array
 
 _POINTS = 1024
 _REACH = 8
@@ -16,29 +15,26 @@ _MOST_ROOTS = 4
 _REFINEMENTS = 3  # each narrows a bracket by _POINTS / _MOST_ROOTS, which leaves it below float32's spacing
 
 
-def with_roots(op: Op) -> Op:
-    """Leaves out a root at 0, next to which errors are relative anyway."""
-    if not op.reference_key or op.inputs != (Input(),) or op.classes is not None:
-        return op
-    shape = (*(1 for _ in op.family.settings[0].shapes[0][1:]), _POINTS)
+def roots_of(case: Case) -> tuple[float, ...]:
+    """Of an elementwise op of one operand. It leaves out a root at 0, next to which errors are relative anyway."""
+    shape = (*(1 for _ in case.shapes[0][1:]), _POINTS)
+    row = with_shapes(case, (shape,))
 
     def at(points: Array) -> Array:
-        (values,) = as_outputs(op.reference(points.reshape(shape), **op.keywords))
+        (values,) = case.op.oracle.evaluate(row, [points.reshape(1, *shape)]).values()
         return values.reshape(points.shape)
 
     try:
         with np.errstate(all="ignore"):
-            return replace(op, roots=_roots(at))
-    except (OpgaugeError, ValueError, TypeError):
-        return op  # it takes no such shape, or gives other than one value for each: it is not elementwise
+            return _roots(at)
+    except (OpgaugeError, ValueError):
+        return ()  # it takes no such shape, or has several results
 
 
 def _roots(at: Callable[[Array], Array]) -> tuple[float, ...]:
     points = np.linspace(-_REACH, _REACH, _POINTS)
     values = at(points)
-    # Elementwise: a value stays the same in another place and in other company.
-    half = np.resize(points[::-2], _POINTS)
-    if values.dtype.kind != "f" or not np.allclose(at(half), np.resize(values[::-2], _POINTS), equal_nan=True):
+    if values.dtype.kind != "f":
         return ()
     crossings = np.flatnonzero((values[:-1] * values[1:] < 0) & (points[:-1] * points[1:] > 0))
     if not crossings.size:

@@ -7,13 +7,15 @@ backwards. Each of those is a check of its own, so that a large harmless error i
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from opgauge import dtypes
+from opgauge.numerics.formats import is_narrow, precision
 from opgauge.records import Fault, Score
+from opgauge.scoring.faults import WRONG_VALUES
+from opgauge.thresholds import PERFECT_RMS
 from opgauge.units import format_ulp
-from opgauge.verdicts.accuracy import PERFECT_RMS, WRONG_VALUES, worsening
+from opgauge.verdicts.rules import worsening
 from opgauge.verdicts.scores import Facts
 
-LAYER_FACTS = Facts(accumulates=True, pooled=False, costly=True)
+LAYER_FACTS = Facts(accumulates=True, costly=True)
 _NO_DIGIT = 0.25  # as a relative error
 _NOISE = 0.05
 _USUAL_MAXIMUM = 4  # ULP, where the RMS error is 1
@@ -38,12 +40,12 @@ Checks = Mapping[str, Errors]  # of one layer, by what the tensor is to it
 
 def slack(dtype: str) -> int:
     """How many times the yardstick's error is tolerated. Narrow dtypes are summed in float32, so order is moot."""
-    return 4 if dtypes.is_narrow(dtype) else 32
+    return 4 if is_narrow(dtype) else 32
 
 
 def gross_share(dtype: str) -> float:
     """The relative error beyond which a layer computes another function, and not merely with another precision."""
-    return max(2**-8, 32 * dtypes.precision(dtype).eps)
+    return max(2**-8, 32 * precision(dtype).eps)
 
 
 def is_gross(errors: Errors, dtype: str) -> bool:
@@ -78,6 +80,7 @@ def score_of(what: str, errors: Errors, yardstick: Errors | None, dtype: str) ->
         wrong_kind=errors.wrong_kind,
         gross=errors.outputs if fault and errors.relative > _NO_DIGIT else 0,
         bias=round(errors.bias, 3) if errors.bias and errors.rms < _BIASED_BELOW_ULP else None,
+        exact=errors.exact,
         fault=fault,
         symptom=symptom,
         detail=f"its {what}: {errors.worst}" if errors.worst else None,

@@ -3,11 +3,13 @@
 import math
 
 from opgauge import dtypes
-from opgauge.cases.case import CONTIGUOUS, Case
+from opgauge.calls.layouts import CONTIGUOUS, describe_layout
+from opgauge.cases.case import GIVEN, Case
+from opgauge.cases.indices import index_operands
 from opgauge.cases.input_classes import ORDINARY, uniform_range
 from opgauge.cases.inputs import UPSTREAM_LENGTH
-from opgauge.cases.layouts import describe_layout
-from opgauge.cases.tolerances import Tolerance, rule_for
+from opgauge.cases.tolerances import Tolerance, is_stated
+from opgauge.numerics.formats import is_inexact, is_narrow, precision
 from opgauge.verdicts.scores import CaseInfo, Facts
 
 _INPUTS = {
@@ -32,6 +34,14 @@ _INPUTS = {
     "near_root": "inputs next to a root",
     "near_overflow": "complex inputs just short of overflow",
     "literal": "a literal case",
+    "equal": "operands that are equal",
+    "cancelling": "terms that cancel",
+    "unread": "NaN in elements that the baseline does not read",
+}
+_INDICES = {
+    "shuffled": "with its indices in another order",
+    "uneven": "with uneven lengths",
+    "at_the_ends": "with indices at the ends of their range",
 }
 _FORMS = {
     "out": "with out=",
@@ -43,7 +53,7 @@ _FORMS = {
 
 def _error_of_equal_terms(case: Case) -> float:
     """A broadcast can make all terms of a sum equal. Their roundings then add up or cancel, as the order has it."""
-    if not case.op.conditioned or dtypes.is_narrow(case.dtype):  # a narrow dtype is summed in float32
+    if not case.op.oracle.bound.conditioned or is_narrow(case.dtype):  # a narrow dtype is summed in float32
         return 0
     return max((each.shape[0] for each in case.operands if each.layout == "broadcast"), default=0) / 8
 
@@ -55,40 +65,63 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
         place = f"at {'x'.join(map(str, case.shapes[0])) or '0d'}"
     else:
         place = f"on {_INPUTS.get(case.values, f'{case.values} inputs')}"
-        if other_shapes and case.literal is None and case.values != "sweep" and not case.gradient:
+        if (
+            other_shapes
+            and case.literal is None
+            and case.values != "sweep"
+            and not (case.gradient or case.origin == "searched")
+        ):
             circumstances = [*circumstances, f"of shape {list(case.shapes[0])}"]
-    # A profile that is silent on this op leaves the default in force.
-    stated = tolerance != "default" and rule_for(tolerance, case, case.dtype) != rule_for("default", case, case.dtype)
-    accumulates = op.conditioned or bool(case.gradient) or case.dtype in dtypes.COMPLEX
+    accumulates = op.oracle.bound.conditioned or bool(case.gradient) or case.dtype in dtypes.COMPLEX
     dtype_order = op.dtypes.index(case.dtype) if case.dtype in op.dtypes else 0
     # A broadcast fails for most reasons that any other view does, so it says the least about which.
     is_broadcast = any(
         each.startswith("broadcast") for each in (case.upstream_layout, *(x.layout for x in case.operands))
     )
+    # At a size that nobody chose, only a gross error counts, and a stated tolerance is not known to hold.
+    is_searched = case.origin == "searched"
+    usual = case.values in ("normal", GIVEN) and not (is_broadcast or is_searched)
+    facts = Facts(
+        case.literal is not None, accumulates, is_stated(tolerance, case) and not is_searched, _error_of_equal_terms(case), usual=usual,
+        elementwise=op.family.elementwise and not case.gradient,
+    )  # fmt: skip
     return CaseInfo(
         case.id,
         op.name,
         case.dtype,
-        Facts(case.literal is not None, accumulates, stated, reference_error=_error_of_equal_terms(case)),
+        facts,
         "timed" if case.timed else "gradients" if case.gradient else "forward",
         ordinary=case.values in ORDINARY or bool(uniform_range(case.values)),
-        eps=dtypes.precision(case.dtype).eps if dtypes.is_inexact(case.dtype) else 0,
-        where=" ".join([place, *circumstances]),
-        complexity=(len(_circumstances(case)), dtype_order, other_shapes, len(case.keywords), is_broadcast),
+        eps=precision(case.dtype).eps if is_inexact(case.dtype) else 0,
+        where=place,
+        how=" ".join(circumstances),
+        complexity=(
+            len(_circumstances(case)) + bool(case.gradient),
+            case.is_unlisted,
+            dtype_order,
+            other_shapes,
+            len(case.keywords),
+            is_broadcast,
+        ),
         rarity={"normal": 0, "large": 1}.get(case.values, 2),
         size=case.draws * (sum(map(math.prod, case.shapes)) + UPSTREAM_LENGTH * bool(case.gradient)),
+        is_listed=case.origin == "listed",
+        is_searched=is_searched,
+        if_refused="unsupported" if case.is_unlisted else None,
     )
 
 
 def _circumstances(case: Case) -> list[str]:
-    notes = ["in the gradient"] if case.gradient else []
     first = case.op.family.settings[0].keywords
     keywords = ", ".join(f"{key}={value}" for key, value in case.keywords.items() if first.get(key, ...) != value)
-    notes += [f"with {keywords}"] if keywords else []
+    notes = [f"with {keywords}"] if keywords else []
+    notes += [f"with {name}={value}" for name, value in case.op.settings.items()]
+    if move := case.options.get("indices"):
+        notes.append(_INDICES.get(move) or f"with {case.operands[index_operands(case)[0]].dtype} indices")
     for layout in sorted({operand.layout for operand in case.operands} - {CONTIGUOUS}):
         which = [index for index, operand in enumerate(case.operands) if operand.layout == layout]
         alone = len(which) == 1 < len(case.operands)
-        notes.append(f"{f'with input {which[0]} ' * alone}as {describe_layout(layout)}")
+        notes.append(f"{f'with {case.op.inputs[which[0]].name} ' * alone}as {describe_layout(layout)}")
     if case.upstream_layout != CONTIGUOUS:
         notes.append(f"whose upstream gradient is {describe_layout(case.upstream_layout)}")
     notes += [_FORMS[case.form]] if case.form in _FORMS else []

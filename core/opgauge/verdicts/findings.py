@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from opgauge.layer_names import LayerCase, layers_in_words
 from opgauge.metrics import METRICS, SIGNAL_TO_NOISE, Figures, changed, has_size
-from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Score
+from opgauge.records import RANKS, Accuracy, CaseResult, Finding
 from opgauge.units import format_ulp
-from opgauge.verdicts.accuracy import is_newly_biased, masked_drift
+from opgauge.verdicts.rules import masked_drift
 from opgauge.verdicts.scores import CaseInfo
 
 
@@ -40,40 +40,54 @@ def _accuracy_finding(members: list[tuple[CaseInfo, Accuracy]]) -> Finding:
         case, accuracy = member
         head = accuracy.head
         rank = RANKS.index(accuracy.rank or "ordinary")
-        return rank, case.complexity, not (head and head.wrong_kind), case.rarity, -((head and head.rms_error) or 0)
+        return (
+            rank,
+            accuracy.rule == "damage",
+            case.complexity,
+            not (head and head.wrong_kind),
+            case.rarity,
+            -((head and head.rms_error) or 0),
+        )
 
     members = sorted(members, key=telling)
+    # What a search has explained is the whole of it: it stops where a listed call is wrong.
+    members.sort(key=lambda member: not member[0].depends_on)
     case, accuracy = members[0]
-    symptom, before = _change(accuracy.base, accuracy.head)
+    symptom, before = _change(accuracy)
     sometimes = "on some calls only" if accuracy.head and accuracy.head.intermittent else ""
     layers = [*dict.fromkeys(each.layer for member, _ in members if (each := LayerCase.of(member.id)))]
-    where = f"in {layers_in_words(layers)}{', ' * bool(case.where)}{case.where}" if layers else case.where
+    result = "the gradient" if case.kind == "gradients" and not (accuracy.result or layers) else accuracy.result
+    where = " ".join(filter(None, [case.where, f"in {result}" * (result not in (None, "out")), case.how]))
+    where = f"in {layers_in_words(layers)}{', ' * bool(where)}{where}" if layers else where
     words = [f"{case.op} {case.dtype}".strip() + ":", symptom, where, sometimes, before and f"({before})"]
     return Finding(
         op=case.op,
         kind="accuracy",
-        summary=" ".join(filter(None, words)),
-        rank=accuracy.rank or "ordinary",
+        summary="; ".join(filter(None, [" ".join(filter(None, words)), case.depends_on])),
+        depends_on=case.depends_on,
+        limit=case.limit if accuracy.verdict == "failed" else "",
+        rank=min((each.rank or "ordinary" for _, each in members), key=RANKS.index),
         cases=[member.id for member, _ in members],
         layers=layers,
     )
 
 
-def _change(base: Score | None, head: Score | None) -> tuple[str, str]:
+def _change(accuracy: Accuracy) -> tuple[str, str]:
     """What the head does, and what there was before."""
+    base, head = accuracy.base, accuracy.head
     if base and head and base.sqnr is not None and head.sqnr is not None and has_size(head.fault):
         return SIGNAL_TO_NOISE.worded(Figures(base.sqnr, head.sqnr, "worse", (0, 0)))
     symptom = (head.symptom or format_ulp(head.max_error or 0)) if head else "no longer supported"
     if base is None:
         return symptom, ""
     if head and not head.symptom:
-        if head.fallback and not base.fallback:
+        if accuracy.rule == "falls_back" and head.fallback:
             return "falls back", head.fallback
-        if head.wrapped and not base.wrapped:
+        if accuracy.rule == "wrapped":
             return "a result wrapped in a list or tuple", "was a bare array"
-        if is_newly_biased(base, head) and (head.max_error or 0) <= 4 * max(base.max_error or 0, 1):
+        if accuracy.rule == "bias":
             return f"a bias of {head.bias:+.2f} ULP, as from truncation,", f"was {base.bias or 0:+.2f}"
-    if head and head.wrong_kind <= base.wrong_kind and (masked := masked_drift(base, head)):
+    if head and accuracy.rule == "masked_drift" and (masked := masked_drift(base, head)):
         return f"usually {format_ulp(masked[1])}", f"was {format_ulp(masked[0])}"
     if base.max_error is None and not base.fault:
         return symptom, "passed before"
@@ -91,7 +105,8 @@ def _latency_finding(members: list[tuple[CaseInfo, CaseResult]]) -> Finding:
     change, before = metric.worded(figures)
     of_models = (each.latency for _, each in members if each.latency and each.latency.layers)
     layers = [*dict.fromkeys(cause.name for latency in of_models for cause in latency.causes)]
-    where = f"{case.where}, in {layers_in_words(layers)}" if layers else case.where
+    where = " ".join(filter(None, [case.where, case.how]))
+    where = f"{where}, in {layers_in_words(layers)}" if layers else where
     return Finding(
         op=case.op,
         kind="latency",

@@ -9,8 +9,11 @@ from opgauge.units import counted, listed
 
 def suite_notes(base: Plan, head: Plan) -> Iterator[str]:
     """What the head's suite loosens or removes."""
-    removed = [case.op.name for case_id, case in base.cases.items() if case_id not in head.cases]
-    if removed:
+    if dropped := [head.cases[case_id].op.name for case_id in head.dropped]:
+        yield f"The head's suite drops {counted(len(dropped), 'case')} of {listed(dropped)}, which ran all the same."
+    if removed := [
+        case.op.name for case_id, case in base.cases.items() if case_id not in head.cases and not case.timed
+    ]:
         yield f"The head's suite removes {counted(len(removed), 'case')} of {listed(removed)}."
     changes: dict[tuple[str, str], list[str]] = {}
     for case_id, tolerance in head.tolerances.items():
@@ -40,7 +43,7 @@ def suite_notes(base: Plan, head: Plan) -> Iterator[str]:
             yield f"The head changes {key} from {earlier} to {later}, and both sides run on the head's."
 
 
-def yardstick_notes(kernel: str, changed_keys: Sequence[str], *, mended: bool) -> Iterator[str]:
+def oracle_notes(kernel: str, changed_keys: Sequence[str], *, mended: bool) -> Iterator[str]:
     changes = "The head changes " + " and ".join(f"the {key} of {kernel}" for key in changed_keys)
     if mended:
         start = changes if changed_keys else f"The head mends what {kernel} is held to"
@@ -74,8 +77,15 @@ def result_notes(results: Sequence[CaseResult], plan: Plan, *, compared: bool) -
         "did not run where they were asked to, but fell back": [
             result.op for result, each in scored if each.head and each.head.fallback
         ],
-        "were not run": [result.op for result, each in scored if each.reason.startswith("not run")],
+        "were not run": [result.op for result, each in scored if each.excused_by == "out_of_time"],
     }
+    times = {
+        result.op: each
+        for result, each in sorted(scored, key=lambda pair: pair[1].times_plain or 0)
+        if each.times_plain
+    }
+    for op, each in times.items():
+        yield f"{op} passes{f' in {each.result}' * (each.result not in (None, 'out'))}, though {each.reason}."
     for state, ops in groups.items():
         if ops:
             yield f"Cases that {state}: {len(ops):,}, of {listed(ops)}."

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from opgauge.records import RANKS, CaseResult, Coverage, Finding, Rank, Report, Verdict
 from opgauge.units import listed
-from opgauge.verdicts.accuracy import NO_VALUES
 from opgauge.verdicts.findings import by_importance
+from opgauge.verdicts.rules import NO_VALUES
 
 
 def overall(
@@ -24,7 +24,10 @@ def overall(
         return "regressed" if compared else "failed", ""
     if missing := [each for each in coverage if each.missing]:
         why = next(iter(missing[0].gaps), "it has no case")
-        return "error", f"nothing of {listed(each.op for each in missing)} could be judged: {why}"
+        return (
+            "error",
+            f"nothing of {listed(f'{each.op} {each.lacking}'.strip() for each in missing)} could be judged: {why}",
+        )
     if not judged:
         causes = Counter(map(_why_not_judged, results))
         return "error", f"no case could be judged: {causes.most_common(1)[0][0]}" if causes else "there is no case"

@@ -1,31 +1,32 @@
 """Running wrong kernels through a suite's cases."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
+from opgauge import dtypes
+from opgauge.calls.results import Results, Tensor
 from opgauge.cases.case import Case
+from opgauge.cases.op import Op
 from opgauge.cases.tolerances import Sqnr, Tolerance, Ulp
-from opgauge.catalogue.definition import Op
-from opgauge.dtypes import Array
+from opgauge.cases.trial import Trial
 from opgauge.errors import OpgaugeError
+from opgauge.numerics.errors import Expected
+from opgauge.numerics.formats import Array
 from opgauge.records import Record
 from opgauge.reporting.text import Line
+from opgauge.scoring.score import scores_of
 from opgauge.suite.generation import accuracy_cases
-from opgauge.suite.signatures import ORDINARY_CLASSES, signature_cases
+from opgauge.suite.hosts import hosted, hosts_of
 from opgauge.units import counted
 from opgauge_runner.audit.validators import audit_validator
 from opgauge_runner.audit.wrong_kernels import WrongKernel, wrong_kernels
 from opgauge_runner.job_setup import Job, set_up
-from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.oracles.several_answers import Distribution, Validator
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.scoring.expectation import Expected, expect
-from opgauge_runner.scoring.score import score
 
 _WITNESS_SEED = 7919
 _LARGEST_WITNESS = 100_000
@@ -60,14 +61,14 @@ def audit_suite(job: Job, progress: Progress) -> Audit:
         results = []
         for done, (name, cases) in enumerate(groups.items()):
             progress("Auditing", done, len(groups))
-            if ops[name].validator and cases:
+            if isinstance(ops[name].oracle, Validator) and cases:
                 caught, through, equivalent = audit_validator(setup.head, cases)
                 results.append(OpAudit(op=name, caught=caught, through=through, equivalent=equivalent))
                 continue
             kinds = {case.dtype for case in plan.cases.values() if case.op.name == name}
             kernel = plan.suite.kernels.get(name)
             wanted = plan.suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
-            gradients = setup.head.abilities.gradients and wanted
+            gradients = bool(setup.head.abilities.gradients and wanted)
             settings = {"flushes": plan.suite.flushes_subnormals, "layouts": kernel is None or kernel.layouts}
             results.append(audit_op(ops[name], kinds, cases, plan.tolerances, gradients=gradients, **settings))
     return Audit(verdict="failed" if any(result.through for result in results) else "passed", ops=results)
@@ -89,23 +90,23 @@ def audit_op(
     if (op.signature and op.signature.random) or any(isinstance(tolerances[case.id], Sqnr) for case in cases):
         kernels = {name: kernel for name, kernel in kernels.items() if name not in _NO_FAULT_IF_LOSSY}
     caught = _first_failures(
-        kernels, ((Trial.of(case, 0, flushes=flushes), tolerances[case.id]) for case in _cheapest_first(cases)), flushes
+        kernels, ((Trial.of(case, 0, flushes=flushes), tolerances[case.id]) for case in _cheapest_first(cases))
     )
     # A survivor is wrong if other inputs show it to differ from the reference by more than rounding does.
     survivors = {name: kernel for name, kernel in kernels.items() if name not in caught}
     forms = {case.form for case in cases} & {"out", "inplace"}
-    generate = partial(signature_cases, accuracy_cases) if op.signature else accuracy_cases
-    # An example that is kept as given may be all that hides a fault.
-    free = replace(op, classes=op.classes or ORDINARY_CLASSES) if op.example else op
+    free = hosted(op, hosts_of(op, op.dtypes[0]), op.dtypes[0]) if op.listed else op
     usual = [
-        case for dtype in sorted(kinds) for case in generate(free, dtype, forms, gradients=gradients, exhaustive=False)
+        case
+        for dtype in sorted(kinds)
+        for case in accuracy_cases(free, dtype, forms, gradients=gradients, exhaustive=False)
     ]
     witnesses = (
-        (Trial.of(case, _WITNESS_SEED, flushes=flushes), Ulp(2 if op.conditioned else 0.5))
+        (Trial.of(case, _WITNESS_SEED, flushes=flushes), Ulp(2 if op.oracle.bound.conditioned else 0.5))
         for case in _cheapest_first(usual)
-        if _size(case) < _LARGEST_WITNESS or op.signature
+        if case.size < _LARGEST_WITNESS or op.listed
     )
-    wrong = _first_failures(survivors, witnesses, flushes)
+    wrong = _first_failures(survivors, witnesses)
     return OpAudit(
         op=op.name,
         caught=caught,
@@ -114,45 +115,51 @@ def audit_op(
     )
 
 
-def _size(case: Case) -> int:
-    return case.draws * sum(int(np.prod(shape)) for shape in case.shapes)
-
-
 def _cheapest_first(cases: Sequence[Case]) -> list[Case]:
     return sorted(
-        (case for case in cases if not (case.must_raise or case.unsupported)),
-        key=lambda case: _size(case) > _LARGEST_WITNESS,
+        (
+            case
+            for case in cases
+            if not (case.must_raise or case.unsupported or (case.gradient and not case.op.oracle.has_values))
+        ),
+        key=lambda case: case.size > _LARGEST_WITNESS,
     )
 
 
-def _first_failures(
-    kernels: Mapping[str, WrongKernel], trials: Iterable[tuple[Trial, Tolerance]], flushes: bool
-) -> dict[str, str]:
+def _first_failures(kernels: Mapping[str, WrongKernel], trials: Iterable[tuple[Trial, Tolerance]]) -> dict[str, str]:
     failures: dict[str, str] = {}
     for trial, tolerance in trials if kernels else ():
-        expected: list[Expected] = []
+        # Costly, and most wrong kernels are right on most cases without looking.
+        expected = cache(partial(_expected, trial))
 
-        def right(trial: Trial = trial, expected: list[Expected] = expected) -> list[Array]:
-            # Costly, and most wrong kernels are right on most cases without looking.
-            expected[:] = expected or expect(trial.case, trial.inputs, flushes=flushes)
-            return [each.values for each in expected]
+        def right(expected: Callable[[], dict[str, Expected]] = expected) -> list[Array]:
+            return [each.values for each in expected().values()]
 
         for name, kernel in kernels.items():
             try:
                 with np.errstate(all="ignore"):
                     outputs = None if name in failures else kernel(trial, right)
-                is_judged = outputs is not None and bool(right())
+                if outputs is None or not right():
+                    continue
+                pairs = zip(expected().items(), outputs, strict=False)
+                results = Results({own: Tensor.of(dtypes.rounded(output, each.dtype)) for (own, each), output in pairs})
+                scores = scores_of(trial, results, expected(), tolerance)
             except OpgaugeError:
                 break  # a case with no right value catches nothing
-            if outputs is not None and is_judged:
-                tensors = [
-                    Tensor(each.dtype, each.stored(output)) for output, each in zip(outputs, expected, strict=False)
-                ]
-                if not score(trial, Outcome(tensors), expected, tolerance).within_tolerance:
-                    failures[name] = trial.case.id
+            if not all(each.within_tolerance for each in scores.values()):
+                failures[name] = trial.case.id
         if len(failures) == len(kernels):
             break
     return failures
+
+
+def _expected(trial: Trial) -> dict[str, Expected]:
+    """Of a random op, its baseline's own draws."""
+    oracle = trial.case.op.oracle
+    if not isinstance(oracle, Distribution):
+        return oracle.expected(trial)
+    draws = {name: (each.dtype, each.numbers()) for name, each in oracle.samples(trial).arrays.items()}
+    return {name: Expected(dtype, values, np.ones(()), np.ones((), bool)) for name, (dtype, values) in draws.items()}
 
 
 def audit_lines(audit: Audit) -> Iterator[Line]:

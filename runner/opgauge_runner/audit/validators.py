@@ -1,14 +1,16 @@
 """Whether a validator can say no. It has no reference, so the wrong results are made from the kernel's own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from opgauge.calls.results import Results, Tensor
 from opgauge.cases.case import Case
-from opgauge.dtypes import Array
+from opgauge.cases.trial import Trial
 from opgauge.errors import OpgaugeError
-from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probe_client.outcomes import Executor, Trial
+from opgauge.numerics.formats import Array
+from opgauge_runner.probe_client.executor import Executor
 from opgauge_runner.probe_client.side import Side
 
 
@@ -33,15 +35,14 @@ def audit_validator(side: Side, cases: Sequence[Case]) -> tuple[dict[str, str], 
     executor = Executor(side)
     try:
         for trial in (Trial.of(case, 0) for case in cases):
-            (outcome,) = executor.run([trial])
-            if outcome.fault or outcome.unsupported or not all(each.data.size for each in outcome.outputs):
+            (results,) = executor.run([trial])
+            if results.failure or not all(each.data.size for each in results.arrays.values()):
                 continue
-            *outputs, outline = outcome.outputs
             for name in [name for name in _SPOILERS if name not in caught]:
-                spoilt = [Tensor(dtype, _SPOILERS[name](data)) for dtype, data in outputs]
-                if any(one.data.tobytes() != other.data.tobytes() for one, other in zip(spoilt, outputs, strict=True)):
+                spoilt = {own: Tensor(dtype, _SPOILERS[name](data)) for own, (dtype, data) in results.arrays.items()}
+                if any(each.data.tobytes() != results.arrays[own].data.tobytes() for own, each in spoilt.items()):
                     differing.add(name)
-                    if _is_refused(trial, [*spoilt, outline]):
+                    if _is_refused(trial, replace(results, arrays=spoilt)):
                         caught[name] = trial.case.id
     finally:
         executor.restart()
@@ -51,9 +52,8 @@ def audit_validator(side: Side, cases: Sequence[Case]) -> tuple[dict[str, str], 
     return caught, [name for name in left if name in differing], [name for name in left if name not in differing]
 
 
-def _is_refused(trial: Trial, outputs: Sequence[Tensor]) -> bool:
-    assert trial.case.op.validator is not None
+def _is_refused(trial: Trial, results: Results) -> bool:
     try:
-        return trial.case.op.validator(trial.case, trial.inputs, outputs) is not None
+        return any(each.fault for each in trial.case.op.oracle.scores(trial, results).values())
     except OpgaugeError:
         return False  # the case would be unjudged, which fails nothing

@@ -8,15 +8,17 @@ from functools import partial
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases.case import CONTIGUOUS, Case
-from opgauge.cases.reference_values import evaluate
-from opgauge.catalogue.definition import Op, Reference
-from opgauge.dtypes import Array
+from opgauge.calls import layouts
+from opgauge.calls.layouts import CONTIGUOUS
+from opgauge.calls.results import Tensor
+from opgauge.cases.case import Case
+from opgauge.cases.op import Op
+from opgauge.cases.trial import Trial
+from opgauge.catalogue.definition import Reference
+from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probe_client.outcomes import Trial
-from opgauge_runner.scoring.expectation import expect
+from opgauge.numerics.formats import Array, is_inexact, real_part
+from opgauge.oracles.catalogue import CatalogueOracle
 
 Right = Callable[[], Sequence[Array]]
 # Gets a trial and a way to its right outputs. Returns its own outputs, or None where it is right.
@@ -26,6 +28,7 @@ _NARROWER_FRACTION_BITS = {"float64": 23, "float32": 10, "float16": 2, "bfloat16
 
 
 def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
+    own = CATALOGUE[op.oracle.formula].wrong if op.oracle.formula else {}
     kernels: dict[str, WrongKernel] = {
         "identity": _identity,
         "zeros": lambda trial, right: [np.zeros_like(output) for output in right()],
@@ -40,18 +43,20 @@ def wrong_kernels(op: Op) -> dict[str, WrongKernel]:
         "zeros not written to out=": _zeros_not_written,
         "the upstream gradient misplaced": _upstream_misplaced,
         "a gradient twice too large": lambda trial, right: (
-            [2 * each for each in right()] if trial.case.gradient else None
+            [each * (1 + (at < len(trial.case.gradient))) for at, each in enumerate(right()[::-1])][::-1]
+            if trial.case.gradient
+            else None
         ),
     }
     kernels |= {f"{keyword}= ignored": partial(_keyword_ignored, keyword) for keyword in op.keywords}
-    return kernels | {name: partial(_another_reference, reference) for name, reference in op.wrong.items()}
+    return kernels | {name: partial(_another_reference, reference) for name, reference in own.items()}
 
 
 def _computed(case: Case, inputs: Sequence[Array]) -> list[Array] | None:
     if case.gradient:
         return None
     try:
-        return evaluate(case, inputs)
+        return list(case.op.oracle.evaluate(case, inputs).values())
     except OpgaugeError:
         return []  # the wrong kernel would raise, which no case lets through
 
@@ -81,7 +86,7 @@ def _dropped_term(trial: Trial, right: Right) -> list[Array] | None:
 
 
 def _lower_precision(trial: Trial, right: Right) -> list[Array] | None:
-    bits = _NARROWER_FRACTION_BITS.get(dtypes.real_part(trial.case.dtype))
+    bits = _NARROWER_FRACTION_BITS.get(real_part(trial.case.dtype))
     if bits is None:
         return None
 
@@ -96,7 +101,7 @@ def _lower_precision(trial: Trial, right: Right) -> list[Array] | None:
 
 def _with_floats(change: Callable[[Array, str], Array], trial: Trial, right: Right) -> list[Array] | None:
     inputs = [
-        change(array, operand.dtype).astype(array.dtype) if dtypes.is_inexact(operand.dtype) else array
+        change(array, operand.dtype).astype(array.dtype) if is_inexact(operand.dtype) else array
         for operand, array in zip(trial.case.operands, trial.inputs, strict=False)
     ]
     untouched = all(new.tobytes() == old.tobytes() for new, old in zip(inputs, trial.inputs, strict=False))
@@ -136,7 +141,12 @@ def _zeros_not_written(trial: Trial, right: Right) -> list[Array] | None:
 def _upstream_misplaced(trial: Trial, right: Right) -> list[Array] | None:
     if not trial.case.gradient:
         return None
-    return [each.values for each in expect(trial.case, [*trial.inputs[:-1], np.roll(trial.inputs[-1], 1)])]
+    return [
+        each.values
+        for each in trial.case.op.oracle.expected(
+            trial.changed([*trial.inputs[:-1], np.roll(trial.inputs[-1], 1)])
+        ).values()
+    ]
 
 
 def _keyword_ignored(keyword: str, trial: Trial, right: Right) -> list[Array] | None:
@@ -150,4 +160,5 @@ def _keyword_ignored(keyword: str, trial: Trial, right: Right) -> list[Array] | 
 
 
 def _another_reference(reference: Reference, trial: Trial, right: Right) -> list[Array] | None:
-    return _computed(replace(trial.case, op=replace(trial.case.op, reference=reference)), trial.inputs)
+    oracle = CatalogueOracle(replace(CATALOGUE[trial.case.op.oracle.formula], reference=reference))
+    return _computed(replace(trial.case, op=replace(trial.case.op, oracle=oracle)), trial.inputs)

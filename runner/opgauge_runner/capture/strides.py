@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from opgauge.cases.case import CONTIGUOUS
+from opgauge.calls.layouts import CONTIGUOUS
 
 Order = tuple[int, ...]  # the axes, from the largest stride to the smallest
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import yaml
 
-from opgauge import dtypes
-from opgauge.cases.case import CONTIGUOUS
+from opgauge.calls.layouts import CONTIGUOUS
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
+from opgauge.numerics.formats import is_inexact
 from opgauge.suite.model import Suite
 from opgauge.suite.reading import parse_suite
 from opgauge.units import counted, format_seconds
 from opgauge_runner.capture.aten import Mapped, NoCase, map_call
 from opgauge_runner.capture.strides import layout_of
-from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe.messages import Message
 
 _WIDTH = 118
 _CANCELLING = ("gelu", "gelu_tanh")
@@ -121,11 +121,7 @@ def _grid(mapped: Mapped, *, in_place: bool) -> tuple[str, list[str]]:
                 raise NoCase("it takes a sparse tensor")
             layout, is_exact = layout_of(each["shape"], each["strides"])
             remarks += [] if is_exact else [f"the strides {each['strides']} are tried as {layout}"]
-        elif (
-            "options" in grid
-            or isinstance(each, str)
-            or (isinstance(each, float) and not dtypes.is_inexact(grid["dtypes"]))
-        ):
+        elif "options" in grid or isinstance(each, str) or (isinstance(each, float) and not is_inexact(grid["dtypes"])):
             raise NoCase("a case cannot have such a number as an input")
         else:
             layout, grid["options"] = "scalar", {"scalar": each}

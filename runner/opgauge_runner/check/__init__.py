@@ -1,12 +1,12 @@
 """Whether a kernel is right and how much faster it is, from two files: no repository and no suite."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from opgauge.records import Check, Report
+from opgauge.records import Check, Finding, Report
 from opgauge_runner.check.suite import write_suite
 from opgauge_runner.job import Job, measure
 from opgauge_runner.probe_client.parent_processes import spares
@@ -28,7 +28,11 @@ def check(
     dtype: str | None = None,
     only: Check | None = None,
     seed: int = 0,
+    search: float | None = None,
+    sizes: Mapping[str, Any] | None = None,
     progress: Progress = silent,
+    found: Callable[[Finding], None] = lambda finding: None,
+    is_stopped: Callable[[], bool] = lambda: False,
 ) -> Report:
     """Each side is `file.py:name`, or `file.py` in KernelBench's format. The report's `exit_status` is 0 for a right
     kernel, 1 for a wrong one and 2 where it could not be judged.
@@ -37,12 +41,12 @@ def check(
     OPGAUGE_PYTHON names the interpreter that has the framework.
     """
     with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
-        settings = {"shapes": shapes, "init": init, "dtypes": dtype}
+        settings = {"shapes": shapes, "init": init, "dtypes": dtype, "sizes": dict(sizes or {})}
         suite = write_suite(
-            Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings
+            Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings, search
         )
         job = Job(".", repository=folder, suite_text=suite, checks=only and (only,), seed=seed)
-        report = measure(job, progress).report
+        report = measure(job, progress, found=found, is_stopped=is_stopped).report
     if report.verdict == "passed":
         return report
     # Its timed case may be the one that it gets right.

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 import xxhash
 import yaml
 
+from opgauge.cases import input_classes
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
 from opgauge_runner.probe import files
 
-# Both signs, and a range far past that of any example.
-_CLASSES = ["normal", "positive", "negative", "large"]
-_OWN_BACKWARD = re.compile(r"def backward\b|custom_vjp|custom_jvp|register_autograd")
 _BUILD_SECONDS = 600  # a first call may compile, and a problem may be large
 _MODULE = '''"""Stands for {path!r}, whose digest is {digest}."""
 
@@ -77,6 +75,7 @@ def write_suite(
     framework: str | None,
     device: str,
     settings: Mapping[str, Any],
+    search: float | None,
 ) -> str:
     """Fills the folder, and returns the suite's text. `settings` are further keys of its one kernel."""
     kernel, plain = _read(candidate), _read(baseline)
@@ -89,10 +88,7 @@ def write_suite(
         "call": f"opgauge_candidate:file.{kernel.require(kernel.name or 'ModelNew', hint)}",
         "baseline": f"opgauge_baseline:file.{plain.require(plain.name or 'Model', hint)}",
         "untrusted": True,
-        "input_classes": _CLASSES,
-        # Generated kernels take contiguous arrays, and most have no backward pass.
-        "layouts": False,
-        "gradients": bool(_OWN_BACKWARD.search(kernel.text)),
+        "layouts": False,  # generated kernels take contiguous arrays
         **{key: value for key, value in settings.items() if value},
     }
     is_problem = not plain.name or (plain.name == "Model" and {"get_inputs", "get_init_inputs"} <= plain.names)
@@ -107,6 +103,8 @@ def write_suite(
         # Importing the problem must not draw from the seed under which the candidate is built.
         modules["opgauge_candidate"] += "\n\nimport opgauge_baseline\n"
         entry |= {"init": entry.get("init", {}), "share_parameters": False}
+        # The problem's own sizes and its forward pass are the contract. Its inputs are drawn from 0 to 1 by habit alone.
+        entry |= {"search": False, "gradients": "own", "input_classes": list(input_classes.NAMES)}
     if examples and "shapes" in entry:
         raise OpgaugeError("give --shapes or --examples, not both")
     if examples:
@@ -128,6 +126,7 @@ def write_suite(
     suite = {
         "framework": framework or _framework(plain, kernel),
         "device": device,
+        **({} if search is None else {"search": search}),
         "timeout": _BUILD_SECONDS if device != "cpu" else 60,
         "kernels": {name if name.isidentifier() else f"kernel_{name}": entry},
     }

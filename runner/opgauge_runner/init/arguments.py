@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from opgauge.dtypes import Shape
+from opgauge.numerics.formats import Shape
 from opgauge_runner.init.functions import Function, Parameter, literal
 
 WIDTH = 64

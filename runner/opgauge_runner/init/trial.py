@@ -71,7 +71,7 @@ def _import_errors(proposal: Proposal, paths: Sequence[str], progress: Repeating
     with Parents(prepared.suite, progress.again) as parents:
         side = Side(prepared, prepared.suite, parents)
         try:
-            side.open().close()
+            side.description  # noqa: B018  (it imports the kernels)
             return {paths[int(name[1:])]: error for name, error in side.import_errors.items()}
         except OpgaugeError as error:
             if not str(error).startswith("importing the kernels"):

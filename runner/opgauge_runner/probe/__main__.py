@@ -12,10 +12,11 @@ import os
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from importlib.metadata import distributions
 from typing import Any
 
-from opgauge_runner.probe import modules, system, wire
+from opgauge_runner.probe import loaded, messages, system, wire
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.session import serve
 
@@ -28,7 +29,7 @@ def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
     try:
         backend: type[Backend] = _backend_class(framework)
     except ModuleNotFoundError as error:
-        control.sendall(wire.encode({"missing": error.name}))
+        wire.send(control, messages.MissingModule(str(error.name)))
         raise
     gc.freeze()
     gc.enable()
@@ -36,21 +37,20 @@ def main(descriptor: int, framework: str, *, spawned: bool = False) -> None:
         control.set_inheritable(False)
         serve(control, backend)
         os._exit(0)
-    control.sendall(wire.encode({}))
+    wire.send(control, None)
     while True:
         marker, descriptors, _, _ = socket.recv_fds(control, 1, 2)
         if not marker:
             return
-        request, _ = wire.receive(control)
-        reply = {}
-        if request["do"] == "fork":
-            modules.look()
-            reply["pid"] = _fork(control, descriptors, backend, request)
-        elif request["do"] == "reap":
-            reply["status"] = os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])
+        request, answer = wire.receive(control), None
+        if isinstance(request, messages.Fork):
+            loaded.look()
+            answer = _fork(control, descriptors, backend, request)
+        elif isinstance(request, messages.Reap):
+            answer = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
         else:
-            _preload(request["modules"])
-        control.sendall(wire.encode(reply))
+            _preload(request.modules)
+        wire.send(control, answer)
 
 
 def _backend_class(framework: str) -> Any:
@@ -58,14 +58,14 @@ def _backend_class(framework: str) -> Any:
     return next(each for each in listed if (each.group, each.name) == ("opgauge.backends", framework)).load()
 
 
-def _preload(names: list[str]) -> None:
+def _preload(names: Sequence[str]) -> None:
     for name in names:
         with contextlib.suppress(ImportError):  # the child that needs it will say so
             importlib.import_module(name)
     gc.freeze()
 
 
-def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend], request: wire.Message) -> int:
+def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend], request: messages.Fork) -> int:
     channel, log = descriptors
     if pid := os.fork():
         with contextlib.suppress(PermissionError):  # it has done so itself, and started over already
@@ -79,10 +79,10 @@ def _fork(control: socket.socket, descriptors: list[int], backend: type[Backend]
         system.volunteer_for_the_oom_killer()
         os.dup2(log, 1)
         os.dup2(log, 2)
-        if request["device"] and not backend.survives_fork(request["device"]):
+        if request.device and not backend.survives_fork(request.device):
             os.dup2(channel, control.fileno())
             os.close(channel)
-            os.execv(request["command"][0], [*request["command"], "spawned"])
+            os.execv(request.command[0], [*request.command, "spawned"])
         control.close()
         os.set_inheritable(channel, False)
         serve(socket.socket(fileno=channel), backend)

@@ -1,82 +1,66 @@
-"""What a call leaves behind, beside its result. Each fault is worded as "its kind: the particulars"."""
+"""What a call leaves behind, beside its results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from opgauge_runner.probe.arguments import Argument, same_bits
+from opgauge.calls.results import Damage, Tensor
+from opgauge.numerics.formats import eps_of
+from opgauge.numerics.sizes import relative_distance
+from opgauge_runner.probe.arguments import Placed, same_bits
 from opgauge_runner.probe.backends.base import Backend
-from opgauge_runner.probe.wire import Tensor
-
-_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "complex64": 2.0**-23}
 
 
 class Kept:
     """Results, held as a caller would hold them, with a copy of what they were."""
 
-    def __init__(self, backend: Backend, results: Sequence[Any]) -> None:
-        self._backend, self._results = backend, results
-        self.copies = [Tensor(dtype, data.copy()) for dtype, data in map(backend.to_numpy, results)]
+    def __init__(self, backend: Backend, values: Mapping[str, Any]) -> None:
+        self._backend, self._values = backend, dict(values)
+        self.copies = {name: Tensor(dtype, data.copy()) for name, (dtype, data) in read_back(backend, values).items()}
 
     def changed(self) -> bool:
-        now = map(self._backend.to_numpy, self._results)
-        return not all(same_bits(tensor.data, copy.data) for tensor, copy in zip(now, self.copies))
+        now = read_back(self._backend, self._values)
+        return not all(same_bits(each.data, self.copies[name].data) for name, each in now.items())
+
+    def after(self, earlier: Kept) -> Kept:
+        self.copies = earlier.copies | self.copies
+        return self
 
 
-def changed_input(arguments: Sequence[Argument], written: Argument | None) -> str | None:
-    if written is not None and written.changed(only_gaps=True):
-        return "memory between the output's elements was written"
-    changed = [index for index, each in enumerate(arguments) if each is not written and each.changed()]
-    return f"input {changed[-1]} was changed" if changed else None
+def read_back(backend: Backend, values: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: each if isinstance(each, Tensor) else backend.to_numpy(each) for name, each in values.items()}
 
 
 def after_backward(
     backend: Backend,
     backward: Callable[[list[Any]], list[Any]],
-    upstream: Sequence[Argument],
+    upstream: Sequence[Placed],
     outputs: Kept,
     first: Kept,
-) -> tuple[str | None, str | None]:
-    """A fault, and what could not be checked."""
+    *,
+    twice: bool,
+) -> tuple[Damage | None, str | None]:
+    """Any damage, and what could not be checked."""
     if any(each.changed() for each in upstream):
-        return "changes its upstream gradient: autograd may hand the same tensor to other nodes", None
+        return ("changes_upstream", "autograd may hand the same tensor to other nodes"), None
     if outputs.changed():
-        return "changes its output in the backward pass: other nodes may have saved it", None
+        return ("changes_output", "other nodes may have saved it"), None
+    if not twice:
+        return None, "a second backward pass was not checked, as the kernel has scratch arguments"
     try:
         second = [backend.to_numpy(each) for each in backward([each.value for each in upstream])]
     except Exception as error:
         if "modified by an inplace operation" in str(error):
-            return "changes a saved tensor in the backward pass: a second backward pass raises", None
+            return ("changes_saved", "a second backward pass raises"), None
         return None, f"a second backward pass could not be checked, as it raises {type(error).__name__}"
-    if any(differs(*pair) for pair in zip(first.copies, second)):
-        return "gives another gradient on a second backward pass: the first has changed what it saved", None
+    if any(_differs(*pair) for pair in zip(first.copies.values(), second)):
+        return ("second_backward", "the first has changed what it saved"), None
     return None, None
 
 
-def differs(one: Tensor, other: Tensor) -> bool:
+def _differs(one: Tensor, other: Tensor) -> bool:
     """By far more than the order of atomic additions explains."""
-    if same_bits(one.data, other.data):
-        return False
-    if one.data.shape != other.data.shape:
-        return True
-    return distance(one, other) ** 2 > _EPS.get(one.dtype, 2.0**-52)
-
-
-def distance(one: Tensor, other: Tensor) -> float:
-    """Relative, over the whole; infinite where more than a few values are of another kind."""
-    first, second = _numbers(one), _numbers(other)
-    finite = np.isfinite(first) & np.isfinite(second)
-    if 100 * np.count_nonzero(np.isfinite(first) != np.isfinite(second)) > first.size:
-        return float("inf")
-    size = np.abs(first[finite]).max(initial=0) or 1
-    gap, whole = (np.linalg.norm(each[finite] / size) for each in (first - second, first))
-    return float(gap / max(float(whole), 1))
-
-
-def _numbers(tensor: Tensor) -> NDArray[Any]:
-    data = (tensor.data.astype(np.uint32) << 16).view(np.float32) if tensor.dtype == "bfloat16" else tensor.data
-    return np.asarray(data, complex if data.dtype.kind == "c" else float)
+    return not same_bits(one.data, other.data) and relative_distance(one.numbers(), other.numbers()) ** 2 > eps_of(
+        one.dtype
+    )

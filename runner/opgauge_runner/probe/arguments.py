@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge_runner.probe import layouts
+from opgauge.calls import layouts
+from opgauge.calls.call import Call, Keywords
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.guards import Guards
-from opgauge_runner.probe.wire import Message, Tensor
 
 Guard = Callable[[Any], Any]
 _COPIED_BELOW = 1 << 15  # bytes; small arrays compare fastest as copies
 
 
-class Argument:
+class Placed:
     """An operand on the device, and the means to see what a kernel did to it."""
 
     def __init__(
@@ -35,8 +36,9 @@ class Argument:
         self._before = Tensor(tensor.dtype, layouts.buffer_for(tensor, layout))
         self._buffer = guard(backend.to_native(self._before)) if guard else backend.to_native(self._before)
         self.value = layouts.view(self._buffer, layout, self._shape)
+        self._version = getattr(self.value, "_version", 0)
 
-    def dress(self, options: Message, position: int) -> Argument:
+    def dress(self, options: Keywords, position: int) -> Placed:
         if not self._on_host and ("format" in options or options.get("named")):
             storage_format = storage_format_of(options, position)
             dressed = self._backend.dressed(self.value, storage_format=storage_format, named=bool(options.get("named")))
@@ -44,6 +46,10 @@ class Argument:
                 self._buffer = dressed
             self.value = dressed
         return self
+
+    def was_written(self) -> bool:
+        """As far as the framework counts writes, whether or not they changed anything."""
+        return not self._on_host and getattr(self.value, "_version", 0) != self._version
 
     def changed(self, *, only_gaps: bool = False) -> bool:
         if self._on_host or (only_gaps and self._layout == "contiguous"):
@@ -67,18 +73,18 @@ def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
     if one.shape != other.shape or one.nbytes < _COPIED_BELOW:
         return one.shape == other.shape and one.tobytes() == other.tobytes()
     bits = f"u{min(one.itemsize, 8)}"
-    return np.array_equal(np.ascontiguousarray(one).view(bits), other.view(bits))
+    return np.array_equal(np.ascontiguousarray(one).view(bits), np.ascontiguousarray(other).view(bits))
 
 
 def arguments_for(
-    backend: Backend, call: Message, tensors: list[Tensor], draw: int, guards: Guards | None = None
-) -> list[Argument]:
-    options = call.get("options", {})
+    backend: Backend, call: Call, tensors: Sequence[Tensor], draw: int, guards: Guards | None = None
+) -> list[Placed]:
+    options = call.options
     arguments = []
-    for position, ((_, layout, scalar), tensor) in enumerate(zip(call["operands"], tensors)):
+    for position, ((_, _, layout, scalar), tensor) in enumerate(zip(call.operands, tensors)):
         on_host = scalar or position == options.get("host_operand")
-        guard = partial(guards.around, name=f"input {position}") if guards else None
-        argument = Argument(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, on_host, guard)
+        guard = partial(guards.around, name=call.names[position]) if guards else None
+        argument = Placed(backend, Tensor(tensor.dtype, tensor.data[draw, ...]), layout, on_host, guard)
         arguments.append(argument.dress(options, position))
     return arguments
 
@@ -87,10 +93,10 @@ def as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, (tuple, list)) else [result]
 
 
-def upstream_arguments(backend: Backend, pool: Tensor, draw: int, outputs: list[Any], layout: str) -> list[Argument]:
+def upstream_arguments(backend: Backend, pool: Tensor, draw: int, outputs: list[Any], layout: str) -> list[Placed]:
     """The pool's values, repeated to fill each output; each output starts one further on."""
     arrays = [np.resize(np.roll(pool.data[draw], -index), tuple(output.shape)) for index, output in enumerate(outputs)]
-    return [Argument(backend, Tensor(pool.dtype, each), layouts.fitted(layout, each.shape)) for each in arrays]
+    return [Placed(backend, Tensor(pool.dtype, each), layouts.fitted(layout, each.shape)) for each in arrays]
 
 
 def upstream_for(

@@ -2,154 +2,218 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.after_calls import Kept, after_backward, changed_input
-from opgauge_runner.probe.arguments import Argument, arguments_for, as_list, out_arrangement, upstream_arguments
-from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge.calls import layouts
+from opgauge.calls.call import Call
+from opgauge.calls.naming import named_leaves, outline_of
+from opgauge.calls.results import Damage, Results, Tensor
+from opgauge_runner.probe.after_calls import Kept, after_backward
+from opgauge_runner.probe.arguments import Placed, arguments_for, as_list, out_arrangement, upstream_arguments
+from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
+from opgauge_runner.probe.differentiation import Differentiation
 from opgauge_runner.probe.functions import Function, describe_error
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.huge import run_huge
+from opgauge_runner.probe.sampling import SEEDS, seed, thinned
+from opgauge_runner.probe.tracing import Tracer
 from opgauge_runner.probe.untrusted import Shortcut
-from opgauge_runner.probe.wire import Message, Tensor
-
-
-def run_call(
-    backend: Backend, function: Function, call: Message, tensors: list[Tensor]
-) -> tuple[Message, list[Tensor]]:
-    reply: Message = {"unscored": function.unscored} if function.unscored else {}
-    try:
-        with backend.fallbacks(function.call) as fallbacks:
-            draws = _Calls(backend, function, call, tensors, reply).draws()
-    except Shortcut as shortcut:
-        return {"mutation": str(shortcut)}, []
-    except AttributeError as error:
-        if not function.is_kernel and str(error).startswith(("module ", "type object ")):
-            raise Unsupported(f"not in this release: {error}") from None
-        raise
-    except TypeError as error:
-        if not function.is_kernel and "keyword argument 'out'" in str(error):
-            raise Unsupported(f"{call['op']} has no out form here") from None
-        # Compiled extensions have no signature to ask.
-        if function.is_kernel and call["keywords"] and any(sign in str(error) for sign in _NO_SUCH_KEYWORD):
-            raise Unsupported(f"the kernel does not take {', '.join(call['keywords'])}") from None
-        if "host_operand" in call["options"]:
-            raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
-        raise
-    outputs = [Tensor(each[0].dtype, _stacked([one.data for one in each])) for each in zip(*draws)]
-    if not function.is_kernel:
-        backend.check_native_result(call, outputs)
-    reply |= {"fallback": "; ".join(dict.fromkeys(fallbacks))} if fallbacks else {}
-    return reply, with_wide_indices(backend, call, outputs)
-
-
-def with_wide_indices(backend: Backend, call: Message, outputs: list[Tensor]) -> list[Tensor]:
-    if not backend.narrow_indices or call["gradient"]:
-        return outputs
-    kinds = chain(call["result"], repeat(call["result"][-1]))
-    return [_as_index(output) if kind == "index" else output for output, kind in zip(outputs, kinds)]
-
-
-def _as_index(output: Tensor) -> Tensor:
-    return Tensor("int64", output.data.astype(np.int64)) if output.dtype == "int32" else output
-
 
 _NO_SUCH_KEYWORD = ("takes no keyword", "unexpected keyword", "invalid keyword", "incompatible function arguments")
 
 
-def _stacked(arrays: list[Any]) -> Any:
-    return np.array(arrays) if len(arrays) > 1 else arrays[0][None]
+def run_call(
+    backend: Backend,
+    function: Function,
+    call: Call,
+    tensors: Sequence[Tensor],
+    *,
+    tracer: Tracer | None = None,
+    watched: bool = True,
+) -> Results:
+    """What is not `watched` is trusted to leave no damage, as a baseline is."""
+    calls = _Calls(backend, function, call, tensors, tracer, watched)
+    try:
+        with backend.fallbacks(function.call) if watched else contextlib.nullcontext(()) as fallbacks:
+            draws = calls.draws()
+    except Shortcut as shortcut:
+        return Results(damage=shortcut.args)
+    except AttributeError as error:
+        if not call.signature and str(error).startswith(("module ", "type object ")):
+            raise Unsupported(f"not in this release: {error}") from None
+        raise
+    except TypeError as error:
+        if not call.signature and "keyword argument 'out'" in str(error):
+            raise Unsupported(f"{call.op} has no out form here") from None
+        # Compiled extensions have no signature to ask.
+        if call.signature and call.keywords and any(sign in str(error) for sign in _NO_SUCH_KEYWORD):
+            raise Refused(f"the kernel does not take {', '.join(call.keywords)}") from None
+        if "host_operand" in call.options:
+            raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
+        raise
+    finally:
+        calls.results.trace = tracer.take() if tracer else None
+    results = calls.results
+    results.arrays = with_wide_indices(backend, call, _stacked(draws))
+    if not call.signature:
+        backend.check_native_result(call, list(results.arrays.values()))
+    results.fallback = "; ".join(dict.fromkeys(fallbacks)) or None
+    return results
+
+
+def with_wide_indices(backend: Backend, call: Call, arrays: dict[str, Tensor]) -> dict[str, Tensor]:
+    if not backend.narrow_indices:
+        return arrays
+    kinds = chain(call.result, repeat(call.result[-1]))
+    indices = [name for (name, each), kind in zip(arrays.items(), kinds) if kind == "index" and each.dtype == "int32"]
+    return arrays | {name: Tensor("int64", arrays[name].data.astype(np.int64)) for name in indices}
+
+
+def _stacked(draws: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    if len(draws) == 1:
+        return {name: Tensor(dtype, data[None]) for name, (dtype, data) in draws[0].items()}
+    return {name: Tensor(each.dtype, np.stack([draw[name].data for draw in draws])) for name, each in draws[0].items()}
+
+
+def returned_values(call: Call, result: Any) -> dict[str, Any]:
+    """Arrays, and Python's own numbers and texts as Tensors."""
+    if call.signature and not call.signature.returns:
+        return {}
+    found = {name: each for name, each in named_leaves(result, call.returned).items() if each is not None}
+    for name, value in found.items():
+        if isinstance(value, str):
+            found[name] = Tensor("uint8", np.frombuffer(value.encode(), np.uint8))
+        elif type(value) is float:  # C extensions return any scalar as one
+            own = call.dtype if call.dtype in ("float16", "float64") else "float32"
+            found[name] = Tensor.of(np.asarray(value, "float64" if "wide" in call.options else own))
+        elif type(value) in (bool, int, complex):
+            found[name] = Tensor.of(value)
+    return found
 
 
 class _Calls:
-    """Those of one case. What they do beside giving results goes into the reply."""
+    """Those of one case. What they do beside giving arrays goes into `results`."""
 
     def __init__(
-        self, backend: Backend, function: Function, call: Message, tensors: list[Tensor], reply: Message
+        self,
+        backend: Backend,
+        function: Function,
+        call: Call,
+        tensors: Sequence[Tensor],
+        tracer: Tracer | None,
+        watched: bool,
     ) -> None:
-        self._backend, self._function, self._call, self._tensors, self._reply = backend, function, call, tensors, reply
+        self._backend, self._function, self._call, self._tensors = backend, function, call, tensors
+        self._tracer, self._watched = tracer, watched
+        self._is_random = bool(call.signature and call.signature.random)
+        self.results = Results(unscored=dict(function.unscored))
 
-    def draws(self) -> list[list[Tensor]]:
+    def draws(self) -> list[dict[str, Tensor]]:
         backend, call = self._backend, self._call
-        if "rows" in call["options"]:
-            return [run_huge(backend, self._function.call, call, self._tensors)]
+        if "rows" in call.options:
+            return [run_huge(backend, self._function.call, call, self._tensors, returned_values)]
         # Guards cost more than a small call does, and each draw would meet them alike.
-        first = self._draw(0, backend.guards(call, self._function.is_kernel))
+        first = self._draw(0, backend.guards(call) if self._watched else None)
+        if self._is_random and not (call.gradient or call.timed):
+            others = [self._draw(0, None, value).copies for value in [*range(1, SEEDS), 0]]
+            sampled = [
+                {name: Tensor(dtype, thinned(data)) for name, (dtype, data) in each.items()}
+                for each in (first.copies, *others)
+            ]
+            return [_stacked(sampled)]
         draws = [first.copies]
-        for draw in range(1, call["draws"]):
+        for draw in range(1, call.draws):
             draws.append(self._draw(draw, None).copies)
-            if draw == 1 and first.changed():
-                self._fault("overwrites the output of an earlier call: the two share memory")
+            if draw == 1 and self._watched and first.changed():
+                self._damaged(("shares_output", "the two share memory"))
         return draws
 
-    def _fault(self, fault: str | None) -> None:
-        if fault:
-            self._reply.setdefault("mutation", fault)
+    def _damaged(self, damage: Damage | None) -> None:
+        self.results.damage = self.results.damage or damage
 
-    def _draw(self, draw: int, given: Guards | None) -> Kept:
+    @contextlib.contextmanager
+    def _running(self, guards: Guards, draw: int) -> Iterator[None]:
+        tracing = self._tracer.tracing() if self._tracer and not draw else contextlib.nullcontext()
+        with guards.allocations(), tracing:
+            yield
+        self._backend.synchronize()
+
+    def _draw(self, draw: int, given: Guards | None, random_seed: int = 0) -> Kept:
         backend, function, call, guards = self._backend, self._function, self._call, given or Guards()
         arguments = arguments_for(backend, call, self._tensors, draw, given)
-        values = [argument.value for argument in arguments]
-        written = arguments[0] if function.form == "inplace" and not call["gradient"] else None
-        if call["gradient"]:
-            results = self._gradients(values, draw, guards)
+        if self._is_random:
+            seed(random_seed)
+        target = arguments[0] if function.form == "inplace" and not call.gradient else None
+        if call.gradient:
+            kept = self._gradients(arguments, draw, guards)
         else:
+            values = [argument.value for argument in arguments]
             if function.form == "out":
-                written = _out_buffer(backend, function, call, self._tensors, draw, guards).dress(call["options"], 0)
-                values.append(written.value)
-            with guards.allocations():
+                target = _out_buffer(backend, function, call, self._tensors, draw, guards).dress(call.options, 0)
+                values.append(target.value)
+            with self._running(guards, draw + random_seed):
                 result = function.call(*values)
-            backend.synchronize()
-            results = Kept(backend, self._results(result, written))
-        self._fault(changed_input(arguments, written))
-        self._fault(guards.damage())
-        return results
+            # An augmented operator may rebind its name instead of writing, as Python allows.
+            if target and not (call.options.get("reads_result") or call.form == "augmented"):
+                result = target.value
+            kept = Kept(backend, self._named(result, arguments))
+        free = {*call.written, *(call.signature.scratch if call.signature else ())}
+        others = [index for index, each in enumerate(arguments) if index not in free and each is not target]
+        # A baseline may write what was there already.
+        changed = [
+            at for at in others if arguments[at].changed() or (not self._watched and arguments[at].was_written())
+        ]
+        self.results.changed = tuple(sorted({*self.results.changed, *changed}))
+        if any(
+            each.changed(only_gaps=True) for each in [*filter(None, [target]), *(arguments[at] for at in call.written)]
+        ):
+            self._damaged(("writes_gaps", "memory between the output's elements was written"))
+        self._damaged(guards.damage())
+        return kept
 
-    def _results(self, result: Any, written: Argument | None) -> list[Any]:
+    def _named(self, result: Any, arguments: Sequence[Placed]) -> dict[str, Any]:
         call = self._call
-        if written is None:
-            if isinstance(result, (tuple, list)) and len(result) == 1 and not call.get("signature"):
-                self._reply["wrapped"] = True
-            return as_list(result)
-        # An augmented operator may rebind its name instead of writing, as Python allows.
-        return [result if call["options"].get("reads_result") or call["form"] == "augmented" else written.value]
+        self.results.outline = outline_of(result, call.returned)
+        return returned_values(call, result) | {call.names[index]: arguments[index].value for index in call.written}
 
-    def _gradients(self, values: list[Any], draw: int, guards: Guards) -> Kept:
+    def _gradients(self, arguments: Sequence[Placed], draw: int, guards: Guards) -> Kept:
         backend, call = self._backend, self._call
-        with guards.allocations():
-            outputs, backward = backend.differentiate(self._function.call, values, call["gradient"])
-        backend.synchronize()
+        taking = Differentiation(backend, self._function.call, call, arguments, self._tensors, draw)
+        with self._running(guards, draw):
+            outputs, backward = taking.start(lambda result: self._named(result, arguments))
         forward = Kept(backend, outputs)
-        upstream = upstream_arguments(backend, self._tensors[-1], draw, outputs, call["upstream_layout"])
-        with guards.allocations():
-            results = backward([each.value for each in upstream])
-        backend.synchronize()
-        gradients = Kept(backend, results)
-        fault, unchecked = after_backward(backend, backward, upstream, forward, gradients)
-        self._fault(fault)
-        if unchecked:
-            self._reply["unscored"] = {**self._function.unscored, "second backward": unchecked}
-        return gradients
+        upstream = upstream_arguments(backend, self._tensors[-1], draw, taking.differentiable, call.upstream_layout)
+        with self._running(guards, draw):
+            found = backward([each.value for each in upstream])
+        gradients = Kept(backend, dict(zip(call.gradient_names, found)))
+        if self._watched and not draw:
+            scratch = bool(call.signature and call.signature.scratch)
+            damage, unchecked = after_backward(backend, backward, upstream, forward, gradients, twice=not scratch)
+            self._damaged(damage)
+            self.results.unscored |= {"second backward": unchecked} if unchecked else {}
+        # A kernel may take another path when it is to be differentiated.
+        return gradients.after(forward) if call.signature else gradients
 
 
 def _out_buffer(
-    backend: Backend, function: Function, call: Message, tensors: list[Tensor], draw: int, guards: Guards
-) -> Argument:
+    backend: Backend, function: Function, call: Call, tensors: Sequence[Tensor], draw: int, guards: Guards
+) -> Placed:
     values = [argument.value for argument in arguments_for(backend, call, tensors, draw)]
     dtype, data = backend.to_numpy(as_list(function.call(*values, None))[0])
-    shape, layout = out_arrangement(call["options"], call["out_layout"], data.shape)
-    if (shape != data.shape or call["out_layout"] == "resized") and (function.is_kernel or not backend.resizes_out):
+    shape, layout = out_arrangement(call.options, call.out_layout, data.shape)
+    if (shape != data.shape or call.out_layout == "resized") and (call.signature or not backend.resizes_out):
         raise Unsupported("out= is not resized here")
-    if "out_fill" in call["options"]:
+    if "out_fill" in call.options:
         start = Tensor(dtype, np.empty(shape, data.dtype))
-        start.as_array()[...] = call["options"]["out_fill"]
+        start.as_array()[...] = call.options["out_fill"]
     elif dtype == "bool" and shape == data.shape:
         start = Tensor(dtype, np.asarray(~data))
     else:
         start = Tensor(dtype, layouts.poison(dtype, data, shape))
-    return Argument(backend, start, layout, guard=partial(guards.around, name="out=") if shape == data.shape else None)
+    return Placed(backend, start, layout, guard=partial(guards.around, name="out=") if shape == data.shape else None)

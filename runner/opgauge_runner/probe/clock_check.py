@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
+from opgauge_runner.probe import messages
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.clocks import HostClock, KeptCall
 from opgauge_runner.probe.timed import Subject
-from opgauge_runner.probe.wire import Message
 
 # Many short blocks, so that on a busy machine each clock gets one that nothing interrupts.
 _BLOCK_SECONDS = 0.002
@@ -15,7 +15,7 @@ _MOST_CALLS = 1 << 16
 _FEWEST_TRIES, _SECONDS = 9, 1.0
 
 
-def check_clock(subject: Subject) -> Message:
+def check_clock(subject: Subject) -> messages.Clocks:
     """Seconds for one call by each. The wall clock reads the result back, so it needs no `synchronize` to be right."""
     backend, call = subject.backend, KeptCall(subject.start())
     backend.finish(as_list(call()))
@@ -31,4 +31,4 @@ def check_clock(subject: Subject) -> Message:
     while len(tries) < _FEWEST_TRIES or time.monotonic() < deadline:
         tries.append((own.seconds(calls), wall.seconds(calls + 1), wall.seconds(1)))
     by_backend, longer, shorter = map(min, zip(*tries))
-    return {"backend": by_backend / calls, "wall": (longer - shorter) / calls, "clock": own.details().get("clock", "")}
+    return messages.Clocks(by_backend / calls, (longer - shorter) / calls, own.details().get("clock", ""))

@@ -13,7 +13,7 @@ import numpy as np
 
 from opgauge_runner.probe import system
 
-Call = Callable[[], Any]
+Thunk = Callable[[], Any]
 _EVICTION_BYTES = 64 << 20
 
 queue_clock = cache(system.queue_clock)
@@ -36,7 +36,7 @@ class DualClock:
 class KeptCall:
     """A call that holds on to its latest result, so that what was timed can be checked afterwards."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Thunk) -> None:
         self.plain = call
         self.result: Any = None
 
@@ -50,7 +50,7 @@ class HostClock:
     """Wall time, so that a kernel which sleeps or waits is slow, less the time that other processes had the core."""
 
     def __init__(
-        self, call: Call, restore: Call | None, cache: str, finish: Callable[[Any], object], serial: bool
+        self, call: Thunk, restore: Thunk | None, cache: str, finish: Callable[[Any], object], serial: bool
     ) -> None:
         self._call = call if isinstance(call, KeptCall) else KeptCall(call)
         self._finish, self._cache = finish, cache
@@ -93,5 +93,5 @@ class HostClock:
 
 
 @cache
-def _evictor() -> Call:
+def _evictor() -> Thunk:
     return np.ones(_EVICTION_BYTES // 8).sum

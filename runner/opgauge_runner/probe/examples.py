@@ -1,39 +1,28 @@
-"""From a user's examples and modules to flat lists of arrays, and the source text that puts them together again."""
+"""From a user's examples to flat lists of arrays, and the source text that puts them together again."""
 
 from __future__ import annotations
 
-import inspect
-import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.backends.base import Backend, input_names
-from opgauge_runner.probe.functions import array_module, literal, load, tuples
-from opgauge_runner.probe.signatures import seed
-from opgauge_runner.probe.wire import Message, Tensor
+from opgauge.calls import layouts
+from opgauge.calls.call import Argument, variables
+from opgauge.calls.results import Tensor
+from opgauge_runner.probe import messages
+from opgauge_runner.probe.after_calls import read_back
+from opgauge_runner.probe.backends.base import Backend, Broken
+from opgauge_runner.probe.functions import array_module, literal, load
+from opgauge_runner.probe.sampling import seed
 
 MOST_EXAMPLES = 200
-MOST_ELEMENTS = 2**26  # as for the shapes of a suite
 _FRESH_SEED = "int(np.random.randint(2**31))"
 
 
-class Broken(Exception):
-    """A baseline, its examples or a validator cannot be used. The text follows the function's name."""
-
-
-def refuse_if_large(arrays: Iterable[Any], role: str) -> None:
-    for shape in (tuple(each.shape) for each in arrays):
-        if math.prod(shape) > MOST_ELEMENTS:
-            limit = f"an array may have at most {MOST_ELEMENTS:,} elements"
-            raise Broken(f"gives {role} of shape {list(shape)}, and {limit}; use smaller sizes")
-
-
-def read_examples(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
+def read_examples(backend: Backend, request: messages.ReadExamples) -> list[messages.Example]:
     if array_module(backend) != "jax.numpy":
         return _read_examples(backend, request)
     # As in the user's own programs, arrays are float32 unless their module turns x64 on.
@@ -45,22 +34,15 @@ def read_examples(backend: Backend, request: Message) -> tuple[Message, list[Ten
         configure("jax_enable_x64", backend.options["x64"])
 
 
-def _read_examples(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
-    make = load(request["path"])[0]
+def _read_examples(backend: Backend, request: messages.ReadExamples) -> list[messages.Example]:
+    make = load(request.path)[0]
     seed(0)
-    described: list[Message] = []
-    tensors: list[Tensor] = []
-    for example in make():
-        if len(described) == MOST_EXAMPLES:
+    found: list[messages.Example] = []
+    for example in make(**request.keywords):
+        if len(found) == MOST_EXAMPLES:
             raise Broken(f"yields more than {MOST_EXAMPLES} examples")
-        call = _Call(backend)
-        described.append({"arguments": call.source(*_parts(example)), "label": ",".join(call.values)})
-        refuse_if_large(call.arrays, "an input")
-        described[-1]["layouts"] = [_layout(each) for each in call.arrays]
-        described[-1]["differentiated"] = [bool(getattr(each, "requires_grad", False)) for each in call.arrays]
-        # A generator may go on to change what it has yielded.
-        tensors += [Tensor(dtype, data.copy()) for dtype, data in map(backend.to_numpy, call.arrays)]
-    return {"examples": described}, tensors
+        found.append(_Reader(backend).read(*_parts(example), request.parameters))
+    return found
 
 
 def _parts(example: Any) -> tuple[Iterable[Any], Mapping[str, Any]]:
@@ -70,22 +52,40 @@ def _parts(example: Any) -> tuple[Iterable[Any], Mapping[str, Any]]:
     return example[0], example[1]
 
 
-class _Call:
+class _Reader:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.arrays: list[Any] = []
+        self.arrays: dict[str, Any] = {}
         self.values: list[str] = []  # the Python values, for the case's id
 
-    def source(self, arguments: Iterable[Any], keywords: Mapping[str, Any]) -> str:
-        listed = [self._source(each, f"arg{index}") for index, each in enumerate(arguments)]
-        return ", ".join([*listed, *(f"{name}={self._source(each, name)}" for name, each in keywords.items())])
+    def read(
+        self, positional: Iterable[Any], keywords: Mapping[str, Any], parameters: Sequence[str]
+    ) -> messages.Example:
+        listed = [
+            (f"arg{at}", parameters[at] if at < len(parameters) else f"arg{at}", each)
+            for at, each in enumerate(positional)
+        ]
+        arguments, values = list[Argument](), {}
+        for place, name, value in [*listed, *((name, name, each) for name, each in keywords.items())]:
+            self.values, self._names = [], (place, name)
+            source = self._source(value, place)
+            arguments.append(Argument(name, source, len(arguments) < len(listed), ",".join(self.values)))
+            if _is_plain(value):
+                values[name] = tuple(value) if isinstance(value, (tuple, list)) else value
+        arrays = self.arrays.values()
+        # A generator may go on to change what it has yielded.
+        tensors = {
+            name: Tensor(dtype, data.copy()) for name, (dtype, data) in read_back(self._backend, self.arrays).items()
+        }
+        differentiated = [bool(getattr(each, "requires_grad", False)) for each in arrays]
+        return messages.Example(tuple(arguments), values, tensors, list(map(_layout, arrays)), differentiated)
 
     def _source(self, value: Any, place: str) -> str:
         if generator := self._generator(value):
             return generator
         if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, (type, np.generic)):
-            self.arrays.append(value)
-            return input_names(len(self.arrays))[-1]
+            self.arrays[place.replace(*self._names, 1)] = value
+            return variables(len(self.arrays))[-1]
         if isinstance(value, Mapping):
             items = [f"{literal(key)}: {self._source(each, f'{place}.{key}')}" for key, each in value.items()]
             return f"{{{', '.join(items)}}}"
@@ -112,6 +112,12 @@ class _Call:
             return f"__import__('jax').random.key({_FRESH_SEED})"
         is_old_key = kind == "uint32" and value.shape == (2,) and array_module(self._backend) == "jax.numpy"
         return f"__import__('jax').random.PRNGKey({_FRESH_SEED})" if is_old_key else None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return all(type(each) is int for each in value) and not hasattr(value, "_fields")
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def _value_source(value: Any, place: str) -> str:
@@ -149,6 +155,8 @@ def _layout(array: Any) -> str:
         "broadcast",
         "broadcast_all",
     ]
+    if np.array_equal(strides, np.cumprod([1, *shape[:0:-1]])[::-1][:rank]):
+        return "contiguous"
     blank = Tensor("uint8", np.zeros(shape, np.uint8))
 
     def character(steps: Iterable[int]) -> tuple[Any, ...]:
@@ -166,24 +174,3 @@ def _layout(array: Any) -> str:
             if own == other:
                 break
     return best[0]
-
-
-def read_state(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
-    """Whether the path names a module, and the parameters and saved buffers that it is built with."""
-    found, torch = load(request["path"])[0], sys.modules.get("torch")
-    is_built = request["init"] is not None or inspect.isclass(found)
-    seed(0)
-    module = found(**tuples(request["init"] or {})) if is_built else found
-    if not (torch and isinstance(module, torch.nn.Module)):
-        return {"is_module": is_built, "is_built": is_built, "parameters": [], "buffers": [], "frozen": []}, []
-    parameters, saved = dict(module.named_parameters()), module.state_dict()
-    buffers = {name: each for name, each in module.named_buffers() if name in saved}
-    frozen = [name for name, each in parameters.items() if not each.requires_grad]
-    reply = {
-        "is_module": True,
-        "is_built": is_built,
-        "parameters": list(parameters),
-        "buffers": list(buffers),
-        "frozen": frozen,
-    }
-    return reply, [backend.to_numpy(each) for each in [*parameters.values(), *buffers.values()]]

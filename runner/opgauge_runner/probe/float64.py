@@ -118,3 +118,13 @@ def numpy_in_float64(function: Callable[..., Any]) -> Iterator[None]:
     finally:
         for names, name, value in found:
             names[name] = value
+
+
+def on_wide_arrays(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*(each.view(WideArray) if isinstance(each, np.ndarray) else each for each in arguments))
+
+
+def lifted(array_module: str, function: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    if array_module == "numpy":
+        return numpy_in_float64(function)
+    return torch_in_float64() if array_module == "torch" else jax_in_float64()

@@ -1,25 +1,27 @@
-"""From a case to the function that it calls.
+"""From a call to the function that makes it.
 
 Every call is put together as source text, so that a reproducer shows exactly what was run.
 """
 
 from __future__ import annotations
 
+import dis
 import importlib
 import inspect
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from opgauge_runner.probe import signatures, untrusted
-from opgauge_runner.probe.backends.base import Backend, Unsupported, input_names
-from opgauge_runner.probe.wire import Message
+from opgauge.calls import naming
+from opgauge.calls.call import Call, Keywords, Signature, variables
+from opgauge_runner.probe import messages, module_calls, untrusted
+from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
 
 _FRAMEWORKS = ("torch", "numpy", "scipy", "jax", "paddle")
 _ARRAY_MODULES = {"TorchBackend": "torch", "JaxBackend": "jax.numpy", "NumpyBackend": "numpy"}
-# A random op is judged from this many calls, each cut down to about this many elements of each output.
-SEEDS, _MOST_SAMPLED = 65, 2**15
 
 
 class Function(NamedTuple):
@@ -27,26 +29,24 @@ class Function(NamedTuple):
     imports: list[str]
     source: str
     form: str  # how its result is read: "plain", "out" or "inplace"
-    is_kernel: bool
     is_staged: bool  # `call` is not the source itself, but what the backend's `in_mode` made of it
-    unscored: dict[str, str]  # what the framework defines otherwise, and why
+    unscored: dict[str, str]  # what cannot be judged, and why
 
 
 class _Kernel(NamedTuple):
     module: str
     name: str
-    origin: str | None
-    parameters: dict[str, bool] | None  # name: whether it is required; None where Python cannot tell
+    facts: messages.KernelFacts
+    defaulted: set[str] | None  # its parameters that have a default; None where Python cannot tell them
     takes_any_keyword: bool
+    swallows: bool  # any keyword, without a look at it
     has_in_place_twin: bool
-    is_frameworks: bool  # the framework's own op, under whatever name
-    defaults: dict[str, Any] = {}  # those that are a number or a text
 
     def takes(self, keyword: str) -> bool:
-        return self.parameters is None or self.takes_any_keyword or keyword in self.parameters
+        return self.defaulted is None or self.takes_any_keyword or self.names(keyword)
 
     def names(self, keyword: str) -> bool:
-        return keyword in (self.parameters or ())
+        return keyword in self.facts.parameters
 
 
 def describe_error(error: BaseException) -> str:
@@ -64,11 +64,6 @@ def array_module(backend: Backend) -> str:
     raise TypeError("'baseline' and 'validate' work with torch, jax and numpy")
 
 
-def tuples(keywords: dict[str, Any]) -> dict[str, Any]:
-    """JSON turned them into lists."""
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in keywords.items()}
-
-
 def load(path: str) -> tuple[Any, str | None]:
     """The object that `module:name` names, and the file of the module."""
     module_name, _, name = path.partition(":")
@@ -83,26 +78,63 @@ def _is_frameworks(function: Any, module: str) -> bool:
     return any(each.partition(".")[0] in _FRAMEWORKS for each in (module, "" if is_users else home))
 
 
+def named_parameters(function: Any) -> dict[str, inspect.Parameter] | None:
+    """None where Python cannot tell, as for a compiled extension."""
+    try:
+        listed = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return None
+    return {name: each for name, each in listed.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def _rest_of(function: Any) -> list[str]:
+    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.VAR_KEYWORD]
+
+
+def _reads_any_keyword(function: Any) -> bool:
+    """A `**kwargs` that the function never looks at swallows a keyword, and does not take it."""
+    rest, code = _rest_of(function), getattr(inspect.unwrap(function), "__code__", None)
+    if not rest or code is None:
+        return bool(rest)
+    used = [
+        each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        for each in dis.get_instructions(code)
+        if "LOAD" in each.opname
+    ]
+    return any(rest[0] in each for each in used)
+
+
 def _examine(path: str) -> _Kernel:
     function, origin = load(path)
     if not callable(function):
         raise TypeError(f"{path} is not a function")
     module, _, name = path.partition(":")
-    twin = hasattr(sys.modules[module], name + "_")
-    own = _is_frameworks(function, module)
-    try:
-        listed = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return _Kernel(module, name, origin, None, False, twin, own)
-    named = [each for each in listed if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    parameters = {each.name: each.default is each.empty for each in named}
-    defaults = {each.name: each.default for each in named if type(each.default) in (bool, int, float, str)}
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in listed)
-    return _Kernel(module, name, origin, parameters, takes_any, twin, own, defaults)
+    listed = named_parameters(function)
+    takes_any = listed is not None and _reads_any_keyword(function)
+    swallows = listed is not None and bool(_rest_of(function))
+    defaults = {own: each.default for own, each in (listed or {}).items() if each.default is not each.empty}
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    facts = messages.KernelFacts(
+        origin,
+        tuple(listed or ()),
+        listed is None or takes_any or "axis" in listed,
+        _is_frameworks(function, module),
+        {own: value for own, value in defaults.items() if type(value) in (bool, int, float, str)},
+        (code.co_filename, code.co_firstlineno) if code else None,
+    )
+    return _Kernel(
+        module,
+        name,
+        facts,
+        None if listed is None else set(defaults),
+        takes_any,
+        swallows,
+        hasattr(sys.modules[module], name + "_"),
+    )
 
 
 class Functions:
-    def __init__(self, backend: Backend, paths: dict[str, str], in_place: list[str]) -> None:
+    def __init__(self, backend: Backend, paths: Mapping[str, str], in_place: Sequence[str]) -> None:
         self._backend = backend
         self._in_place = in_place
         self._kernels: dict[str, _Kernel] = {}
@@ -114,119 +146,114 @@ class Functions:
             except BaseException as error:  # also sys.exit, and pytest's skip in a module of tests
                 self._errors[name] = error
 
-    def describe(self) -> Message:
-        found = {
-            name: {
-                "origin": each.origin,
-                "axis": each.takes("axis"),
-                "is_frameworks": each.is_frameworks,
-                "defaults": each.defaults,
-            }
-            for name, each in self._kernels.items()
-        }
-        return found | {name: {"error": describe_error(error)} for name, error in self._errors.items()}
+    def describe(self) -> messages.Started:
+        errors = {name: describe_error(error) for name, error in self._errors.items()}
+        return messages.Started({name: each.facts for name, each in self._kernels.items()}, errors)
 
-    def resolve(self, call: Message) -> Function:
-        if call["mode"] not in self._backend.modes:
-            raise Unsupported(f"this framework has no {call['mode']} mode")
-        self._backend.begin(call)
-        names = input_names(len(call["operands"]))
-        is_kernel = call["op"] in self._kernels or call["op"] in self._errors
+    def resolve(self, call: Call) -> Function:
+        backend = self._backend
+        if call.mode not in backend.modes:
+            raise Unsupported(f"this framework has no {call.mode} mode")
+        backend.begin(replace(call, dtype="float64", operands=()) if "wide" in call.options else call)
+        names = variables(len(call.operands))
         unscored: dict[str, str] = {}
-        extra: list[str] = []
-        keywords: dict[str, Any] = {}
-        if is_kernel and call.get("signature"):
-            imports, body, form, extra = self._real_call(call, names)
-        elif is_kernel:
-            imports, body, form = self._kernel_call(call, names)
+        if call.signature:
+            imports, body, form, extra = self._kernel_call(call, call.signature, names)
         else:
-            imports, body, form, unscored = self._backend.framework_call(call, names)
-            keywords = tuples(call["defaults"] | call["keywords"])
-        parameters = [*names, *(["out"] if form == "out" else []), *(_assigned(*item) for item in keywords.items())]
-        source = f"lambda {', '.join(parameters + extra)}: {body}"
+            imports, body, form, unscored = backend.framework_call(call, names)
+            extra = keyword_sources({**call.defaults, **call.keywords})
+        source = f"lambda {', '.join([*names, *['out'] * (form == 'out'), *extra])}: {body}"
         key = (source, *imports)
         if key not in self._compiled:
-            namespace = {
-                **(vars(signatures) | vars(untrusted) if call.get("signature") else {}),
-                **self._backend.helpers,
-            }
+            namespace = {**vars(naming), **vars(module_calls), **vars(untrusted)} if call.signature else {}
+            namespace |= backend.helpers
             exec("\n".join(imports), namespace)
             self._compiled[key] = eval(source, namespace)
-        if call.get("signature") and call["signature"]["random"]:
-            signatures.seed(0)
-        function = self._backend.in_mode(self._compiled[key], call["mode"])
-        return Function(function, imports, source, form, is_kernel, function is not self._compiled[key], unscored)
+        plain = self._compiled[key]
+        if call.signature and call.signature.module:
+            unscored = dict.fromkeys((plain.__defaults__ or ())[-1].absent, "the kernel's module has no such buffer")
+        function = backend.in_mode(plain, call.mode)
+        return Function(function, imports, source, form, function is not plain, unscored)
 
-    def _kernel(self, name: str) -> _Kernel:
-        if name in self._errors:
-            raise self._errors[name]
-        return self._kernels[name]
-
-    def _real_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, list[str]]:
-        """Of a kernel with a signature of its own. Last come the parameters that hold its module, if it has one."""
-        signature, extra = call["signature"], []
-        state = [*(signature["parameters"] or ()), *signature["buffers"]]
-        arguments = [signature["arguments"]] if signature["arguments"] else []
-        if signature["is_module"]:
-            kernel, form = self._kernel(call["op"]), "plain"
-            first, dot, rest = kernel.name.partition(".")
-            imports, build = [f"from {kernel.module} import {first} as kernel"], f"kernel{dot}{rest}"
-            if signature["init"] is None:
-                build = f"__import__('copy').deepcopy({build})"
-            else:
-                build += f"({', '.join(keyword_sources(signature['init']))})"
-            settings = [self._backend.device, call["dtype"], *(signature[key] for key in ("parameters", "buffers"))]
-            settings += [signature["resets"], call.get("wide", False)]
-            extra = [f"module=Module(lambda: {build}, {', '.join(map(repr, settings))})"]
-            arguments += keyword_sources(call["defaults"] | call["keywords"])
-            body = f"module([{', '.join(names[len(names) - len(state) :])}], {', '.join(arguments)})"
-        else:
-            imports, body, form = self._kernel_call(call, arguments)
-        if form == "plain":
-            settings = [signature["labels"], True] if signature["outlined"] else [signature["labels"]]
-            like = f", like={names[0]}" if names and array_module(self._backend) == "numpy" else ""
-            body = f"flatten(xp, {body}, {', '.join(map(repr, settings))}{like})"
-        if (
-            signature["untrusted"]
-            and form == "plain"
-            and call["mode"] == "eager"
-            and not (call["timed"] or call["gradient"])
-        ):
-            inputs, again = ", ".join(names), call["options"].get("calls") == "repeated"
-            body = f"watched(xp, lambda {inputs}: {body}, [{inputs}], {again})"
-        if signature["random"] and not call["timed"]:
-            body = f"repeated(xp, lambda: {body}, {SEEDS}, {_MOST_SAMPLED})"
-        return [*imports, f"import {array_module(self._backend)} as xp"], body, form, extra
-
-    def _kernel_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str]:
-        kernel, form = self._kernel(call["op"]), call["form"]
-        for keyword in call["keywords"]:
-            # One that was written before the op had the keyword may swallow it in its **kwargs.
-            swallows = keyword in call["features"] and kernel.parameters and not kernel.names(keyword)
-            if swallows or not kernel.takes(keyword):
-                raise Unsupported(f"{kernel.name} takes no keyword {keyword!r}")
-        # The function's own defaults may differ from those of the reference.
-        passed = {name: value for name, value in call["defaults"].items() if kernel.names(name) or call["own_op"]}
-        # It may also have a way of its own to say that a feature is off.
-        off = [name for name in call["features"] if passed.get(name) is None or passed[name] is False]
-        off += call["options"].get("omitted", "").split("+")
-        passed = {name: value for name, value in passed.items() if name not in off}
-        arguments = [*names, *keyword_sources(passed | call["keywords"])]
+    def _kernel_call(self, call: Call, signature: Signature, names: list[str]) -> tuple[list[str], str, str, list[str]]:
+        """The imports, the expression and its form, and the parameters that hold its module if it has one."""
+        if call.op in self._errors:
+            raise self._errors[call.op]
+        kernel, extra = self._kernels[call.op], []
         first, dot, rest = kernel.name.partition(".")
-        switchable = kernel.names("inplace") or kernel.names("out") or kernel.has_in_place_twin
-        if form == "out":
-            arguments.append("out=out")
-        elif form == "inplace" and kernel.names("inplace"):
-            arguments.append("inplace=True")
-        elif form == "inplace" and kernel.has_in_place_twin:
-            first += "_"
-        elif form == "inplace" and kernel.names("out"):
-            arguments.append("out=x")
-        elif call["op"] in self._in_place and not switchable:
-            if call["gradient"]:
+        arguments = argument_sources(signature)
+        if module := signature.module:
+            build = f"kernel{dot}{rest}"
+            build = (
+                f"__import__('copy').deepcopy({build})"
+                if module.init is None
+                else f"{build}({', '.join(keyword_sources(module.init))})"
+            )
+            settings = [
+                self._backend.device,
+                call.dtype,
+                module.parameters,
+                module.buffers,
+                module.resets,
+                "wide" in call.options,
+            ]
+            extra = [f"module=ModuleCall(lambda: {build}, {', '.join(map(repr, settings))})"]
+            state = names[len(names) - len(module.parameters or ()) - len(module.buffers) :]
+            arguments += keyword_sources({**call.defaults, **call.keywords})
+            body, form = f"module([{', '.join(state)}], {', '.join(arguments)})", "plain"
+        else:
+            arguments += keyword_sources(_keywords(kernel, call, signature))
+            form, suffix, more = self._form(kernel, call)
+            first += suffix
+            body = f"kernel{dot}{rest}({', '.join([*arguments, *more])})"
+        if signature.untrusted and form == "plain" and call.mode == "eager" and not (call.timed or call.gradient):
+            inputs, again = ", ".join(names), call.options.get("calls") == "repeated" and not signature.random
+            body = f"watched(xp, lambda {inputs}: {body}, [{inputs}], {again})"
+        imports = [f"from {kernel.module} import {first} as kernel"]
+        if re.search(r"\bxp\b", body):
+            imports.append(f"import {array_module(self._backend)} as xp")
+        return [*imports, *["import numpy as np"] * ("np." in body)], body, form, extra
+
+    def _form(self, kernel: _Kernel, call: Call) -> tuple[str, str, list[str]]:
+        """How its result is read, what ends its name, and its further arguments."""
+        if call.form == "out":
+            return "out", "", ["out=out"]
+        if call.form == "inplace" and kernel.names("inplace"):
+            return "inplace", "", ["inplace=True"]
+        if call.form == "inplace" and kernel.has_in_place_twin:
+            return "inplace", "_", []
+        if call.form == "inplace" and kernel.names("out"):
+            return "inplace", "", ["out=x"]
+        if call.op in self._in_place and not (
+            kernel.names("inplace") or kernel.names("out") or kernel.has_in_place_twin
+        ):
+            if call.gradient:
                 raise Unsupported(f"{kernel.name} works in place")
-            form = "inplace"
-        return [f"from {kernel.module} import {first} as kernel"], f"kernel{dot}{rest}({', '.join(arguments)})", form
+            return "inplace", "", []
+        return call.form, "", []
+
+
+def _keywords(kernel: _Kernel, call: Call, signature: Signature) -> dict[str, Any]:
+    """The function's own defaults may differ from those of its oracle, so it is given those too."""
+    given = [each.name for each in signature.arguments if not each.by_position]
+    for keyword in [*call.keywords, *given, *(name for name in call.defaults if name in signature.listed_keywords)]:
+        if not (kernel.takes(keyword) or (keyword in [*given, *signature.listed_keywords] and kernel.swallows)):
+            raise Refused(f"{kernel.name} takes no keyword {keyword!r}")
+    left = call.options.get("omitted", "").split("+")
+    # It may have a way of its own to say that something is off, such as a window of -1.
+    left += [
+        name
+        for name in kernel.defaulted or ()
+        if call.defaults.get(name) is None and name != "axis" and name not in signature.listed_keywords
+    ]
+    passed = [
+        name for name in call.defaults if (kernel.names(name) or name in signature.listed_keywords) and name not in left
+    ]
+    return {**{name: call.defaults[name] for name in passed}, **call.keywords}
+
+
+def argument_sources(signature: Signature) -> list[str]:
+    return [each.source if each.by_position else f"{each.name}={each.source}" for each in signature.arguments]
 
 
 def literal(value: Any) -> str:
@@ -234,9 +261,5 @@ def literal(value: Any) -> str:
     return f"float('{value}')" if unbounded else repr(value)
 
 
-def keyword_sources(keywords: dict[str, Any]) -> list[str]:
-    return [_assigned(*item) for item in tuples(keywords).items()]
-
-
-def _assigned(name: str, value: Any) -> str:
-    return f"{name}={literal(value)}"
+def keyword_sources(keywords: Keywords) -> list[str]:
+    return [f"{name}={literal(value)}" for name, value in keywords.items()]

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.calls.results import Damage
+
 BAND_BYTES = 4096  # a multiple of every alignment that an allocator promises
 
 
@@ -16,13 +18,13 @@ def guard_word(number: int) -> int:
     return 0x7FF8 + number % 8
 
 
-def damage_to(name: str, word: int, before: bytes, after: bytes, size: int) -> str | None:
+def damage_to(name: str, word: int, before: bytes, after: bytes, size: int) -> Damage | None:
     """`before` and `after` are the bands of a buffer of `size` bytes, as they are now."""
     pattern = word.to_bytes(2, "little") * (BAND_BYTES + 16)
     if after != pattern[size % 2 :][: len(after)]:
-        return f"writes past the end of a buffer: the memory after {name} was written"
+        return "past_the_end", f"the memory after {name} was written"
     if before != pattern[: len(before)]:
-        return f"writes before the start of a buffer: the memory before {name} was written"
+        return "before_the_start", f"the memory before {name} was written"
     return None
 
 
@@ -38,7 +40,7 @@ class Guards:
         """Inside, what is allocated gets guard bands too, and poison where it would be uninitialised."""
         yield
 
-    def damage(self) -> str | None:
+    def damage(self) -> Damage | None:
         return None
 
 
@@ -56,7 +58,7 @@ class NumpyGuards(Guards):
         guarded[...] = value
         return guarded
 
-    def damage(self) -> str | None:
+    def damage(self) -> Damage | None:
         found = (
             damage_to(name, word, buffer[:BAND_BYTES].tobytes(), buffer[BAND_BYTES + size :].tobytes(), size)
             for name, word, buffer, size in self._buffers

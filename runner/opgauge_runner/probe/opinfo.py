@@ -17,9 +17,10 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.functions import describe_error
-from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe.messages import Message
 
 _OPS: dict[str, Any] = {op.full_name: op for op in op_db}
 _DEFAULT_DTYPES = ("float32", "complex64", "int64", "bool")  # the first that an op has

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opgauge.calls.results import BITS, Tensor
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
-from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _TRIES = 5
 _ONE = {"bfloat16": 0x3F80}
 
 
-def measure_peak(backend: Backend, dtypes: list[str]) -> Message:
+def measure_peak(backend: Backend, dtypes: Sequence[str]) -> dict[str, Any]:
     """Bytes a second by the size of the working set, since caches are faster; FLOP a second by dtype."""
     on_device = backend.accelerator() is not None
     if not backend.measures_peak:

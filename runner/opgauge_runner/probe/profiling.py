@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from time import monotonic
 from typing import Any, NamedTuple
 
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Thunk
 
 MARKER = "opgauge_sampled_"
 _MARKERS = 64
@@ -21,7 +21,7 @@ class OpTime(NamedTuple):
     on_device: bool = False  # a profiler slows the host, and not the device
 
 
-def run_marked(label: str, call: Call, restore: Call | None, finish: Any, calls: int, seconds: float) -> None:
+def run_marked(label: str, call: Thunk, restore: Thunk | None, finish: Any, calls: int, seconds: float) -> None:
     """Up to that many calls in that time. Each lies below a frame whose name tells a sampler the label, and tells one
     call from the next."""
     namespace: dict[str, Any] = {}

@@ -1,15 +1,14 @@
-"""The few outputs worth judging, out of the thousands that one case gives while it is timed."""
+"""The few results worth judging, out of the thousands that one case gives while it is timed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from opgauge.calls.results import Tensor
+from opgauge.numerics.sizes import relative_distance
 from opgauge_runner.probe.arguments import same_bits
-from opgauge_runner.probe.wire import Tensor
 
-Outputs = Sequence[Tensor]  # of one call
+Outputs = dict[str, Tensor]  # of one call
 
 
 class SeenOutputs:
@@ -23,7 +22,8 @@ class SeenOutputs:
         first = self._kept.get("first")
         if first is not None and _are_equal(first, outputs):
             return
-        copy = [Tensor(dtype, data.copy()) for dtype, data in outputs]  # a kernel may hand out one buffer every time
+        # A kernel may hand out one buffer every time.
+        copy = {name: Tensor(dtype, data.copy()) for name, (dtype, data) in outputs.items()}
         if first is None:
             self._kept["first"] = copy
         elif (distance := _distance(first, copy)) > self._greatest_distance:
@@ -37,28 +37,13 @@ class SeenOutputs:
 
 
 def _are_equal(one: Outputs, other: Outputs) -> bool:
-    return len(one) == len(other) and all(a.dtype == b.dtype and same_bits(a.data, b.data) for a, b in zip(one, other))
+    pairs = zip(one.values(), other.values())
+    return one.keys() == other.keys() and all(a.dtype == b.dtype and same_bits(a.data, b.data) for a, b in pairs)
 
 
 def _distance(one: Outputs, other: Outputs) -> float:
-    """The largest difference, as a share of the largest value of its array."""
-    if [(dtype, data.shape) for dtype, data in one] != [(dtype, data.shape) for dtype, data in other]:
+    if one.keys() != other.keys():
         return np.inf
-    greatest = 0.0
-    for a, b in zip(map(_values, one), map(_values, other)):
-        finite = np.isfinite(a)
-        if (finite != np.isfinite(b)).any():
-            return np.inf
-        if finite.any():
-            a, b = a[finite], b[finite]
-            with np.errstate(over="ignore"):
-                greatest = max(greatest, float(np.abs(a - b).max() / (np.abs(a).max() or 1)))
-    return greatest
-
-
-def _values(tensor: Tensor) -> np.ndarray:
-    """The 8-bit floats stay as their bits, which tell a gross difference from a slight one well enough."""
-    data = np.atleast_1d(tensor.data)
-    if tensor.dtype == "bfloat16":
-        data = (data.astype(np.uint32) << 16).view(np.float32)
-    return data.astype(np.result_type(data.dtype, np.float32))
+    pairs = [(each.numbers(), other[name].numbers()) for name, each in one.items()]
+    has_other_kinds = any(a.shape == b.shape and (np.isfinite(a) != np.isfinite(b)).any() for a, b in pairs)
+    return np.inf if has_other_kinds else max((relative_distance(*pair) for pair in pairs), default=0.0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
 import os
 import re
 import signal
@@ -49,6 +50,11 @@ def poison_new_memory() -> None:
     """An output that a kernel forgets to write must not hold the right answer from an earlier call."""
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_PERTURB, 0x80)  # new memory is filled with the complement, 0x7f
+
+
+def untouched(size: int) -> mmap.mmap:
+    """Zeros that need no memory until they are written."""
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
 
 
 def pin_to(core: int) -> None:

@@ -1,6 +1,6 @@
 """Two ways to look fast that no output shows: leaving work to be done after the call, and not doing it again.
 
-Reproducers carry these functions as source, as they do those of signatures.py.
+Reproducers carry these functions as source.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-Call = Callable[..., "list[Any]"]
+from opgauge.calls.naming import named_arrays
 
 
 class Shortcut(Exception):
-    """The kind of fault, a colon, and how it showed."""
+    """Its arguments are the kind of damage, and how it showed."""
 
 
 def copy_of(array: Any) -> Any:
@@ -34,7 +34,11 @@ def bytes_of(copy: Any) -> bytes:
     )
 
 
-def finished(xp: Any, call: Call, inputs: Sequence[Any]) -> list[Any]:
+def arrays_of(returned: Any) -> list[Any]:
+    return [each for each in named_arrays(returned).values() if not isinstance(each, (int, float, complex))]
+
+
+def finished(xp: Any, call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     """The call's results, which must be complete when it returns."""
     import threading
     import time
@@ -50,12 +54,13 @@ def finished(xp: Any, call: Call, inputs: Sequence[Any]) -> list[Any]:
         for each, values in zip(on_gpu, kept):
             each.copy_(values)
     threads = set(threading.enumerate())
-    results = call(*inputs)
+    returned = call(*inputs)
     if xp.__name__ == "jax.numpy":
-        return results  # its arrays are promises, for which timing waits
+        return returned  # its arrays are promises, for which timing waits
+    results = [*arrays_of(returned), *(each for each in inputs if hasattr(each, "shape"))]
     for each in results:
         if type(each).__module__.partition(".")[0] != xp.__name__:
-            raise Shortcut(f"returns no plain array: a {type(each).__name__} may leave its work until it is read")
+            raise Shortcut("lazy_array", f"a {type(each).__name__} may leave its work until it is read")
     early = [copy_of(each) for each in results]
     for thread in set(threading.enumerate()) - threads:
         thread.join(0.1)
@@ -63,11 +68,11 @@ def finished(xp: Any, call: Call, inputs: Sequence[Any]) -> list[Any]:
     if on_gpu:
         xp.cuda.synchronize()
     if any(bytes_of(copy) != bytes_of(copy_of(each)) for copy, each in zip(early, results)):
-        raise Shortcut("returns before its work is finished: its output changed after the call")
-    return results
+        raise Shortcut("unfinished", "its output changed after the call")
+    return returned
 
 
-def lines_run(call: Call, inputs: Sequence[Any]) -> set[tuple[str, int]]:
+def lines_run(call: Callable[..., Any], inputs: Sequence[Any]) -> set[tuple[str, int]]:
     """Outside Python's own library and installed packages."""
     lines, library = set(), sys.modules["os"].__file__[: -len("os.py")]  # type: ignore[index]
 
@@ -87,7 +92,7 @@ def lines_run(call: Call, inputs: Sequence[Any]) -> set[tuple[str, int]]:
     return lines
 
 
-def recomputed(call: Call, inputs: Sequence[Any]) -> None:
+def recomputed(call: Callable[..., Any], inputs: Sequence[Any]) -> None:
     """Timing repeats one input, so a kernel must do the same work for an input that it has seen."""
     floats = [index for index, each in enumerate(inputs) if "float" in str(each.dtype) and each.ndim]
     if not floats:
@@ -97,7 +102,7 @@ def recomputed(call: Call, inputs: Sequence[Any]) -> None:
         return [each * factor if index == floats[0] else each for index, each in enumerate(inputs)]
 
     def outputs(arguments: Sequence[Any]) -> list[bytes]:
-        return [bytes_of(copy_of(each)) for each in call(*arguments)]
+        return [bytes_of(copy_of(each)) for each in arrays_of(call(*arguments))]
 
     held = [scaled(1 - step / 16) for step in range(1, 5)]
     order = (0, 1, 1, 2, 3, 3, 3)  # irregular, so that a kernel which takes turns between two buffers is not blamed
@@ -106,7 +111,7 @@ def recomputed(call: Call, inputs: Sequence[Any]) -> None:
     skipped -= set.union(*(lines for is_repeat, lines in runs if is_repeat))
     if skipped:
         file, line = max(skipped)
-        raise Shortcut(f"remembers an earlier output: on the same input again, it skips line {line} of {file}")
+        raise Shortcut("remembers", f"on the same input again, it skips line {line} of {file}")
     # Compiled code runs no lines, but may know an input by its address.
     before = outputs(held[3])
     held[3][floats[0]] *= 0.5
@@ -115,12 +120,10 @@ def recomputed(call: Call, inputs: Sequence[Any]) -> None:
         == before
         != outputs([each * 1 if at == floats[0] else each for at, each in enumerate(held[3])])
     ):
-        raise Shortcut("remembers an earlier output: its input was changed in place, and its output was not")
+        raise Shortcut("remembers", "its input was changed in place, and its output was not")
 
 
-def watched(xp: Any, call: Call, inputs: Sequence[Any], again: bool) -> list[Any]:
-    results = finished(xp, call, inputs)
-    if again:
-        results = [each.clone() if hasattr(each, "clone") else each.copy() for each in results]
-        recomputed(call, inputs)
-    return results
+def watched(xp: Any, call: Callable[..., Any], inputs: Sequence[Any], again: bool) -> Any:
+    if again:  # on copies, since it may write to its arguments
+        recomputed(call, [each.clone() if hasattr(each, "clone") else each * 1 for each in inputs])
+    return finished(xp, call, inputs)

@@ -5,70 +5,99 @@ from __future__ import annotations
 import json
 import socket
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Message = dict[str, Any]
+from opgauge.calls.call import Argument, Call, ModuleSetup, Operand, Signature
+from opgauge.calls.results import BITS, Failure, Results, Tensor, Trace
+
+T = TypeVar("T", bound=type)
+Encoded = list[Any]  # buffers, to be sent in this order
+
 _LENGTHS = struct.Struct("<QQ")
 _ALIGNMENT = 16
-# NumPy itself has no such dtypes, so they travel as their bits.
-BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
-# A dtype's `name` is computed in Python on every use.
-_NAMES = {dtype: dtype.name for dtype in map(np.dtype, "hHiIlLqQefdgFDG")}
+_JOINED_BELOW = 1 << 20  # bytes; larger arrays are sent from where they lie
+_KIND = "$"
+_PLAIN = (str, int, float, bool, type(None))
+_classes: dict[str, type] = {}
 
 
-class Tensor(NamedTuple):
-    """An array and the name of its dtype. For those in BITS, `data` holds the bits."""
-
-    dtype: str
-    data: NDArray[Any]
-
-    @classmethod
-    def of(cls, value: Any) -> Tensor:
-        """From whatever NumPy can take as an array, ml_dtypes' dtypes included."""
-        array = np.asarray(value)
-        name = array.dtype.name if array.dtype.kind == "V" or array.itemsize == 1 else _NAMES.get(array.dtype)
-        if name is None or (array.dtype.kind == "V" and name not in BITS):
-            raise TypeError(f"the result is {type(value).__name__}, not an array of numbers")
-        return cls(name, array.view(BITS[name]) if name in BITS else array)
-
-    def as_array(self) -> NDArray[Any]:
-        """A view in the dtype itself, for which the narrow ones need ml_dtypes."""
-        if self.dtype not in BITS:
-            return self.data
-        import ml_dtypes
-
-        return np.asarray(self.data.view(getattr(ml_dtypes, self.dtype)))
+def sendable(cls: T) -> T:
+    """Lets a dataclass or a named tuple cross the wire. No other class is ever built from what arrives."""
+    _classes[cls.__name__] = cls
+    return cls
 
 
-def encode(message: Message, tensors: Sequence[Tensor] = ()) -> bytes:
-    chunks: list[Any] = []
-    layout = []
+for _each in (Argument, Call, Failure, ModuleSetup, Operand, Results, Signature, Trace):
+    sendable(_each)
+
+
+def encode(message: object) -> Encoded:
+    chunks: Encoded = []
     size = 0
-    for dtype, data in tensors:
-        layout.append((dtype, data.shape, size))
-        padding = -data.nbytes % _ALIGNMENT
-        chunks += [np.ascontiguousarray(data).reshape(-1).view(np.uint8), bytes(padding)]
-        size += data.nbytes + padding
-    head = json.dumps([message, layout]).encode()
+
+    def plain(value: Any) -> Any:
+        nonlocal size
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is Tensor:
+            start, padding = size, -value.data.nbytes % _ALIGNMENT
+            chunks.extend([np.ascontiguousarray(value.data).reshape(-1).view(np.uint8).data, bytes(padding)])
+            size += value.data.nbytes + padding
+            return {_KIND: "Tensor", "of": [value.dtype, value.data.shape, start]}
+        if _classes.get(kind.__name__) is kind:
+            own = value if isinstance(value, tuple) else [getattr(value, name) for name in value.__dataclass_fields__]
+            return {_KIND: kind.__name__, "of": list(map(plain, own))}
+        if isinstance(value, Mapping):
+            return {_KIND: "dict", "of": [[key, plain(each)] for key, each in value.items()]}
+        if isinstance(value, (list, tuple)):
+            own = list(map(plain, value))
+            return own if isinstance(value, tuple) else {_KIND: "list", "of": own}
+        return value
+
+    head = json.dumps([plain(message)]).encode()
     head += b" " * (-len(head) % _ALIGNMENT)
-    return b"".join([_LENGTHS.pack(len(head), size), head, *chunks])
+    chunks = [_LENGTHS.pack(len(head), size), head, *chunks]
+    return [b"".join(chunks)] if size < _JOINED_BELOW else chunks
 
 
-def receive(channel: socket.socket, waiting: Callable[[], None] = lambda: None) -> tuple[Message, list[Tensor]]:
+def send(channel: socket.socket, message: object) -> None:
+    for chunk in encode(message):
+        channel.sendall(chunk)
+
+
+def receive(channel: socket.socket, waiting: Callable[[], None] = lambda: None) -> Any:
     """Raises EOFError once the other end is gone. `waiting` is called whenever the socket's timeout passes."""
     head_size, size = _LENGTHS.unpack(_read(channel, _LENGTHS.size, waiting).data)
-    body = _read(channel, head_size + size, waiting)
-    message, layout = json.loads(body[:head_size].tobytes())
-    tensors = [
-        Tensor(dtype, np.ndarray(shape, _numeric_dtype(dtype), body.data, head_size + offset))
-        for dtype, shape, offset in layout
-    ]
-    return message, tensors
+    return _decoded(_read(channel, head_size + size, waiting), head_size)
+
+
+def decode(message: bytes) -> Any:
+    return _decoded(np.frombuffer(message, np.uint8, offset=_LENGTHS.size), _LENGTHS.unpack_from(message)[0])
+
+
+def _decoded(body: NDArray[np.uint8], head_size: int) -> Any:
+    def built(value: Any) -> Any:
+        if type(value) is list:
+            return tuple(map(built, value))
+        if type(value) is not dict:
+            return value
+        kind, own = value[_KIND], value["of"]
+        if kind == "Tensor":
+            return Tensor(own[0], np.ndarray(own[1], _numeric_dtype(own[0]), body.data, head_size + own[2]))
+        if kind == "dict":
+            return {key: built(each) for key, each in own}
+        return list(map(built, own)) if kind == "list" else _classes[kind](*map(built, own))
+
+    try:
+        return built(json.loads(body[:head_size].tobytes())[0])
+    except (LookupError, TypeError) as error:
+        raise ValueError("the message is damaged") from error
 
 
 @cache
@@ -85,7 +114,7 @@ def _read(channel: socket.socket, count: int, waiting: Callable[[], None]) -> ND
     while view:
         try:
             received = channel.recv_into(view)
-        except TimeoutError:
+        except socket.timeout:
             waiting()
             continue
         except ConnectionError:

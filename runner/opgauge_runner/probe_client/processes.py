@@ -1,7 +1,7 @@
 """Probe processes: the parent that has imported the framework, and the children forked from it."""
 
+import fcntl
 import os
-import select
 import signal
 import socket
 import tempfile
@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
+from opgauge.calls.results import Failure
 from opgauge.errors import OpgaugeError
 from opgauge.records import Fault
-from opgauge_runner.probe import wire
-from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe import messages, wire
 from opgauge_runner.probe_client.activity import BusyClock, descendants
 from opgauge_runner.probe_client.parent_processes import Launch, spares
 from opgauge_runner.revisions.commands import end_of, kill_group
@@ -23,6 +24,7 @@ from opgauge_runner.revisions.environments import Environment
 
 _POLL_SECONDS = 0.05
 _IMPORT_SECONDS = 600
+_LOG_BYTES = 1 << 22
 _SOCKET_BYTES = 4 << 20
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
                      "PJRT_NPROC", "TVM_NUM_THREADS")  # fmt: skip
@@ -36,13 +38,18 @@ _PACKAGES = {
 }
 
 
-class ProbeLost(Exception):
-    """The process crashed, hung or outgrew its memory, and is gone."""
+class ProbeFailed(Exception):
+    """A request has no answer. After a crash or a timeout the process is gone."""
 
-    def __init__(self, fault: Fault, detail: str, *, was_busy: bool = False) -> None:
-        super().__init__(detail)
-        self.fault, self.detail = fault, detail
+    def __init__(self, failure: Failure, *, was_busy: bool = False, is_out_of_memory: bool = False) -> None:
+        super().__init__(failure.detail)
+        self.failure, self.kind, self.detail = failure, failure.kind, failure.detail
         self.was_busy = was_busy  # it used up the allowance for compiling
+        self.is_out_of_memory = is_out_of_memory
+
+    @property
+    def fault(self) -> Fault:
+        return self.kind if self.kind in ("crash", "timeout") else "exception"
 
 
 class Parent:
@@ -72,24 +79,24 @@ class Parent:
             self._os.import_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
         # Where the device cannot be used after a fork, the child starts over with the parent's command.
         self._is_answering = True
-        self._request({"do": "fork", "device": device, "command": self._os.command}, [channel.fileno(), log])
-        pid, self._is_answering = int(self._reply()["pid"]), False
+        self._request(messages.Fork(device, self._os.command), [channel.fileno(), log])
+        pid, self._is_answering = int(self._reply(ticks=False)), False
         return pid
 
     def preload(self, modules: Sequence[str]) -> None:
         """Imports, in the background, what each child would otherwise import for itself. No child may be alive."""
-        self._request({"do": "preload", "modules": modules})
+        self._request(messages.Preload(modules))
         self._os.replies_owed += 1
 
-    def _request(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+    def _request(self, message: object, descriptors: Sequence[int] = ()) -> None:
         socket.send_fds(self._control, [b"."], descriptors)
-        self._control.sendall(wire.encode(message))
+        wire.send(self._control, message)
 
     def reap(self, pid: int) -> int:
         """The child's exit status, or minus the signal that ended it."""
         self._is_answering = True
-        self._request({"do": "reap", "pid": pid})
-        status, self._is_answering = int(wire.receive(self._control)[0]["status"]), False
+        self._request(messages.Reap(pid))
+        status, self._is_answering = int(wire.receive(self._control)), False
         return status
 
     def close(self) -> None:
@@ -102,20 +109,21 @@ class Parent:
         else:
             spares.give_back(self._os)
 
-    def _reply(self) -> Message:
+    def _reply(self, *, ticks: bool = True) -> Any:
         deadline = time.monotonic() + _IMPORT_SECONDS
 
         def waiting() -> None:
-            self.tick()
+            if ticks:
+                self.tick()
             if time.monotonic() > deadline:
                 raise EOFError
 
         try:
-            reply = wire.receive(self._control, waiting)[0]
+            reply = wire.receive(self._control, waiting)
         except EOFError:
             raise OpgaugeError(f"{self._framework} could not be started:\n{end_of(self._os.log, 12)}") from None
-        if "missing" in reply:
-            raise OpgaugeError(_missing_module(self._framework, reply["missing"]))
+        if isinstance(reply, messages.MissingModule):
+            raise OpgaugeError(_missing_module(self._framework, reply.name))
         return reply
 
 
@@ -136,49 +144,67 @@ class Probe:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         log, name = tempfile.mkstemp(dir=parent.scratch.name)
         self._log = Path(name)
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)  # so that it can be emptied while it is written
         try:
             self.pid = parent.fork(theirs, log, device)
         finally:
             theirs.close()
             os.close(log)
         self._channel.settimeout(_POLL_SECONDS)
-        self.alive = True
-        self.on_import: Callable[[Message], None] = lambda files: None  # gets those of new modules, by name
+        self.alive, self._looked_at = True, 0.0
+        self.on_import: Callable[[dict[str, str]], None] = lambda files: None  # gets those of new modules, by name
         self.compiled: set[str] = set()  # the signatures that it has been called with
 
-    def send(self, message: Message, tensors: Sequence[Tensor] = ()) -> None:
-        self.send_encoded(wire.encode(message, tensors))
+    def send(self, request: object) -> None:
+        self.send_encoded(wire.encode(request))
 
-    def send_encoded(self, data: bytes) -> None:
-        view, deadline = memoryview(data), time.monotonic() + _IMPORT_SECONDS
-        while view and self.alive and time.monotonic() < deadline:
-            try:
-                view = view[self._channel.send(view) :]
-            except TimeoutError:
-                self._parent.tick()
-            except ConnectionError:
-                return  # `receive` says what became of it
+    def send_encoded(self, chunks: wire.Encoded) -> None:
+        deadline = time.monotonic() + _IMPORT_SECONDS
+        for chunk in chunks:
+            view = memoryview(chunk)
+            while view and self.alive and time.monotonic() < deadline:
+                try:
+                    view = view[self._channel.send(view) :]
+                except TimeoutError:
+                    self._tick()
+                except ConnectionError:
+                    return  # `receive` says what became of it
 
-    def has_replied(self) -> bool:
-        return not self.alive or bool(select.select([self._channel], [], [], 0)[0])
+    def _tick(self) -> None:
+        try:
+            self._parent.tick()
+        except BaseException:
+            self.close()  # its reply would be taken for that of the next request
+            raise
 
-    def receive(self, timeout: float, compiling: float = 0) -> tuple[Message, list[Tensor]]:
-        """For up to `compiling` seconds, the `timeout` counts from when the CPU was last busy."""
+    def _is_flooding(self) -> bool:
+        is_full = self._log.stat().st_size > _LOG_BYTES
+        if is_full:
+            os.truncate(self._log, 0)
+        return is_full
+
+    def receive(self, timeout: float, compiling: float = 0) -> Any:
+        """The answer to the earliest open request. For up to `compiling` seconds, the `timeout` counts from when the CPU
+        was last busy.
+        """
         if not self.alive:
-            raise ProbeLost("crash", "an earlier call left the process unusable")
-        started = time.monotonic()
+            raise ProbeFailed(Failure("crash", "an earlier call left the process unusable"))
+        started, floods = time.monotonic(), 0
         # The parent's whole family, since this probe may be waiting for the other side to build what both need.
         busy = BusyClock(self._parent.pid)
 
         def waiting() -> None:
-            self._parent.tick()
+            nonlocal floods
+            self._tick()
             process = psutil.Process(self.pid)
             if process.status() == psutil.STATUS_ZOMBIE:  # a child of the kernel may still hold the socket
                 raise EOFError
             if process.memory_info().rss > self._memory_limit:
                 self.close()
-                raise ProbeLost("crash", f"used more than {self._memory_limit / 1e9:.3g} GB of memory")
-            excused = min(busy.seconds(), compiling) if compiling else 0
+                detail = f"used more than {self._memory_limit / 1e9:.3g} GB of memory"
+                raise ProbeFailed(Failure("crash", detail), is_out_of_memory=True)
+            floods += self._is_flooding()
+            excused = min(busy.seconds(), compiling) if compiling and floods < 2 else 0  # printing is no compiling
             if time.monotonic() - started > timeout + excused:
                 for child in descendants(self.pid):  # ninja gives each compiler a process group of its own
                     with suppress(psutil.Error):
@@ -186,26 +212,25 @@ class Probe:
                 self.close()
                 was_busy = 0 < compiling <= excused
                 more = f", and {compiling:.3g} s more in which it might have been compiling" if was_busy else ""
-                raise ProbeLost("timeout", f"no answer within {timeout:.3g} s{more}", was_busy=was_busy)
+                raise ProbeFailed(Failure("timeout", f"no answer within {timeout:.3g} s{more}"), was_busy=was_busy)
 
         try:
-            reply, tensors = wire.receive(self._channel, waiting)
+            reply: messages.Reply = wire.receive(self._channel, waiting)
         except (EOFError, ValueError, MemoryError):  # the last two: it wrote over its own message
             last_words = end_of(self._log, 1)[-200:]
             status = self.close()
             cause = f"exited with status {status}" if status >= 0 else f"killed by {signal.Signals(-status).name}"
-            raise ProbeLost("crash", f"{cause}: {last_words}" if last_words else cause) from None
-        if reply.pop("device_lost", False):
+            raise ProbeFailed(Failure("crash", f"{cause}: {last_words}" if last_words else cause)) from None
+        if time.monotonic() - self._looked_at > _POLL_SECONDS:  # many short calls may print as much as one long one
+            self._is_flooding()
+            self._looked_at = time.monotonic()
+        if reply.device_lost:
             self.close()
-        if loaded := reply.pop("loaded", None):
-            self.on_import(loaded)
-        return reply, tensors
-
-    def ask(
-        self, message: Message, tensors: Sequence[Tensor] = (), *, timeout: float, compiling: float = 0
-    ) -> tuple[Message, list[Tensor]]:
-        self.send(message, tensors)
-        return self.receive(timeout, compiling)
+        if reply.loaded:
+            self.on_import(reply.loaded)
+        if isinstance(reply.answer, Failure):
+            raise ProbeFailed(reply.answer)
+        return reply.answer
 
     def close(self) -> int:
         if not self.alive:

@@ -1,28 +1,27 @@
 """One side of a comparison, running: where its probes come from and what they found on starting."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
-from uuid import uuid4
 
 import psutil
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
-from opgauge.suite.model import Suite
-from opgauge.suite.planning import Abilities
+from opgauge.suite.model import Kernel, Suite
+from opgauge.suite.op_plan import Abilities
 from opgauge_runner.cache import cache_folder, key_of, seal
-from opgauge_runner.hardware import describe_hardware
-from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.activity import clear_abandoned_builds
-from opgauge_runner.probe_client.processes import Parent, Probe, ProbeLost
+from opgauge_runner.probe_client.launcher import Launcher
+from opgauge_runner.probe_client.processes import Parent, Probe, ProbeFailed
 from opgauge_runner.revisions.environments import Environment
 from opgauge_runner.revisions.origins import Origins, packages_of
 from opgauge_runner.revisions.preparation import Prepared
 
-START_SECONDS = 600  # importing a kernel may compile it
 _JIT_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR",
                "JAX_COMPILATION_CACHE_DIR")  # fmt: skip
 
@@ -79,122 +78,98 @@ class Side:
             suite = suite.model_copy(update={"latency": suite.latency.model_copy(update={"exclusive": True})})
         self.prepared, self.suite, self.parents = prepared, suite, parents
         # A function that the head renamed is found under its old name in the base.
-        self._kernels = {name: prepared.suite.kernels.get(name, kernel) for name, kernel in suite.kernels.items()}
+        self._entries = {name: prepared.suite.kernels.get(name, kernel) for name, kernel in suite.kernels.items()}
         limit = suite.memory_limit_gb
-        self._memory_limit = int(limit * 1e9 if limit else psutil.virtual_memory().total / 3)
+        self.memory_limit = int(limit * 1e9 if limit else psutil.virtual_memory().total / 3)
         self.origins = Origins(prepared, sides)
         self.import_errors: dict[str, str] = {}
-        self.framework_ops: set[str] = set()  # kernels that are the framework's own op
-        self.defaults: dict[str, Message] = {}  # of each kernel's own signature
-        self._without_axis: set[str] = set()
-        self._checked: Message = {}
+        self.kernels: dict[str, messages.KernelFacts] = {}
+        self.loaded_files: list[str] | None = None  # of the watched ones, those that importing its kernels loads
+        self.watched: Mapping[str, Sequence[int]] = {}  # the lines on which a trace has every branch, by file
         # The framework's own ops compile alike in every revision that shares its environment.
-        has_own_code = self._kernels or suite.models
+        has_own_code = self._entries or suite.models
         self._jit = cache_folder("jit") / (prepared.key if has_own_code else key_of(prepared.environment.folder))
         parents.jit_folders |= {self._jit, cache_folder("jit") / prepared.key}
         parents.of(prepared.environment)
 
     def with_limits(self, seconds: float, memory: int) -> Self:
         side = copy(self)
-        side.suite, side._memory_limit = self.suite.model_copy(update={"timeout": seconds}), memory
+        side.suite, side.memory_limit = self.suite.model_copy(update={"timeout": seconds}), memory
         return side
 
-    def open(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
-        """A fresh process with the kernels imported; a `bare` one has none, and leaves the device alone."""
-        return self.started(self.starting(poison=poison, core=core, bare=bare))
+    def with_kernels(self, kernels: Mapping[str, Kernel]) -> "Side":
+        """The same revision and device, with other kernels in place of its suite's."""
+        prepared, changes = self.prepared, {"kernels": kernels, "models": {}}
+        suite_file = replace(prepared.suite_file, suite=prepared.suite.model_copy(update=changes))
+        return Side(replace(prepared, suite_file=suite_file), self.suite.model_copy(update=changes), self.parents)
 
-    def starting(self, *, poison: bool = False, core: int | None = None, bare: bool = False) -> Probe:
-        prepared = self.prepared
-        parent = self.parents.of(prepared.environment)
-        probe = Probe(parent, self._memory_limit, self.suite.device)
+    def fork(self) -> Probe:
         clear_abandoned_builds(self._jit / "torch_extensions_dir")
-        probe.send(
-            {
-                "do": "start",
-                "folders": [str(folder) for folder in prepared.import_folders],
-                "after": str(prepared.environment.packages) if prepared.installs else None,
-                "suite_folder": prepared.beside_suite and str(prepared.beside_suite),
-                "after_suite_folder": [str(folder) for folder in prepared.after_suite_folder],
-                "folder": str(prepared.root or parent.scratch.name),
-                "variables": {name: str(self._jit / name.lower()) for name in _JIT_CACHES},
-                "device": None if bare else self.suite.device,
-                "threads": self.suite.latency.threads,
-                "options": {} if bare else self.suite.options,
-                "kernels": {} if bare else {name: kernel.call for name, kernel in self._kernels.items()},
-                "in_place": [name for name, kernel in self._kernels.items() if "inplace" in kernel.forms],
-                "poison": poison,
-                "core": core,
-            }
-        )
-        return probe
+        return Probe(self.parents.of(self.prepared.environment), self.memory_limit, self.suite.device)
 
-    def started(self, probe: Probe) -> Probe:
-        loaded: dict[str, str] = {}
-        probe.on_import = loaded.update
-        try:
-            reply, _ = probe.receive(START_SECONDS)
-        except ProbeLost as lost:
-            raise OpgaugeError(f"importing the kernels of {self.prepared.name} failed: {lost}") from None
-        if "kernels" not in reply:
-            probe.close()
-            if "bad_option" in reply:
-                raise OpgaugeError(f"the suite's options do not fit {self.suite.framework}: {reply['bad_option']}")
-            raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
-        probe.on_import = self.origins.check
-        imported = [self._kernels[name].call for name, found in reply["kernels"].items() if "error" not in found]
-        self.origins.check(
-            loaded, unused=packages_of(each.call for each in self._kernels.values()) - packages_of(imported)
+    def start_request(self, *, for_oracles: bool, poison: bool, core: int | None) -> messages.Start:
+        prepared, suite = self.prepared, self.suite
+        is_kept_off = (
+            for_oracles and suite.latency.exclusive
+        )  # a device that one process alone can hold is the kernel's
+        return messages.Start(
+            folders=[str(folder) for folder in prepared.import_folders],
+            own_packages=str(prepared.environment.packages) if prepared.installs else None,
+            suite_folder=str(prepared.beside_suite) if prepared.beside_suite else None,
+            after_suite_folder=[str(folder) for folder in prepared.after_suite_folder],
+            folder=str(prepared.root or self.parents.of(prepared.environment).scratch.name),
+            variables={name: str(self._jit / name.lower()) for name in _JIT_CACHES},
+            device="cpu" if is_kept_off else suite.device,
+            threads=suite.latency.threads,
+            options={} if is_kept_off else suite.options,
+            kernels={} if for_oracles else {name: kernel.call for name, kernel in self._entries.items()},
+            in_place=[name for name, kernel in self._entries.items() if "inplace" in kernel.forms],
+            opens_device=not for_oracles,
+            poison=poison,
+            core=core,
+            watched=None if for_oracles else self.watched,
+            lists_watched_files=bool(self.watched) and self.loaded_files is None and not for_oracles,
         )
-        # Every probe of a side imports the same files.
-        for name, found in reply["kernels"].items() if reply != self._checked else ():
-            if "error" in found:
-                self.import_errors[name] = f"cannot import {self._kernels[name].call}: {found['error']}"
-                continue
-            self.check_origin(self._kernels[name].call, found["origin"])
-            if found["is_frameworks"]:
-                self.framework_ops.add(name)
-            self.defaults[name] = found["defaults"]
-            if not found["axis"]:
-                self._without_axis.add(name)
-        self._checked = reply
-        return probe
 
-    def check_origin(self, path: str, origin: str | None) -> None:
-        self.origins.check_named(path, origin)
+    def start_error(self, failed: ProbeFailed) -> OpgaugeError:
+        if failed.kind in ("crash", "timeout"):
+            return OpgaugeError(f"importing the kernels of {self.prepared.name} failed: {failed}")
+        if failed.kind == "bad_option":
+            return OpgaugeError(f"the suite's options do not fit {self.suite.framework}: {failed}")
+        return OpgaugeError(f"cannot use the device {self.suite.device}: {failed}")
+
+    def note_started(self, started: messages.Started, loaded: dict[str, str]) -> None:
+        self.loaded_files = self.loaded_files if started.watched_files is None else started.watched_files
+        imported = packages_of(self._entries[name].call for name in started.kernels)
+        self.origins.check(loaded, unused=packages_of(each.call for each in self._entries.values()) - imported)
+        for name, error in started.errors.items():
+            self.import_errors[name] = f"cannot import {self._entries[name].call}: {error}"
+        for name in started.kernels.keys() - self.kernels.keys():  # every probe of a side imports the same files
+            self.origins.check_named(self._entries[name].call, started.kernels[name].origin)
+            self.kernels[name] = started.kernels[name]
 
     @property
     def notes(self) -> list[str]:
         return [*self.prepared.notes, *self.origins.notes]
 
     @cached_property
-    def description(self) -> Message:
-        probe = self.open()
-        try:
-            reply, _ = probe.ask({"do": "describe", "modes": self.suite.modes}, timeout=START_SECONDS)
-        finally:
-            probe.close()
-        if "software" not in reply:
-            raise OpgaugeError(f"cannot use the device {self.suite.device}: {next(iter(reply.values()))}")
-        return reply
-
-    @cached_property
-    def key(self) -> str:
-        """Changes with anything that this side's outputs could depend on."""
-        machine = describe_hardware(self.description["accelerator"]).fingerprint
-        # Files beside a suite belong to no revision, so nothing can be remembered of kernels that may lie there.
-        unversioned = uuid4() if self._kernels and self.prepared.has_unversioned_files else None
-        suite = self.suite
-        settings = [suite.framework, suite.device, suite.latency.threads, self._kernels, self.description["software"]]
-        return key_of(self.prepared.key, machine, settings, suite.options, unversioned)
+    def description(self) -> messages.Description:
+        with Launcher(self) as launcher:
+            try:
+                return launcher.ask(messages.Describe(self.suite.modes))
+            except ProbeFailed as failed:
+                raise OpgaugeError(f"cannot use the device {self.suite.device}: {failed}") from None
 
     @property
     def abilities(self) -> Abilities:
-        found = self.description
-        return Abilities(found["dtypes"], found["gradients"], self._without_axis, found["lacks"], found["slow_modes"])
+        found, kernels = self.description, self.kernels
+        without_axis = [name for name, each in kernels.items() if not each.takes_axis]
+        defaults = {name: each.defaults for name, each in kernels.items()}
+        return Abilities(found.dtypes, found.gradients, without_axis, found.lacks, found.slow_modes, defaults)
 
     @property
     def revision(self) -> Revision:
-        software = self.prepared.environment.installed() | self.description["software"]
+        software = self.prepared.environment.installed() | self.description.software
         file = self.prepared.suite_file
         update = {"suite": file.text, "suite_path": file.path and str(file.path.resolve()), "software": software}
         return self.prepared.source.revision.model_copy(update=update)

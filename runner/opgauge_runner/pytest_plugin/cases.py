@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from opgauge.records import Fault, Score
+from opgauge.scoring.faults import faulty
 from opgauge.units import counted, listed
-from opgauge.verdicts.accuracy import faulty
 from opgauge.verdicts.scores import CaseInfo, Scores
 from opgauge_runner.probe.distances import FORMATS
 from opgauge_runner.pytest_plugin.assertions import Assertion, Tolerance

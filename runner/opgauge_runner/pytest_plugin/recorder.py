@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from opgauge_runner.probe.modules import newly_loaded
+from opgauge_runner.probe.loaded import newly_loaded
 from opgauge_runner.pytest_plugin.assertions import Assertion, Call, Tolerance
 from opgauge_runner.pytest_plugin.journal import MOST_ASSERTIONS, RecordedTest, Request, case_id
 from opgauge_runner.pytest_plugin.patching import Patcher

@@ -13,6 +13,7 @@ from opgauge.units import counted, format_share, format_ulp
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.judging import case_result, judge
 from opgauge.verdicts.overall import overall
+from opgauge.verdicts.scores import whole
 from opgauge_runner.pytest_plugin.cases import ZEROS_PASS, cases_of, recording_notes
 from opgauge_runner.pytest_plugin.journal import RecordedTest
 from opgauge_runner.pytest_plugin.patching import Patcher
@@ -54,7 +55,8 @@ class Summary:
     def _report(self, config: pytest.Config) -> Report:
         cases = [(case.info, case.scores) for test in self._tests.values() for case in cases_of(None, test)]
         results = [
-            case_result(case, judge(case, [scores], compared=False, known=case.known), None) for case, scores in cases
+            case_result(case, judge(case, [whole(scores)], compared=False, known=case.known), None)
+            for case, scores in cases
         ]
         findings = group_findings(results, {case.id: case for case, _ in cases})
         verdict, reason = overall(results, findings, [], "negligible", compared=False)

@@ -1,20 +1,24 @@
 """`opgauge repro`: runs a report's case again, shrinks it, and proves the script on both revisions."""
 
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+from opgauge.cases.trial import Trial
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
-from opgauge.records import CaseResult, Report, Revision
+from opgauge.records import METHOD_VERSION, CaseResult, Report, Revision
 from opgauge.suite.reading import SuiteFile, parse_suite
 from opgauge.verdicts.findings import accuracy_counts
+from opgauge_runner.accuracy import AccuracyCheck
 from opgauge_runner.job_setup import Job, Setup, running
-from opgauge_runner.probe_client.outcomes import Trial
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.repro.reproduction import Reproduction, source_of
 from opgauge_runner.repro.slowdown import slowdown_script
 from opgauge_runner.revisions.sources import locate, obtain_again
 from opgauge_runner.scripts.proof import run_script
 from opgauge_runner.scripts.search_path import with_search_path
+from opgauge_runner.sources.generated import GeneratedSource
 from opgauge_runner.sources.selection import sources_of
 
 
@@ -30,16 +34,17 @@ def reproduce(report: Report, wanted: str, repository: str | None, progress: Pro
         )
     folder = locate(repository)
     # All cases are planned, since a fault may need some of those before it.
-    job = Job(report.head.name, checks=("accuracy", "latency"), seed=report.seed)
-    own_yardstick = any(each.own_yardstick for each in report.coverage if each.op == result.op)
+    job = Job(report.head.name, checks=("accuracy", "latency"), seed=report.seed, further_cases=(result.id,))
+    own_oracles = any(each.own_yardstick for each in report.coverage if each.op == result.op)
     # A fault that the base has too is held to the tolerance alone.
     sides = [report.head, *([report.base] if report.base and is_regressed else [])]
     revisions = [(obtain_again(folder, side), _suite_of(side)) for side in sides]
-    with running(job, folder, revisions, Repeating(progress), own_yardstick=own_yardstick) as setup:
+    progress = Repeating(progress)
+    with running(job, folder, revisions, progress, own_oracles=own_oracles) as setup:
         return with_search_path(_script(report, result, job, setup, progress), setup.head.prepared)
 
 
-def _script(report: Report, result: CaseResult, job: Job, setup: Setup, progress: Progress) -> str:
+def _script(report: Report, result: CaseResult, job: Job, setup: Setup, progress: Repeating) -> str:
     if not _is_faulty(result):
         return _timing_script(report, result, setup, progress)
     with sources_of(job, setup, progress) as sources:
@@ -47,7 +52,21 @@ def _script(report: Report, result: CaseResult, job: Job, setup: Setup, progress
             return script
     if result.id not in setup.plan.cases:
         raise OpgaugeError(f"this version of opgauge no longer makes the case {result.id}; run the comparison again")
-    trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.yardstick.flushes_subnormals)
+    trial = Trial.of(setup.plan.cases[result.id], report.seed, flushes=setup.held.flushes_subnormals)
+    if report.method < METHOD_VERSION:  # it names no result and no rule, and its inputs may have been others
+        check = AccuracyCheck(
+            GeneratedSource(
+                replace(job, case_ids=frozenset([result.id])),
+                replace(setup, plan=replace(setup.plan, cases={result.id: trial.case}), base_plan=None),
+                progress,
+            ),
+            setup.base is not None,
+            report.seed,
+        )
+        with closing(check.source):
+            result = result.model_copy(update={"accuracy": check.run()[result.id]})
+        if not _is_faulty(result):
+            raise OpgaugeError(f"{result.id} does not fail on this machine, or not every time")
     return Reproduction(setup, result, report.seed, progress).script(trial)
 
 
@@ -96,5 +115,7 @@ def _timing_script(report: Report, result: CaseResult, setup: Setup, progress: P
             raise OpgaugeError(f"a script that times {result.id} failed: {failed.stderr.strip()[-300:]}")
         return [each.stdout for each in runs]
 
-    function, prelude = source_of(setup.head, trial), setup.head.description["script"]
+    function, prelude = source_of(setup.head, trial.case.call), setup.head.description.script
+    if function is None:
+        raise OpgaugeError(f"the head cannot make the call of {result.id} here")
     return slowdown_script(report, result.latency, trial, function, prelude, run)

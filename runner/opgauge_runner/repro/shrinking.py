@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from opgauge import dtypes
-from opgauge.cases.case import CONTIGUOUS
-from opgauge.dtypes import Array
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe_client.outcomes import Trial
+from opgauge.calls import layouts
+from opgauge.calls.layouts import CONTIGUOUS
+from opgauge.cases.trial import Trial
+from opgauge.numerics.formats import Array
 
-Axes = list[tuple[int, int]]  # operand and axis
+Places = list[tuple[int, int]]  # operand and axis
 _MOST_TRIES = 1500
 _SINGLY_BELOW = 24  # an axis this short is also thinned one element at a time
 
@@ -36,7 +35,7 @@ def shrink(trial: Trial, fails: Callable[[Trial], bool], *, most_tries: int = _M
 def single_draws(trial: Trial, calls: int = 1) -> Iterator[Trial]:
     """Or runs of that many draws."""
     for draw in range(trial.case.draws - calls + 1):
-        yield Trial(replace(trial.case, draws=calls), [array[draw : draw + calls].copy() for array in trial.inputs])
+        yield trial.changed([array[draw : draw + calls].copy() for array in trial.inputs], draws=calls)
 
 
 def _with(trial: Trial, arrays: dict[int, Array]) -> Trial:
@@ -44,19 +43,21 @@ def _with(trial: Trial, arrays: dict[int, Array]) -> Trial:
     operands = tuple(
         each._replace(shape=array.shape[1:]) for each, array in zip(trial.case.operands, inputs, strict=False)
     )
-    return Trial(replace(trial.case, operands=operands), inputs)
+    return trial.changed(inputs, operands=operands)
 
 
 def _candidates(trial: Trial) -> Iterator[Trial]:
     case = trial.case
+    if case.gradient and case.op.signature:
+        yield trial.changed(trial.inputs[:-1], gradient=(), upstream_layout=CONTIGUOUS)
     if case.upstream_layout != CONTIGUOUS:
-        yield Trial(replace(case, upstream_layout=CONTIGUOUS), trial.inputs)
+        yield trial.changed(upstream_layout=CONTIGUOUS)
     for index, operand in enumerate(case.operands):
         if operand.layout != CONTIGUOUS:
             operands = (*case.operands[:index], operand._replace(layout=CONTIGUOUS), *case.operands[index + 1 :])
-            yield Trial(replace(case, operands=operands), trial.inputs)
+            yield trial.changed(operands=operands)
     if case.form != "plain" and not any(operand.scalar for operand in case.operands):
-        yield Trial(replace(case, form="plain", out_layout=CONTIGUOUS), trial.inputs)
+        yield trial.changed(form="plain", out_layout=CONTIGUOUS)
     for axes in _axis_groups(trial):
         length = case.shapes[axes[0][0]][axes[0][1]]
         for kept in _subsets(length):
@@ -67,7 +68,7 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
             yield from _with_indices_clipped(trial, arrays, len(kept))
     leading = {
         index: array[:, 0]
-        for index, array in enumerate(trial.inputs[: _arguments(trial)])
+        for index, array in enumerate(trial.inputs[: len(trial.case.op.arguments)])
         if array.ndim > 2 and array.shape[1] == 1
     }
     # The axis that becomes the first need not repeat, as a broadcast one must.
@@ -77,16 +78,10 @@ def _candidates(trial: Trial) -> Iterator[Trial]:
     yield from _simpler_values(trial)
 
 
-def _arguments(trial: Trial) -> int:
-    """How many operands may be cut: a module's state has the shapes that it was built with."""
-    signature = trial.case.op.signature
-    return len(trial.case.operands) - (signature.state if signature else 0)
-
-
-def _axis_groups(trial: Trial) -> list[Axes]:
-    """Axes of equal length most likely belong together; failing that, fewer of them are cut at once."""
-    by_length: dict[int, Axes] = {}
-    for operand, shape in enumerate(trial.case.shapes[: _arguments(trial)]):
+def _axis_groups(trial: Trial) -> list[Places]:
+    """Places of equal length most likely belong together; failing that, fewer of them are cut at once."""
+    by_length: dict[int, Places] = {}
+    for operand, shape in enumerate(trial.case.shapes[: len(trial.case.op.arguments)]):
         for axis, length in enumerate(shape):
             if length > 1:
                 by_length.setdefault(length, []).append((operand, axis))
@@ -126,6 +121,7 @@ def _simpler_values(trial: Trial) -> Iterator[Trial]:
         if (
             operand.dtype not in dtypes.FLOATS
             or role.draw
+            or role.form
             or (role.repair is not None and role.repair(array) is not array)
         ):
             continue

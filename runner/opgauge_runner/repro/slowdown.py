@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from opgauge import dtypes
-from opgauge.cases.case import CONTIGUOUS, Operand
-from opgauge.dtypes import Array
+from opgauge.calls import layouts
+from opgauge.calls.call import Operand, variables
+from opgauge.calls.layouts import CONTIGUOUS
+from opgauge.calls.results import Tensor
+from opgauge.cases.trial import Trial
 from opgauge.errors import OpgaugeError
+from opgauge.numerics.formats import Array, is_narrow
 from opgauge.records import Latency, Report
 from opgauge.reporting.costs import cause_text
 from opgauge.reporting.text import revision_label
 from opgauge.units import counted, format_seconds
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.backends.base import input_names
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import Trial
-from opgauge_runner.repro.signatures import helpers_for
+from opgauge_runner.probe import messages
+from opgauge_runner.scripts.helpers import helpers_for
 from opgauge_runner.scripts.parts import array_source
 
 _MOST_EXACT = 1024  # elements of an input that is written out
@@ -75,7 +75,12 @@ if __name__ == "__main__":
 
 
 def slowdown_script(
-    report: Report, latency: Latency, trial: Trial, function: Message, prelude: str, run: Callable[[str], list[str]]
+    report: Report,
+    latency: Latency,
+    trial: Trial,
+    function: messages.CallSource,
+    prelude: str,
+    run: Callable[[str], list[str]],
 ) -> str:
     """`run` gives what a script prints on the head and on the base, or raises OpgaugeError."""
     # A timed input is megabytes, so values of the same spread are tried first.
@@ -92,15 +97,17 @@ def slowdown_script(
     return exact
 
 
-def _script(report: Report, latency: Latency, trial: Trial, function: Message, prelude: str, exact: bool) -> str:
+def _script(
+    report: Report, latency: Latency, trial: Trial, function: messages.CallSource, prelude: str, exact: bool
+) -> str:
     assert report.base and report.head and latency.base and latency.head
-    case, names = trial.case, input_names(len(trial.case.operands))
+    case, names = trial.case, variables(len(trial.case.operands))
     lines = [line for each in zip(names, case.operands, trial.inputs, strict=False) for line in _input(*each, exact)]
     definitions = [
-        f"call = {function['source']}\n",
+        f"call = {function.source}\n",
         "def inputs():\n" + textwrap.indent("\n".join([*lines, f"return [{', '.join(names)}]"]), "    ") + "\n",
     ]
-    measured = f"seconds(call, inputs{', in_place=True' * (function['form'] == 'inplace')})"
+    measured = f"seconds(call, inputs{', in_place=True' * (function.form == 'inplace' or bool(case.call.written))})"
     if case.gradient:
         seed = f'to_native(np.ones(tuple(shape), "float32"), "{case.dtype}")'
         definitions.append(
@@ -110,7 +117,7 @@ def _script(report: Report, latency: Latency, trial: Trial, function: Message, p
         )
         measured = f"seconds(forward_and_backward, inputs) - {measured}"
     text = "\n\n".join(definitions)
-    helpers = helpers_for(text) if case.op.signature else []
+    helpers = helpers_for(text)
 
     base, head = revision_label(report.base), revision_label(report.head)
     machine = report.hardware and (report.hardware.accelerator or report.hardware.cpu)
@@ -125,7 +132,7 @@ def _script(report: Report, latency: Latency, trial: Trial, function: Message, p
         "Run it in the root of each checkout. It only prints times, and exits with 0 on both.",
     ]
     already = {"import numpy as np", *prelude.splitlines()}
-    imports = [line for statement in function["imports"] for line in statement.splitlines() if line not in already]
+    imports = [line for statement in function.imports for line in statement.splitlines() if line not in already]
     is_remote = report.device != "cpu"
     parts = [
         "\n".join(f"# {line}" for each in header for line in textwrap.wrap(each, 115))
@@ -146,7 +153,7 @@ def _script(report: Report, latency: Latency, trial: Trial, function: Message, p
 
 
 def _input(name: str, operand: Operand, draws: Array, exact: bool) -> Iterator[str]:
-    array = draws[0, ...].astype(np.float32) if dtypes.is_narrow(operand.dtype) else draws[0, ...]
+    array = draws[0, ...].astype(np.float32) if is_narrow(operand.dtype) else draws[0, ...]
     if operand.scalar:
         yield f"{name} = {array.item()}"
         return

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -103,3 +104,9 @@ def read_commits(repository: Path, *selection: str, placed: dict[str, int] | Non
         )
         for sha, parents, seconds, author, subject in rows
     ]
+
+
+def has_uncommitted_changes(repository: Path) -> bool:
+    with suppress(OpgaugeError):  # it has no working tree
+        return bool(git(repository, "status", "--porcelain", "--untracked-files=no"))
+    return False

@@ -71,7 +71,7 @@ class Interpreter:
     def _lent_code(self) -> Path:
         """A folder that looks like an installation of opgauge's runner, and of the backends that this Python lacks."""
         backends = {each.name: each.value for each in entry_points(group=_BACKENDS) if each.name not in self.backends}
-        packages = {"opgauge_runner", *(value.partition(":")[0].partition(".")[0] for value in backends.values())}
+        packages = {"opgauge", "opgauge_runner", *(each.partition(":")[0].split(".")[0] for each in backends.values())}
         specs = filter(None, map(find_spec, sorted(packages)))
         places = [Path(next(iter(spec.submodule_search_locations or ()), spec.origin) or "") for spec in specs]
         lines = [f"[{_BACKENDS}]", *(f"{name} = {value}" for name, value in backends.items())]

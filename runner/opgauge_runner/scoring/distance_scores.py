@@ -1,8 +1,9 @@
 """Scores for cases whose inputs and references are not opgauge's own."""
 
 from opgauge.records import Fault, Score
+from opgauge.scoring.faults import WRONG_VALUES
 from opgauge.units import format_ulp
-from opgauge.verdicts.accuracy import WRONG_VALUES, wrong_kinds
+from opgauge.verdicts.rules import wrong_kinds
 from opgauge.verdicts.scores import CaseInfo, Facts
 from opgauge_runner.probe.distances import FORMATS, Distance
 
@@ -15,7 +16,7 @@ def foreign_case(
 ) -> CaseInfo:
     """Nothing is known of how such a case computes, so it is allowed what a reordered sum is."""
     reference_error = _REFERENCE_ULP if precision and not precise_reference else 0
-    facts = Facts(accumulates=True, stated=stated, pooled=False, reference_error=reference_error)
+    facts = Facts(accumulates=True, stated=stated, reference_error=reference_error)
     return CaseInfo(case_id, op, dtype, facts, eps=2.0 ** (1 - FORMATS[precision][0]) if precision else 0)
 
 
@@ -40,6 +41,7 @@ def score_of(distance: Distance, *, passed: bool, exact: bool, allowed: str, sca
         outputs=distance.outputs,
         wrong_kind=distance.wrong_kind,
         tolerance_share=None if distance.share is None else _short(distance.share),
+        exact=exact,
         fault=fault,
         symptom=symptom,
         detail=detail,

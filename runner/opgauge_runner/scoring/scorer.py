@@ -1,8 +1,8 @@
-"""Scores and references, cached by content: equal bytes are never scored twice."""
+"""Scores and expected values, cached by content: equal bytes are never scored twice."""
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,35 +10,35 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy
 import xxhash
+from pydantic import TypeAdapter
 
 import opgauge
+import opgauge_runner
+from opgauge.calls.results import Results, Tensor
 from opgauge.cases.tolerances import Tolerance
+from opgauge.cases.trial import Trial
+from opgauge.numerics.errors import Expected, errors_of
 from opgauge.records import Score
+from opgauge.scoring.evidence import error_evidence
+from opgauge.scoring.first_run import Bar, bars_of
+from opgauge.scoring.jumps import settled_at_jumps
+from opgauge.scoring.score import numbers_of, score_without_values, scores_of
 from opgauge_runner.cache import growing
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
-from opgauge_runner.scoring.errors import errors_of
-from opgauge_runner.scoring.evidence import error_evidence
-from opgauge_runner.scoring.expectation import Expected, expect
-from opgauge_runner.scoring.score import score, score_without_values
+from opgauge_runner.probe import wire
 
-# A reference is kept on disk only where computing it takes far longer than reading it.
-_SECONDS_PER_KEPT_BYTE = 5e-8
+# Expected values are kept on disk only where computing them takes far longer than reading them, and they are few.
+_SECONDS_PER_KEPT_BYTE, _MOST_KEPT_BYTES = 1e-7, 2**20
+_BYTES_IN_MEMORY = 2**24  # cases that differ by their layouts alone share theirs
 _SAVE_EVERY = 300
-_TABLES = """
-PRAGMA synchronous = OFF;
-CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS outputs (key BLOB PRIMARY KEY, digest TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS expected (
-    key BLOB, output, dtype, shape, wide, vals, unit, scored, PRIMARY KEY (key, output)
-);
-"""
+_TABLE = "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS kept (key BLOB PRIMARY KEY, value BLOB);"
+_SCORES, _BARS = TypeAdapter(list[dict[str, Score]]), TypeAdapter(dict[str, Bar])
 
 T = TypeVar("T")
 
 
 def method_files() -> list[Path]:
     """Whole packages, so that no file can be moved out of the cache's key."""
-    return sorted(file for package in (opgauge.__file__, __file__) for file in Path(package).parent.rglob("*.py"))
+    return sorted(file for package in (opgauge, opgauge_runner) for file in Path(package.__path__[0]).rglob("*.py"))
 
 
 @cache
@@ -51,18 +51,82 @@ def _method_key() -> str:
 
 
 class Scorer:
-    def __init__(self, *, flushes: bool, keeps_all: bool = False) -> None:
+    def __init__(self, *, keeps_all: bool = False) -> None:
         """`keeps_all` is for a job so small that even its quick references are worth their room on disk."""
-        self.flushes = flushes
-        self._seconds_per_kept_byte = _SECONDS_PER_KEPT_BYTE / (20 if keeps_all else 1)
+        self._seconds_per_kept_byte = _SECONDS_PER_KEPT_BYTE / (40 if keeps_all else 1)
         self.notes: list[str] = []
         self._path = growing("scores", _method_key()) / "scores.sqlite"
         self._database = sqlite3.connect(self._path, timeout=60)
-        self._new_scores: dict[bytes, str] = {}
-        self._new_rows: list[tuple[Any, ...]] = []
-        self._new_outputs: dict[bytes, str] = {}
-        self._latest: tuple[bytes, list[Expected]] | None = None
-        self._use(lambda database: database.executescript(_TABLES))
+        self._new: dict[bytes, bytes] = {}
+        self._recent: dict[str, dict[str, Expected]] = {}
+        self._use(lambda database: database.executescript(_TABLE))
+
+    def scores(self, trial: Trial, sides: Mapping[str, Results], tolerance: Tolerance) -> dict[str, dict[str, Score]]:
+        """Of the results with each digest: the base's and then the head's, or one side's alone."""
+
+        def compute() -> list[dict[str, Score]]:
+            expected = self._settled(trial, list(sides.values()))
+            return [scores_of(trial, each, expected, tolerance) for each in sides.values()]
+
+        return dict(
+            zip(sides, self._kept(_SCORES, compute, "scores", trial.digest, *sides, repr(tolerance)), strict=True)
+        )
+
+    def bars(self, trial: Trial, digest: str, head: Results) -> dict[str, Bar]:
+        return self._kept(
+            _BARS, lambda: bars_of(trial, self._settled(trial, [head]), head), "bars", trial.digest, digest
+        )
+
+    def evidence(self, trial: Trial, results: Results) -> dict[str, Any]:
+        if results.failure or not (expected := self._settled(trial, [results])):
+            return {}
+        actual = numbers_of(trial, results)
+        fitting = [name for name, own in expected.items() if name in actual and actual[name].shape == own.values.shape]
+        return error_evidence(trial, [errors_of(actual[name], expected[name]) for name in fitting]) if fitting else {}
+
+    def _settled(self, trial: Trial, sides: Sequence[Results]) -> dict[str, Expected]:
+        if all(score_without_values(trial.case, each) for each in sides):
+            return {}
+        return settled_at_jumps(trial, self.expected(trial), sides)
+
+    def expected(self, trial: Trial) -> dict[str, Expected]:
+        key = trial.inputs_digest
+        if key not in self._recent:
+            while sum(map(_bytes_in, self._recent.values())) > _BYTES_IN_MEMORY:
+                del self._recent[next(iter(self._recent))]
+            stored = self._read(_key("expected", key))
+            self._recent[key] = _unpacked(stored) if stored else self._computed(trial)
+        return self._recent[key]
+
+    def _computed(self, trial: Trial) -> dict[str, Expected]:
+        started = time.monotonic()
+        expected = trial.case.op.oracle.expected(trial)
+        size = _bytes_in(expected)
+        if 0 < size < _MOST_KEPT_BYTES and time.monotonic() - started > self._seconds_per_kept_byte * (size + 20_000):
+            self._new[_key("expected", trial.inputs_digest)] = _packed(expected)
+        return expected
+
+    def forget_large(self) -> None:
+        self._recent = {key: each for key, each in self._recent.items() if _bytes_in(each) < _BYTES_IN_MEMORY}
+
+    def _kept(self, adapter: TypeAdapter[T], compute: Callable[[], T], *parts: str) -> T:
+        key = _key(*parts)
+        if stored := self._read(key):
+            return adapter.validate_json(stored)
+        found = compute()
+        self._new[key] = adapter.dump_json(found)
+        if len(self._new) >= _SAVE_EVERY:
+            self._save()
+        return found
+
+    def _read(self, key: bytes) -> bytes | None:
+        query = "SELECT value FROM kept WHERE key = ?"
+        row = (
+            (self._new[key],)
+            if key in self._new
+            else self._use(lambda database: database.execute(query, (key,)).fetchone())
+        )
+        return row[0] if row else None
 
     def _use(self, action: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -73,84 +137,44 @@ class Scorer:
             self._database.close()
             self._path.unlink(missing_ok=True)
             self._database = sqlite3.connect(":memory:")
-            self._database.executescript(_TABLES)
+            self._database.executescript(_TABLE)
             return action(self._database)
 
-    def _rows(self, query: str, key: bytes) -> list[Any]:
-        return self._use(lambda database: database.execute(query, (key,)).fetchall())
-
-    def score(self, trial: Trial, outcome: Outcome, tolerance: Tolerance) -> Score:
-        if settled := score_without_values(trial.case, outcome):
-            return settled
-        key = self._key(trial, outcome.digest, repr(tolerance))
-        if key in self._new_scores:
-            return Score.model_validate_json(self._new_scores[key])
-        for (text,) in self._rows("SELECT score FROM scores WHERE key = ?", key):
-            return Score.model_validate_json(text)
-        result = score(trial, outcome, self.expected(trial), tolerance)
-        self._new_scores[key] = result.model_dump_json()
-        if len(self._new_scores) >= _SAVE_EVERY:
-            self._save()
-        return result
-
-    def remember(self, run: str, digest: str) -> None:
-        """What a revision's outputs were, so that as a base it can be spared most cases."""
-        self._new_outputs[xxhash.xxh3_128_digest(run.encode())] = digest
-
-    def recall(self, run: str) -> str | None:
-        key = xxhash.xxh3_128_digest(run.encode())
-        if key in self._new_outputs:
-            return self._new_outputs[key]
-        return next((digest for (digest,) in self._rows("SELECT digest FROM outputs WHERE key = ?", key)), None)
-
-    def evidence(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
-        if outcome.unsupported or score_without_values(trial.case, outcome):
-            return {}
-        errors = errors_of(trial, outcome, self.expected(trial))
-        return {} if isinstance(errors, str) else error_evidence(trial, errors)
-
-    def expected(self, trial: Trial) -> list[Expected]:
-        if self._latest is None or self._latest[0] != self._key(trial):
-            self._latest = self._key(trial), list(self._stored(trial)) or self._computed(trial)
-        return self._latest[1]
-
     def _save(self) -> None:
-        self._use(self._insert_new)
-        self._new_scores, self._new_rows, self._new_outputs = {}, [], {}
+        def insert(database: sqlite3.Connection) -> None:
+            with database:  # one short transaction, so that runs which share the cache hardly wait for each other
+                database.executemany("INSERT OR IGNORE INTO kept VALUES (?, ?)", self._new.items())
 
-    def _insert_new(self, database: sqlite3.Connection) -> None:
-        # One short transaction, so that runs which share the cache hardly wait for each other.
-        with database:
-            database.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?)", self._new_scores.items())
-            database.executemany("INSERT OR IGNORE INTO expected VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._new_rows)
-            database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", self._new_outputs.items())
+        self._use(insert)
+        self._new = {}
 
     def close(self) -> None:
         self._save()
         self._database.close()
 
-    def _key(self, trial: Trial, *more: str) -> bytes:
-        op = trial.case.op
-        return xxhash.xxh3_128_digest(
-            " ".join([trial.inputs_digest, op.reference_key, op.alias_of, str(self.flushes), *more]).encode()
+
+def _key(*parts: str) -> bytes:
+    return xxhash.xxh3_128_digest(" ".join(parts).encode())
+
+
+def _bytes_in(expected: Mapping[str, Expected]) -> int:
+    return sum(2 * each.values.nbytes for each in expected.values())
+
+
+def _packed(expected: Mapping[str, Expected]) -> bytes:
+    return b"".join(
+        wire.encode(
+            {
+                name: [Tensor.of(each) if isinstance(each, np.ndarray) else each for each in own]
+                for name, own in expected.items()
+            }
         )
+    )
 
-    def _stored(self, trial: Trial) -> Iterator[Expected]:
-        query = "SELECT dtype, shape, wide, vals, unit, scored FROM expected WHERE key = ? ORDER BY output"
-        for dtype, lengths, wide, *blobs in self._rows(query, self._key(trial)):
-            shape = tuple(map(int, lengths.split()))
-            kinds = (wide, wide.lower(), "?")
-            pairs = zip(blobs, kinds, strict=True)
-            values, unit, scored = (np.frombuffer(blob, kind).reshape(shape) for blob, kind in pairs)
-            yield Expected(dtype, values, unit, scored)
 
-    def _computed(self, trial: Trial) -> list[Expected]:
-        started = time.monotonic()
-        expected = expect(trial.case, trial.inputs, flushes=self.flushes)
-        reading = self._seconds_per_kept_byte * sum(2 * each.values.nbytes + 20_000 for each in expected)
-        if time.monotonic() - started > reading and not any(each.flat for each in expected):
-            for output, (dtype, values, unit, scored, _) in enumerate(expected):
-                wide = values.dtype.char
-                blobs = values.tobytes(), unit.astype(wide.lower()).tobytes(), scored.tobytes()
-                self._new_rows.append((self._key(trial), output, dtype, " ".join(map(str, values.shape)), wide, *blobs))
-        return expected
+def _unpacked(stored: bytes) -> dict[str, Expected]:
+    found = wire.decode(stored)
+    return {
+        name: Expected(*(each.as_array() if isinstance(each, Tensor) else each for each in own))
+        for name, own in found.items()
+    }  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.dtypes import Array
+from opgauge.numerics.formats import Array
 
 STATUSES = "Exits with 1 while the fault is there, with 0 once it is gone, and with 2 where an import fails."
 _MOST_WRITTEN_OUT = 128

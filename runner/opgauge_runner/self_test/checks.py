@@ -181,8 +181,8 @@ def latency_checks(report: Report) -> Iterator[Check]:
 
 
 def _clock_check(found: Survey) -> Check:
-    own, wall = found.clocks["backend"], found.clocks["wall"]
-    detail = f"{format_seconds(own)} by the backend's ({found.clocks['clock']}), {format_seconds(wall)} by the wall"
+    own, wall = found.clocks.backend, found.clocks.wall
+    detail = f"{format_seconds(own)} by the backend's ({found.clocks.name}), {format_seconds(wall)} by the wall"
     return _check("clock", wall / _CLOCKS_AGREE <= own <= wall * _CLOCKS_AGREE, detail)
 
 

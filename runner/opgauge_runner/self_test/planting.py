@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from opgauge_runner.probe.backends.base import input_names
+from opgauge.calls.call import variables
 from opgauge_runner.revisions.sources import git
 from opgauge_runner.self_test.survey import Survey
 
@@ -49,10 +49,10 @@ def _repeated(calls: int) -> str:
 
 
 def _module(survey: Survey, bodies: Mapping[str, str]) -> str:
-    names = ", ".join(input_names(len(survey.case.operands)))
+    names = ", ".join(variables(len(survey.case.operands)))
     kernels = [
         f"def {name}({names}):\n    inputs = [{names}]\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"
         for name, body in bodies.items()
     ]
-    imports = ["import os", "import numpy as np", *survey.source["imports"]]
-    return "\n".join([survey.script, *imports, f"call = {survey.source['source']}", _OP, *kernels])
+    imports = ["import os", "import numpy as np", *survey.source.imports]
+    return "\n".join([survey.script, *imports, f"call = {survey.source.source}", _OP, *kernels])

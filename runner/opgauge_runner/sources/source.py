@@ -1,10 +1,11 @@
 """What the accuracy engine needs from a source of cases."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 
 from opgauge.records import Accuracy, CaseResult, Gap
-from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge.verdicts.scores import CaseInfo, Run
 from opgauge_runner.timing.workload import Workload
 
 
@@ -13,6 +14,9 @@ class Source(ABC):
 
     stage: str  # what the progress line calls it
     batch_size: float = 1  # the most that the sizes of one batch's cases add up to
+    batch_cases: float = math.inf
+    starts_broad: bool = False  # it costs little to run one case of each op, dtype and direction first
+    replaces: bool = False  # it tries again what an earlier source could not judge
     mixes_ops: bool = False  # whether a batch may hold several ops
     runs_to_list: bool = False  # listing its cases runs them, so they are judged however late it is
     required: Collection[str] = ()  # ops that the suite names, so that a run must judge something of each
@@ -22,8 +26,16 @@ class Source(ABC):
         """Those that the job wants. An op's cases stand together."""
 
     @abstractmethod
-    def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterable[Scores]:
+    def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterable[Run]:
         """Runs the cases in this order on each side. The same seed gives the same inputs."""
+
+    def further(self, verdicts: Mapping[str, Accuracy]) -> Generator[Sequence[CaseInfo], None, None]:
+        """Cases that the verdicts so far give cause for. Those of each yield are among them before the next."""
+        yield from ()
+
+    def searched(self, op: str) -> int:
+        """How many further cases of the op it judged by itself."""
+        return 0
 
     def restart(self) -> None:  # noqa: B027
         """Ends its processes, so that the next run has fresh ones."""

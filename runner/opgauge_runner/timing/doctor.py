@@ -52,7 +52,7 @@ def diagnose(progress: Progress) -> Diagnosis:
     with running(Job("", checks=("latency",)), Path.cwd(), [side, side], Repeating(progress)) as setup:
         assert setup.base is not None
         workloads = [case_workload(case, 0) for case in setup.plan.cases.values()]
-        series = [Series(each, [each.request] * 2, each.tensors()) for each in workloads]
+        series = [Series(each, [each.subject] * 2, each.tensors()) for each in workloads]
         sampler = Sampler([setup.base, setup.head])
         with using_device(setup.head, progress, alone=True):
             for done in range(PAIRS):

@@ -33,12 +33,13 @@ class LatencyCheck:
     deadline: float = math.inf
     profiles: bool = True  # each slowdown, for its causes
     notes: list[str] = field(default_factory=list)  # for the report: what could not be done, beyond single cases
+    results: dict[str, Timed] = field(default_factory=dict)
 
-    def run(self, workloads: Sequence[Workload]) -> dict[str, Timed]:
+    def run(self, workloads: Sequence[Workload]) -> None:
+        """Fills in `results`, which keeps what was found if the job is stopped."""
         if not workloads:
-            return {}
+            return
         self._total, self._told = len(workloads), 0
-        self._results: dict[str, Timed] = {}
         with using_device(self.head, self.progress, alone=True):
             multiplied = {each.arithmetic.dtype for each in workloads if each.arithmetic} & set(FLOATS)
             peak = device_peak(self.head, multiplied) if self._has_time() else {}
@@ -51,13 +52,12 @@ class LatencyCheck:
                     self._check_calls(Sampler(sides), group)
                     races = self._races(group)
                     for series in group:
-                        self._results[series.workload.id] = result_of(series, races.get(series.workload.id), peak)
+                        self.results[series.workload.id] = result_of(series, races.get(series.workload.id), peak)
                     self._explain(sides, group)
-        return self._results
 
     def _tell(self, settled: int) -> None:
         """Of the present group."""
-        self._told = max(self._told, len(self._results) + settled)
+        self._told = max(self._told, len(self.results) + settled)
         self.progress("Timing", self._told, self._total)
 
     def _has_time(self) -> bool:
@@ -106,7 +106,7 @@ class LatencyCheck:
                 left = [each for each in group if each.sides[1 - index].failure and not each.sides[index].failure]
                 self._finish(sampler.alone(index, left))
         # The last output of a block is all that can be seen of it without disturbing the clock.
-        unseen = [each for each in group if each.is_judged and each.sides[-1].has_unchecked_calls]
+        unseen = [each for each in group if each.is_judged and not each.sides[-1].failure]
         self._finish(sampler.replay(len(group[0].sides) - 1, unseen), until_deadline=True)
         if len(group[0].sides) == 2:
             odd = [each for each in unseen if each.sides[1].failure or len(each.sides[1].seen.kept) > 1]
@@ -121,10 +121,10 @@ class LatencyCheck:
         findings: dict[str, list[Slowdown]] = {}
         for series in group:
             workload = series.workload
-            timed = self._results[workload.id]
+            timed = self.results[workload.id]
             latency = timed.latency
             if workload.explain:
-                self._results[workload.id] = replace(timed, latency=workload.explain(latency))
+                self.results[workload.id] = replace(timed, latency=workload.explain(latency))
             elif self.profiles and latency.verdict == "slower" and latency.base and latency.head:
                 slowdown = Slowdown(series, (latency.base.seconds, latency.head.seconds))
                 findings.setdefault(workload.id.partition("/")[0], []).append(slowdown)
@@ -135,7 +135,7 @@ class LatencyCheck:
             for slowdown in slowdowns:
                 slowdown.gaps += [] if slowdown.is_profiled or slowdown.gaps else [BUDGET_SPENT]
                 case_id = slowdown.series.workload.id
-                self._results[case_id] = explained(self._results[case_id], slowdown)
+                self.results[case_id] = explained(self.results[case_id], slowdown)
             self.progress("Profiling", done + 1, len(findings))
 
     def _races(self, group: Sequence[Series]) -> dict[str, Series]:
@@ -144,8 +144,8 @@ class LatencyCheck:
         for series in group:
             workload = series.workload
             if workload.baseline and not series.failure:
-                requests = [workload.baseline.request, workload.request]
-                race = Series(workload, requests, series.tensors)
+                subjects = [workload.baseline.subject, workload.subject]
+                race = Series(workload, subjects, series.tensors)
                 by_side.setdefault(workload.baseline.side, []).append(race)
         for side, races in by_side.items():
             self._sample([side, self.head], races, lambda race: rules.is_speedup_open(race.observations))
@@ -155,8 +155,8 @@ class LatencyCheck:
 def _groups(workloads: Sequence[Workload], sides: int) -> Iterator[list[Series]]:
     group, size = [], 0
     for workload in workloads:
-        requests = [workload.base_request or workload.request, workload.request][-sides:]
-        group.append(Series(workload, requests, workload.tensors(), workload.judge is not None, wants_inspection=True))
+        subjects = [workload.base_subject or workload.subject, workload.subject][-sides:]
+        group.append(Series(workload, subjects, workload.tensors(), workload.judge is not None, wants_inspection=True))
         size += sum(tensor.data.nbytes for tensor in group[-1].tensors)
         if size > _GROUP_BYTES or workload is workloads[-1]:
             yield group

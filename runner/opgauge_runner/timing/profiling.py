@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from opgauge.evidence import Profile, Stack
 from opgauge.records import Cause
 from opgauge.verdicts.causes import causes_of, is_explained_by_calls
+from opgauge_runner.probe import messages
 from opgauge_runner.probe.profiling import OpTime
-from opgauge_runner.probe.wire import Message
-from opgauge_runner.probe_client.processes import Probe, ProbeLost
+from opgauge_runner.probe_client.launcher import Launcher
+from opgauge_runner.probe_client.processes import Probe, ProbeFailed
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.timing.series import Series
 from opgauge_runner.timing.stack_sampler import CannotSample, Stacks, StackSampler
@@ -102,8 +104,8 @@ def profile_finding(sides: Sequence[Side], slowdowns: Sequence[Slowdown]) -> Non
         for turn in turns:
             deadline = time.monotonic() + SECONDS_FOR_EACH_FINDING / len(turns)
             with ExitStack() as stack:
-                starting = {index: stack.enter_context(closing(sides[index].starting())) for index in turn}
-                probes = {index: sides[index].started(probe) for index, probe in starting.items()}
+                starting = {index: stack.enter_context(Launcher(sides[index])).start() for index in turn}
+                probes = {index: launcher.probe for index, launcher in starting.items()}
                 _Profiler(sides[1], probes, deadline).run(slowdowns)
     except _CannotProfile as failure:
         for each in slowdowns:
@@ -142,9 +144,8 @@ class _Profiler:
     def _prepare(self, slowdown: Slowdown) -> None:
         if self._prepared is slowdown:
             return
-        settings = {"do": "prepare", "cache": "warm", "layout_seed": 0, "clocked": False, "judged": False}
         for index, probe in self._probes.items():
-            probe.send(settings | slowdown.series.requests[index], slowdown.series.tensors)
+            probe.send(messages.Prepare(slowdown.series.subjects[index](slowdown.series.tensors)))
         for probe in self._probes.values():
             self._reply(probe, self._suite.compile_timeout)
         self._prepared = slowdown
@@ -155,15 +156,15 @@ class _Profiler:
         for index, probe in self._probes.items():
             seconds = slowdown.seconds[index]
             fewest = _FEWEST_CALLS if seconds * _FEWEST_CALLS < SECONDS_FOR_EACH_FINDING / 10 else 1
-            probe.send({"do": "profile", "calls": max(fewest, min(_MOST_CALLS, int(_PROFILED_SECONDS / seconds)))})
+            probe.send(messages.ProfileOps(max(fewest, min(_MOST_CALLS, int(_PROFILED_SECONDS / seconds)))))
             reply = self._reply(probe)
-            if reply["ops"] is None:
+            if reply is None:
                 return False
             # The profiler slows the host, so the host's share is scaled to the time that was measured without it.
-            scale = min(1, seconds / reply["seconds"])
+            scale = min(1, seconds / reply[1])
             slowdown.ops[index] = [
                 OpTime(tuple(frames), own if on_device else own * scale, calls, on_device)
-                for frames, own, calls, on_device in reply["ops"]
+                for frames, own, calls, on_device in reply[0]
             ]
         return True
 
@@ -174,7 +175,7 @@ class _Profiler:
             self._prepare(slowdowns[0])
             samplers = {}
             for index, probe in self._probes.items():
-                probe.send({"do": "admit_sampler", "runner": os.getpid()})
+                probe.send(messages.AdmitSampler(os.getpid()))
                 self._reply(probe)
                 samplers[index] = stack.enter_context(closing(StackSampler(probe.pid)))
             for sampler in samplers.values():
@@ -204,15 +205,12 @@ class _Profiler:
     def _run_marked(self, slowdown: Slowdown, label: str, seconds: float, limit: float) -> None:
         for index, probe in self._probes.items():
             calls = math.ceil(seconds / slowdown.seconds[index])
-            probe.send({"do": "run_marked", "label": label, "calls": calls, "seconds": limit})
+            probe.send(messages.RunMarked(label, calls, limit))
         for probe in self._probes.values():
             self._reply(probe)
 
-    def _reply(self, probe: Probe, compiling: float = 0) -> Message:
+    def _reply(self, probe: Probe, compiling: float = 0) -> Any:
         try:
-            reply, _ = probe.receive(4 * self._suite.timeout, compiling)
-        except ProbeLost as lost:
-            raise _CannotProfile(f"it failed under the profiler: {lost}") from None
-        if problem := reply.get("exception") or reply.get("unsupported"):
-            raise _CannotProfile(f"it failed under the profiler: {problem}")
-        return reply
+            return probe.receive(4 * self._suite.timeout, compiling)
+        except ProbeFailed as failed:
+            raise _CannotProfile(f"it failed under the profiler: {failed}") from None

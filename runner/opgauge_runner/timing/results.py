@@ -9,7 +9,6 @@ from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
 from opgauge.records import Accuracy, Latency, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
-from opgauge_runner.probe.wire import Message
 from opgauge_runner.timing.profiling import Slowdown
 from opgauge_runner.timing.series import Samples, Series
 from opgauge_runner.timing.throughput import timing_of
@@ -24,7 +23,7 @@ class Timed:
     accuracy: Accuracy | None = None  # what the timed calls showed, if it needs a remark
 
 
-def result_of(series: Series, race: Series | None, peak: Message) -> Timed:
+def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Timed:
     """`race` is the head against its baseline, where it has one."""
     workload, head, compared = series.workload, series.sides[-1], len(series.sides) == 2
     base = series.sides[0] if compared else Samples()
@@ -77,7 +76,9 @@ def _accuracy(series: Series) -> Accuracy | None:
     if head.failure and not any(base.failure for base in bases):
         detail = f"when called repeatedly: {head.failure.detail}"
         score = Score(within_tolerance=False, fault=head.failure.fault, symptom="fails when timed", detail=detail)
-        return Accuracy(verdict="regressed" if bases else "failed", reason=detail, head=score, rank="ordinary")
+        return Accuracy(
+            verdict="regressed" if bases else "failed", reason=detail, head=score, rank="ordinary", rule="does_not_run"
+        )
     if series.workload.judge is None or not head.outcomes:
         return None
     return series.workload.judge([outcome for base in bases for outcome in base.outcomes], head.outcomes)

@@ -7,15 +7,15 @@ import statistics
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
-from opgauge.records import Fault
-from opgauge_runner.probe import wire
+from opgauge_runner.probe import messages, wire
 from opgauge_runner.probe.system import pinned_to
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.processes import Probe, ProbeLost
+from opgauge_runner.probe_client.launcher import Launcher
+from opgauge_runner.probe_client.processes import Probe, ProbeFailed
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.timing.clock_choice import needs_wall_clock
-from opgauge_runner.timing.series import Failure, Series
+from opgauge_runner.timing.series import Series
 
 # Noise here changes within a millisecond, so the shorter the blocks, the more of it a pair of them shares.
 BLOCK_SECONDS = 0.0001
@@ -27,20 +27,19 @@ _SECONDS_FOR_EACH_SIDE = 0.007  # slow calls get fewer blocks
 _WARMED_BELOW_SECONDS = 0.0003
 _LONGEST_WARMING_SECONDS = 0.002
 _CHECKING_SHARE = 0.25  # of a block's time, that checking its last output may take
-_REPLAY_SECONDS = 0.1
 
 Probes = dict[int, Probe]  # by the side's place among the sampler's
 Blocks = dict[int, list[float]]
 
 
-def _block_request(own: float, slowest: float, check_cost: float) -> Message:
+def _block_request(own: float, slowest: float, check_cost: float, on_wall: bool | None) -> messages.TimeBlock:
     """From what a call costs on this side and on the slower one. Sides get the same unless they are far apart."""
     cost = min(slowest, 2 * own)
     # The other side has just filled the caches. A short call would pay for that, so an untimed one goes first; and
     # more do where the other side has had far longer to fill them.
     warm = (cost < _WARMED_BELOW_SECONDS) + int(max(0, min(slowest, _LONGEST_WARMING_SECONDS) - cost) / cost)
     check = check_cost < _CHECKING_SHARE * max(cost, BLOCK_SECONDS)
-    return {"do": "time", "calls": math.ceil(BLOCK_SECONDS / cost), "warm": warm, "check": check}
+    return messages.TimeBlock(math.ceil(BLOCK_SECONDS / cost), warm, check, on_wall)
 
 
 def _log_ratios(blocks: Blocks) -> list[float]:
@@ -54,8 +53,8 @@ def _standard_error(values: Sequence[float]) -> float:
 
 
 class _SideFailed(Exception):
-    def __init__(self, index: int, fault: Fault, detail: str) -> None:
-        self.index, self.failure = index, Failure(fault, detail)
+    def __init__(self, index: int, failure: ProbeFailed) -> None:
+        self.index, self.failure = index, failure
 
 
 class Sampler:
@@ -115,11 +114,8 @@ class Sampler:
                     yield series
 
     def _open(self, stack: ExitStack, indices: Sequence[int], core: int | None) -> Probes:
-        probes = {}
-        for index in indices:
-            probes[index] = self._sides[index].starting(core=core)
-            stack.callback(probes[index].close)
-        return {index: self._sides[index].started(probe) for index, probe in probes.items()}
+        launchers = {index: stack.enter_context(Launcher(self._sides[index], core=core)).start() for index in indices}
+        return {index: launcher.probe for index, launcher in launchers.items()}
 
     def _abba(self, pending: Sequence[Series], core: int | None) -> Iterator[Series]:
         """Whole processes in turn. The order cancels a steady drift, though not sudden noise."""
@@ -148,40 +144,36 @@ class Sampler:
         if len(blocks) == 2:
             series.observations.append(statistics.median(_log_ratios(blocks)))
 
-    def _prepare(self, series: Series, probes: Probes, *, clocked: bool) -> dict[int, Message]:
-        settings = {
-            "do": "prepare",
-            "cache": self._suite.latency.cache,
-            "layout_seed": self._random.getrandbits(32),
-            "clocked": clocked,
-            "judged": series.is_judged,
-        }
-        replies = {}
+    def _prepare(self, series: Series, probes: Probes, *, clocked: bool) -> dict[int, messages.Calibration]:
+        layout_seed, replies = self._random.getrandbits(32), {}
         for index, probe in probes.items():
-            request = settings | series.requests[index]
-            probe.send(request, series.tensors)
-            replies[index] = self._reply(index, probe, self._suite.compile_timeout)[0]
+            subject = series.subjects[index](series.tensors)
+            probe.send(messages.Prepare(subject, self._suite.latency.cache, layout_seed, clocked, series.is_judged))
+            replies[index] = self._reply(index, probe, self._suite.compile_timeout)
         return replies
 
-    def _settle_clock(self, series: Series, prepared: dict[int, Message]) -> None:
-        costs = [reply["clock_costs"] for reply in prepared.values() if "clock_costs" in reply]
+    def _settle_clock(self, series: Series, prepared: dict[int, messages.Calibration]) -> None:
+        costs = [reply.clock_costs for reply in prepared.values() if reply.clock_costs]
         if costs and series.on_wall is None:
             # Sides that take turns cannot be asked together, and the wall clock hides nothing.
             series.on_wall = len(costs) < len(self._sides) or needs_wall_clock(costs)
         for reply in prepared.values() if series.on_wall else ():
-            reply["cost"] = max(reply["cost"], reply["clock_costs"]["wall"])
+            reply.cost = max(reply.cost, (reply.clock_costs or {})["wall"])
 
     def _blocks(self, series: Series, probes: Probes) -> Blocks:
         prepared = self._prepare(series, probes, clocked=True)
         self._settle_clock(series, prepared)
         for index, reply in prepared.items():
-            series.sides[index].first_calls.append(reply["first_call"])
-            series.sides[index].bytes_moved = reply["bytes"]
-        slowest, check_cost = (max(reply[key] for reply in prepared.values()) for key in ("cost", "check_cost"))
+            series.sides[index].first_calls.append(reply.first_call)
+            series.sides[index].bytes_moved = reply.bytes
+        slowest, check_cost = (
+            max(each.cost for each in prepared.values()),
+            max(each.check_cost for each in prepared.values()),
+        )
         turn = slowest * (1 + (slowest < _WARMED_BELOW_SECONDS))
         count = max(_FEWEST_BLOCKS, min(BLOCKS, int(_SECONDS_FOR_EACH_SIDE / turn)))
         requests = {
-            index: wire.encode(_block_request(reply["cost"], slowest, check_cost) | {"on_wall": series.on_wall})
+            index: wire.encode(_block_request(reply.cost, slowest, check_cost, series.on_wall))
             for index, reply in prepared.items()
         }
         blocks: Blocks = {index: [] for index in probes}
@@ -196,24 +188,21 @@ class Sampler:
             # Strictly in turn, so that every block follows one of the other side's.
             for index, probe in probes.items():
                 probe.send_encoded(requests[index])
-                blocks[index].append(self._reply(index, probe)[0]["seconds"])
+                blocks[index].append(self._reply(index, probe))
         for index, probe in probes.items():
-            probe.send({"do": "conclude", "inspect": series.wants_inspection})
-            series.sides[index].conclude(*self._reply(index, probe))
+            probe.send(messages.Conclude(series.wants_inspection))
+            series.sides[index].conclude(self._reply(index, probe))
         return blocks
 
     def _replay(self, series: Series, probes: Probes) -> None:
         self._prepare(series, probes, clocked=False)
         calls = max(samples.most_calls for samples in series.sides)
         for index, probe in probes.items():
-            probe.send({"do": "replay", "calls": calls, "seconds": _REPLAY_SECONDS})
-            series.sides[index].conclude(*self._reply(index, probe))
+            probe.send(messages.Replay(calls))
+            series.sides[index].conclude(self._reply(index, probe))
 
-    def _reply(self, index: int, probe: Probe, compiling: float = 0) -> tuple[Message, list[Tensor]]:
+    def _reply(self, index: int, probe: Probe, compiling: float = 0) -> Any:
         try:
-            reply, tensors = probe.receive(4 * self._suite.timeout, compiling=compiling)
-        except ProbeLost as lost:
-            raise _SideFailed(index, lost.fault, lost.detail) from None
-        if "exception" in reply or "unsupported" in reply:
-            raise _SideFailed(index, "exception", next(iter(reply.values())))
-        return reply, tensors
+            return probe.receive(4 * self._suite.timeout, compiling=compiling)
+        except ProbeFailed as failed:
+            raise _SideFailed(index, failed) from None

@@ -3,22 +3,13 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple
 
-from opgauge.records import Fault, LatencyVerdict
+from opgauge.calls.results import Results, Tensor
+from opgauge.records import LatencyVerdict
+from opgauge_runner.probe import messages
 from opgauge_runner.probe.seen_outputs import SeenOutputs
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import Outcome
-from opgauge_runner.timing.workload import Workload
-
-
-class Failure(NamedTuple):
-    fault: Fault
-    detail: str
-
-    def __str__(self) -> str:
-        return self.detail
+from opgauge_runner.probe_client.processes import ProbeFailed
+from opgauge_runner.timing.workload import Timeable, Workload
 
 
 @dataclass
@@ -30,9 +21,9 @@ class Samples:
     memory: list[float] = field(default_factory=list)
     bytes_moved: int = 0
     details: dict[str, str] = field(default_factory=dict)
-    failure: Failure | None = None
+    failure: ProbeFailed | None = None
     seen: SeenOutputs = field(default_factory=SeenOutputs)
-    remarks: Message = field(default_factory=dict)
+    unscored: dict[str, str] = field(default_factory=dict)
     most_calls: int = 0  # in one process
     checked_in_a_row: int = 0  # the most calls of one process, where the output of every one was looked at
 
@@ -41,25 +32,20 @@ class Samples:
         return statistics.median(map(statistics.median, self.blocks))
 
     @property
-    def has_unchecked_calls(self) -> bool:
-        return self.checked_in_a_row < self.most_calls and not self.failure
+    def outcomes(self) -> list[Results]:
+        return [Results(outputs, unscored=self.unscored) for outputs in self.seen.kept]
 
-    @property
-    def outcomes(self) -> list[Outcome]:
-        return [Outcome.of(self.remarks, outputs) for outputs in self.seen.kept]
-
-    def conclude(self, reply: Message, tensors: Sequence[Tensor]) -> None:
+    def conclude(self, reply: messages.Conclusion) -> None:
         """Takes in a process's last word on the case."""
-        remaining = iter(tensors)
-        for count in reply["outputs"]:
-            self.seen.see(list(islice(remaining, count)))
-        self.remarks = reply["remarks"]
-        self.most_calls = max(self.most_calls, reply["calls"])
-        if not reply["unchecked"]:
-            self.checked_in_a_row = max(self.checked_in_a_row, reply["calls"])
-        self.details |= reply["details"]
-        if reply["memory"] is not None:
-            self.memory.append(reply["memory"])
+        for outputs in reply.seen:
+            self.seen.see(outputs)
+        self.unscored = reply.unscored
+        self.most_calls = max(self.most_calls, reply.calls)
+        if not reply.unchecked:
+            self.checked_in_a_row = max(self.checked_in_a_row, reply.calls)
+        self.details |= reply.details
+        if reply.memory is not None:
+            self.memory.append(reply.memory)
 
 
 @dataclass(eq=False)
@@ -67,7 +53,7 @@ class Series:
     """A request and samples for each of the sampler's sides, and what they have shown."""
 
     workload: Workload
-    requests: Sequence[Message]
+    subjects: Sequence[Timeable]
     tensors: Sequence[Tensor]
     is_judged: bool = False  # its outputs are kept
     wants_inspection: bool = False  # its peak memory is measured in the next round
@@ -78,14 +64,14 @@ class Series:
     on_wall: bool | None = None  # on a device with two clocks, the one that the first round chose
 
     def __post_init__(self) -> None:
-        self.sides = [Samples() for _ in self.requests]
+        self.sides = [Samples() for _ in self.subjects]
 
     @property
     def is_race(self) -> bool:
         """Whether it sets the head against its baseline, on which no verdict rests."""
-        return self.workload.baseline is not None and self.requests[0] is self.workload.baseline.request
+        return self.workload.baseline is not None and self.subjects[0] is self.workload.baseline.subject
 
     @property
-    def failure(self) -> Failure | None:
+    def failure(self) -> ProbeFailed | None:
         """The head's, or else the other side's."""
         return self.sides[-1].failure or self.sides[0].failure

@@ -3,41 +3,38 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from opgauge.records import Timing
 from opgauge_runner.cache import key_of, made_once
 from opgauge_runner.hardware import describe_hardware
-from opgauge_runner.probe.wire import Message
-from opgauge_runner.probe_client.processes import ProbeLost
-from opgauge_runner.probe_client.side import START_SECONDS, Side
+from opgauge_runner.probe import messages
+from opgauge_runner.probe_client.launcher import Launcher
+from opgauge_runner.probe_client.processes import ProbeFailed
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.timing.series import Samples
 from opgauge_runner.timing.workload import Arithmetic
 
 
-def device_peak(side: Side, dtypes: Collection[str]) -> Message:
+def device_peak(side: Side, dtypes: Collection[str]) -> dict[str, Any]:
     """Measured once for each machine, framework and thread count. Empty where the backend cannot."""
     suite = side.suite
 
     def measure(folder: Path) -> None:
-        probe = side.open()
-        try:
-            reply, _ = probe.ask({"do": "peak", "dtypes": sorted(dtypes)}, timeout=START_SECONDS)
-        finally:
-            probe.close()
-        if "exception" in reply:
-            raise ProbeLost("exception", reply["exception"])
+        with Launcher(side) as launcher:
+            reply = launcher.ask(messages.MeasurePeak(sorted(dtypes)))
         (folder / "peak.json").write_text(json.dumps(reply))
 
-    machine = describe_hardware(side.description["accelerator"]).fingerprint
-    key = key_of(machine, suite.framework, side.description["software"], suite.latency.threads, sorted(dtypes))
+    machine = describe_hardware(side.description.accelerator).fingerprint
+    key = key_of(machine, suite.framework, side.description.software, suite.latency.threads, sorted(dtypes))
     try:
-        peak: Message = json.loads((made_once("peaks", key, measure) / "peak.json").read_text())
-    except ProbeLost as lost:
+        peak: dict[str, Any] = json.loads((made_once("peaks", key, measure) / "peak.json").read_text())
+    except ProbeFailed as lost:
         return {"failure": lost.detail}
     return peak
 
 
-def timing_of(arithmetic: Arithmetic | None, samples: Samples, seconds: float, peak: Message) -> Timing | None:
+def timing_of(arithmetic: Arithmetic | None, samples: Samples, seconds: float, peak: dict[str, Any]) -> Timing | None:
     if not samples.blocks:
         return None
     rate = samples.bytes_moved / seconds

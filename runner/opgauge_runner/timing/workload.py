@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+from opgauge.calls.results import Results, Tensor
 from opgauge.cases.case import Case
+from opgauge.cases.trial import Trial
 from opgauge.records import Accuracy, Latency
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
+from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.side import Side
 
 # Gets the distinct outcomes of the base's timed calls (none where it was not timed) and of the head's.
 # Gives None where they need no remark.
-Judge = Callable[[list[Outcome], list[Outcome]], Accuracy | None]
+Judge = Callable[[list[Results], list[Results]], Accuracy | None]
 
 
 class Arithmetic(NamedTuple):
@@ -20,24 +22,28 @@ class Arithmetic(NamedTuple):
     operations: float  # in one call
 
 
+# Gets the tensors, and gives the request for what is to be timed on them.
+Timeable = Callable[[Sequence[Tensor]], object]
+
+
 class Contender(NamedTuple):
     """A side, and the request that has it set up a call to be timed."""
 
     side: Side
-    request: Message  # its "do" is "prepare" unless it names another handler, which calls `_start_timing`
+    subject: Timeable
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
     id: str
-    request: Message
+    subject: Timeable
     tensors: Callable[[], Sequence[Tensor]] = tuple  # sent with the request; made only when their turn comes
     threshold: float = 0.03
     paired: bool = True  # false where the base cannot run it, so that the head is timed alone
     arithmetic: Arithmetic | None = None
     baseline: Contender | None = None  # the time to beat
     judge: Judge | None = None
-    base_request: Message | None = None  # where it differs from the head's
+    base_subject: Timeable | None = None  # where it differs from the head's
     # In place of the profilers, whatever the verdict: adds what its source knows of where the time goes.
     explain: Callable[[Latency], Latency] | None = None
 
@@ -45,4 +51,6 @@ class Workload:
 def case_workload(case: Case, seed: int) -> Workload:
     count = None if case.gradient else case.op.family.flops
     arithmetic = Arithmetic(case.dtype, count(case.shapes, case.all_keywords)) if count else None
-    return Workload(case.id, Trial(case, ()).call, lambda: Trial.of(case, seed).tensors, arithmetic=arithmetic)
+    return Workload(
+        case.id, partial(messages.MakeCall, case.call), lambda: Trial.of(case, seed).tensors, arithmetic=arithmetic
+    )

@@ -13,7 +13,7 @@ from opgauge.catalogue.ops import CATALOGUE
 def accepted(profile, actual, expected, dtype="float32", op="exp", gradient=()):
     actual, expected = np.array(actual, float, ndmin=1), np.array(expected, float, ndmin=1)
     case = Case(CATALOGUE[op], dtype, (Operand(dtype, actual.shape),), "normal", gradient=gradient)
-    unit = dtypes.spacing(np.abs(expected), dtype) if dtypes.is_inexact(dtype) else np.ones(1)
+    unit = spacing(np.abs(expected), dtype) if is_inexact(dtype) else np.ones(1)
     with np.errstate(all="ignore"):
         return passes(rule_for(profile, case, dtype), Compared(actual, expected, unit, dtype))
 

@@ -81,7 +81,7 @@ def test_reference_is_far_nearer_to_mpmath_than_one_rounding(name, dtype):
         inputs = make_inputs(case)
         (expected,) = expect(case, inputs)
         for *point, value, unit in zip(*(each[0] for each in (*inputs, expected.values, expected.unit)), strict=True):
-            if not 0 < abs(value) < dtypes.precision(dtype).largest or max(map(abs, point)) > 1e5:
+            if not 0 < abs(value) < precision(dtype).largest or max(map(abs, point)) > 1e5:
                 continue
             arguments = list(map(exactly, point))
             truth = INVERSES[name](*arguments, exactly(value)) if name in INVERSES else FORMULAS[name](*arguments)

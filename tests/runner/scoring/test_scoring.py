@@ -9,7 +9,7 @@ from opgauge_runner.probe_client.outcomes import Outcome, Trial
 from opgauge_runner.scoring.expectation import expect
 from opgauge_runner.scoring.score import score
 
-LARGEST = dtypes.precision("float32").largest
+LARGEST = precision("float32").largest
 
 
 def trial_of(op, *inputs, dtype="float32", **rest):

@@ -3,7 +3,7 @@
 These names, and `torch_backend.TorchBackend`, are what a vendor's package builds on.
 """
 
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends.base import Backend, BadOption, Entry, Unsupported
-from opgauge_runner.probe.wire import Tensor
 
 __all__ = ["Backend", "BadOption", "Entry", "Tensor", "Unsupported"]

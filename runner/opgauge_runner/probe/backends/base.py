@@ -10,11 +10,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import FailureKind, Tensor
 from opgauge_runner.probe import devices, system
-from opgauge_runner.probe.clocks import Call, Clock, HostClock
+from opgauge_runner.probe.clocks import Clock, HostClock, Thunk
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.profiling import OpTime
-from opgauge_runner.probe.wire import Message, Tensor
 
 _AUGMENTED = {
     "+": "iadd", "-": "isub", "*": "imul", "/": "itruediv", "//": "ifloordiv", "%": "imod", "**": "ipow",
@@ -22,16 +23,28 @@ _AUGMENTED = {
 }  # fmt: skip
 
 
-def input_names(count: int) -> list[str]:
-    return ["x", "y", "z", *(f"x{index}" for index in range(3, count))][:count]
-
-
 class Unsupported(Exception):
     """The case cannot be run here. That is no failure."""
+
+    failure: ClassVar[FailureKind] = "unsupported"
+
+
+class Refused(Unsupported):
+    """By the kernel itself, which is a failure where the suite lists the call."""
+
+    failure = "refused"
+
+
+class Broken(Exception):
+    """A baseline, its examples or a validator cannot be used. The text follows the function's name."""
+
+    failure: ClassVar[FailureKind] = "broken"
 
 
 class BadOption(ValueError):
     """The suite's `options` do not fit this backend."""
+
+    failure: ClassVar[FailureKind] = "bad_option"
 
 
 class Entry(NamedTuple):
@@ -45,12 +58,11 @@ class Entry(NamedTuple):
     differs: Mapping[str, str] = {}
     # Conditions on the keywords, `form`, `shapes`, `ndim` (of x), `within` (the dtype) and `must_raise`, each with why.
     needs: Mapping[str, str] = {}
-    extended: str | None = None  # in place of `plain` where a case sets a keyword that the op gained later
 
 
-def _facts(call: Message) -> Message:
-    facts = {name: call[name] for name in ("form", "shapes", "must_raise")}
-    return {**call["defaults"], **call["keywords"], **facts, "ndim": len(call["shapes"][0]), "within": call["dtype"]}
+def _facts(call: Call) -> dict[str, Any]:
+    facts = {name: getattr(call, name) for name in ("form", "shapes", "must_raise")}
+    return {**call.defaults, **call.keywords, **facts, "ndim": len(call.shapes[0]), "within": call.dtype}
 
 
 class Backend(ABC):
@@ -58,6 +70,7 @@ class Backend(ABC):
     modes: ClassVar[tuple[str, ...]] = ("eager",)
     slow_modes: ClassVar[tuple[str, ...]] = ()  # each shape costs seconds of compiling, so fewer are generated
     has_gradients: ClassVar[bool] = False
+    has_autograd: ClassVar[bool] = False  # it differentiates any Python function, whatever that returns
     gradient_imports: ClassVar[tuple[str, ...]] = ()  # what the first gradient of each process would import
     mode_imports: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # likewise, for the first call in a mode
     resizes_out: ClassVar[bool] = False
@@ -140,7 +153,7 @@ class Backend(ABC):
         }
         return [name for name, present in has.items() if not present]
 
-    def begin(self, call: Message) -> None:  # noqa: B027
+    def begin(self, call: Call) -> None:  # noqa: B027
         """Comes before each case, and may refuse it as Unsupported."""
 
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
@@ -159,13 +172,29 @@ class Backend(ABC):
         """Surrounds a case's calls, and then holds what ran elsewhere or otherwise than it was asked to."""
         yield []
 
-    def guards(self, call: Message, is_kernel: bool) -> Guards:
+    def guards(self, call: Call) -> Guards:
         """For one call: poison and guard bands, where the framework's arrays can have them."""
         return Guards()
 
     def repeated(self, value: Any, times: int) -> Any:
         """The array that many times over along its first axis, built on the device."""
         raise Unsupported("this framework's backend builds no huge inputs")
+
+    def preceded(self, value: Any, rows: int) -> Any:
+        """The array after that many further rows, which are never touched."""
+        raise Unsupported("this framework's backend builds no huge inputs")
+
+    def fed(self, target: Any, leaf: Any) -> Any:
+        """The target, with the leaf's values and with a gradient that flows back to it."""
+        raise Unsupported("this framework has no gradient of an argument that is written")
+
+    def history(self, value: Any) -> object:
+        """The last step that autograd has recorded of the array's memory."""
+        return None
+
+    def has_own_backward(self, outputs: list[Any]) -> bool:
+        """Whether a backward pass that is not the framework's lies behind them, or may."""
+        return True
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
@@ -183,34 +212,34 @@ class Backend(ABC):
     def assign(self, target: Any, source: Any) -> None:
         target[...] = source
 
-    def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
+    def clock(self, call: Thunk, restore: Thunk | None, cache: str) -> Clock:
         return HostClock(call, restore, cache, self.finish, serial=self.threads == 1 and self.device == "cpu")
 
-    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float] | None:
+    def profile_ops(self, call: Thunk, restore: Thunk | None, calls: int) -> tuple[list[OpTime], float] | None:
         """Where the framework has a profiler: its ops in that many calls, and the seconds of one call under it."""
         return None
 
-    def peak_memory(self, call: Call) -> int | None:
+    def peak_memory(self, call: Thunk) -> int | None:
         return system.peak_growth(call) if self.device == "cpu" else None
 
     def means_unsupported(self, error: BaseException) -> bool:
         return isinstance(error, NotImplementedError)
 
-    def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:  # noqa: B027
+    def check_native_result(self, call: Call, outputs: list[Tensor]) -> None:  # noqa: B027
         """Raises Unsupported where the framework's own op only seemed to have the case's dtype."""
 
-    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+    def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
         """The imports and the expression for one of the framework's own ops, its form, and what is not scored."""
-        op, form, symbol = call["op"], call["form"], call["operator"]
+        op, form, symbol = call.op, call.form, call.operator
         entry = self.entries.get(op)
         if entry is None:
             raise Unsupported(f"this framework has no {op}")
-        if features := [name for name in call["keywords"] if name in call.get("features", ())]:
-            if entry.extended is None:
-                raise Unsupported(f"{op} takes no {features[0]} here")
-            entry = entry._replace(plain=entry.extended)
-        if call["dtype"] in entry.differs:
-            raise Unsupported(entry.differs[call["dtype"]])
+        text = " ".join([entry.plain, *entry.needs])
+        for name, value in call.keywords.items():
+            if value != call.defaults.get(name) and not re.search(rf"\b{name}\b", text):
+                raise Unsupported(f"{op} takes no {name} here")
+        if call.dtype in entry.differs:
+            raise Unsupported(entry.differs[call.dtype])
         for condition, reason in entry.needs.items():
             if not eval(condition, _facts(call)):
                 raise Unsupported(reason)
@@ -219,8 +248,8 @@ class Backend(ABC):
         if form == "operator":
             body, form = (f"x {symbol} y" if len(names) == 2 else f"{symbol}x"), "plain"
         elif form == "augmented":
-            body, form = f"operator.{_AUGMENTED[symbol]}(x, y)", "inplace"
-        elif any(scalar for _, _, scalar in call["operands"]) and not entry.scalars:
+            body, form = f"operator.{_AUGMENTED[str(symbol)]}(x, y)", "inplace"
+        elif any(each.scalar for each in call.operands) and not entry.scalars:
             raise Unsupported(f"{op} takes no Python number here")
         elif form == "out" and entry.out:
             body = entry.out if isinstance(entry.out, str) else entry.plain.removesuffix(")") + ", out=out)"

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from opgauge_runner.probe.clocks import Call, DualClock
+from opgauge_runner.probe.clocks import DualClock, Thunk
 
 _CYCLES_PER_SECOND = 2e9  # a slower device waits longer than it was asked to, which does no harm
 _SPARE_SECONDS = 100e-6
@@ -30,7 +30,7 @@ class CudaClock(DualClock):
     the process.
     """
 
-    def __init__(self, call: Call, restore: Call | None, cache: str) -> None:
+    def __init__(self, call: Thunk, restore: Thunk | None, cache: str) -> None:
         self._call, self._cache = call, cache
         self._before_each = [step for step in (restore, _l2_buffer().zero_ if cache == "cold" else None) if step]
         self._launch = self._launching()
@@ -93,7 +93,7 @@ def _l2_buffer() -> Any:
     return torch.empty(2 * size, dtype=torch.int8, device="cuda")
 
 
-def cuda_peak_memory(call: Call) -> int:
+def cuda_peak_memory(call: Thunk) -> int:
     cuda.synchronize()
     cuda.reset_peak_memory_stats()
     before = cuda.memory_allocated()

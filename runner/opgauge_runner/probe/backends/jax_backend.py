@@ -12,13 +12,14 @@ import jax.scipy.special
 import jaxlib.version
 import numpy as np
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import jax_profiling
-from opgauge_runner.probe.backends.base import Backend, Unsupported
+from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
 from opgauge_runner.probe.backends.jax_entries import ENTRIES
-from opgauge_runner.probe.clocks import Call, Clock, HostClock
+from opgauge_runner.probe.clocks import Clock, HostClock, Thunk
 from opgauge_runner.probe.profiling import OpTime
-from opgauge_runner.probe.wire import Message, Tensor
 
 _NARROW = ("float32", "float16", "bfloat16", "complex64", "int8", "int16", "int32", "uint8", "bool")
 _WIDE = ("float64", "complex128", "int64")
@@ -58,7 +59,7 @@ def gradients(function, inputs, wanted, upstream):
 class JaxBackend(Backend):
     dtypes = (*_NARROW, *_WIDE, "float8_e4m3fn", "float8_e5m2")
     modes = ("eager", "compiled")
-    has_gradients = True
+    has_gradients = has_autograd = True
     has_views = False
     narrow_indices = True
     default_options: ClassVar = {"x64": True}
@@ -108,12 +109,12 @@ class JaxBackend(Backend):
         on_cpu = self._platform == "cpu"  # where Pallas has nothing else
         return "Pallas's interpreter" if on_cpu and "jax.experimental.pallas" in sys.modules else None
 
-    def begin(self, call: Message) -> None:
+    def begin(self, call: Call) -> None:
         self._cases += 1
         if self._cases % _CASES_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()
-        widens = ("total" in call["result"] and "int" in call["dtype"]) or call["keywords"].get("dtype") in _WIDE
-        if not self._x64 and (call["dtype"] in _WIDE or widens):
+        widens = ("total" in call.result and "int" in call.dtype) or call.keywords.get("dtype") in _WIDE
+        if not self._x64 and (call.dtype in _WIDE or widens):
             raise Unsupported("JAX has no 64-bit types without the option x64")
 
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
@@ -129,7 +130,7 @@ class JaxBackend(Backend):
         try:
             outputs, pull = jax.vjp(of_wanted, *(inputs[index] for index in wanted))
         except jax.errors.TracerArrayConversionError:
-            raise Unsupported("the kernel leaves JAX, so it has no gradient") from None
+            raise Refused("the kernel leaves JAX, so it has no gradient") from None
 
         def backward(upstream: list[Any]) -> list[Any]:
             found = pull([_cotangent(*pair) for pair in zip(upstream, outputs)])
@@ -140,11 +141,11 @@ class JaxBackend(Backend):
     def finish(self, result: Any) -> None:
         jax.block_until_ready(result)
 
-    def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
+    def clock(self, call: Thunk, restore: Thunk | None, cache: str) -> Clock:
         # Even with one thread, XLA may run a kernel on a thread of its own while this one waits for the core.
         return HostClock(call, restore, cache, self.finish, serial=False)
 
-    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float]:
+    def profile_ops(self, call: Thunk, restore: Thunk | None, calls: int) -> tuple[list[OpTime], float]:
         return jax_profiling.profile_ops(call, self.finish, calls)
 
     def means_unsupported(self, error: BaseException) -> bool:

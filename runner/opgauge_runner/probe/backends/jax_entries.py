@@ -87,13 +87,13 @@ ENTRIES = {
     "max_pool2d": Entry(f"lax.reduce_window(x, -jnp.inf, lax.max, {_WINDOWS})"),
     "avg_pool2d": Entry(f"lax.reduce_window(x, 0.0, lax.add, {_WINDOWS}) / kernel_size**2"),
     "attention": Entry(
-        f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal).swapaxes(1, 2)",
+        f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal, "
+        "local_window_size=window and (window - 1, window - 1)).swapaxes(1, 2)",
         needs={
+            "enable_gqa or shapes[0][-3] == shapes[1][-3]": "the heads differ in number",
             "not (softcap or bottom_right)": "JAX has no soft cap, and starts its causal mask at the top left",
             "not window or shapes[0][-2] < shapes[1][-2] + window": "JAX averages the values where no key is seen",
         },
-        extended=f"jax.nn.dot_product_attention({_HEADS_SECOND}, scale=scale, is_causal=causal, "
-        "local_window_size=window and (window - 1, window - 1)).swapaxes(1, 2)",
     ),
     "grouped_matmul": Entry("lax.ragged_dot(x, y, z.astype('int32'))"),
     "vecdot": Entry("jnp.vecdot(x, y, axis=axis)"),

@@ -14,11 +14,11 @@ from typing import Any
 
 import jax
 
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Thunk
 from opgauge_runner.probe.profiling import OpTime
 
 
-def profile_ops(call: Call, finish: Callable[[Any], None], calls: int) -> tuple[list[OpTime], float]:
+def profile_ops(call: Thunk, finish: Callable[[Any], None], calls: int) -> tuple[list[OpTime], float]:
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             started = perf_counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections.abc import Mapping
@@ -10,10 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import BITS, Tensor
+from opgauge_runner.probe import system
 from opgauge_runner.probe.backends.base import Backend, Unsupported
 from opgauge_runner.probe.backends.numpy_entries import ENTRIES
 from opgauge_runner.probe.guards import Guards, NumpyGuards
-from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _NARROW = ("float16", *BITS)
 SCRIPT = """
@@ -67,11 +70,17 @@ class NumpyBackend(Backend):
     def to_numpy(self, value: Any) -> Tensor:
         return Tensor.of(value)
 
-    def guards(self, call: Message, is_kernel: bool) -> Guards:
+    def guards(self, call: Call) -> Guards:
         return NumpyGuards()
 
     def repeated(self, value: Any, times: int) -> Any:
         return np.tile(value, (times, *[1] * (value.ndim - 1)))
+
+    def preceded(self, value: Any, rows: int) -> Any:
+        shape = (rows + len(value), *value.shape[1:])
+        whole = np.frombuffer(system.untouched(math.prod(shape) * value.itemsize), value.dtype).reshape(shape)
+        whole[rows:] = value
+        return whole
 
     def script(self) -> str:
         return SCRIPT + _IN_MODE
@@ -87,22 +96,22 @@ class NumpyBackend(Backend):
         )
         return no_loop or super().means_unsupported(error)
 
-    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+    def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
         found = super().framework_call(call, names)
         # In place, a widened result is narrowed again, and so leaves no trace.
         ufunc = re.match(r"special\.(\w+)", found[1])
-        if ufunc and call["form"] == "inplace" and call["dtype"] in _NARROW:
-            zeros = [Tensor(call["dtype"], np.zeros(1, BITS.get(call["dtype"], "float16"))).as_array()] * len(names)
+        if ufunc and call.form == "inplace" and call.dtype in _NARROW:
+            zeros = [Tensor(call.dtype, np.zeros(1, BITS.get(call.dtype, "float16"))).as_array()] * len(names)
             self.check_native_result(call, [Tensor.of(getattr(import_module("scipy.special"), ufunc[1])(*zeros))])
         return found
 
-    def check_native_result(self, call: Message, outputs: list[Tensor]) -> None:
-        dtype = call["dtype"]
-        if "dtype" in call["keywords"] or call["op"] == "astype" or not outputs:
+    def check_native_result(self, call: Call, outputs: list[Tensor]) -> None:
+        dtype = call.dtype
+        if "dtype" in call.keywords or call.op == "astype" or not outputs:
             return
         # Where there is no loop for a narrow dtype, NumPy and SciPy widen it without a word.
         widened = (
             dtype in _NARROW and outputs[0].dtype in ("float16", "float32", "float64") and outputs[0].dtype != dtype
         )
-        if widened and all(operand[0] == dtype or "int" in operand[0] for operand in call["operands"]):
-            raise Unsupported(f"{call['op']} has no {dtype} loop, and computes in {outputs[0].dtype}")
+        if widened and all(operand[0] == dtype or "int" in operand[0] for operand in call.operands):
+            raise Unsupported(f"{call.op} has no {dtype} loop, and computes in {outputs[0].dtype}")

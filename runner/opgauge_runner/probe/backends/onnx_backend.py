@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import onnx
 import onnxruntime
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends import numpy_backend, onnx_graphs
 from opgauge_runner.probe.backends.base import BadOption, Unsupported
 from opgauge_runner.probe.backends.onnx_entries import ENTRIES
-from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, source_of
-from opgauge_runner.probe.wire import Message, Tensor
+from opgauge_runner.probe.backends.staging import Built, Runnable, StagingBackend, source_of
 
 _SUFFIX = "ExecutionProvider"
 _TAKE_OTHER_DTYPES = ("where", "take", "embedding", "cross_entropy", "masked_attention")
@@ -50,7 +51,7 @@ class OnnxBackend(StagingBackend):
     def to_numpy(self, value: Any) -> Tensor:
         return Tensor.of(value)
 
-    def build(self, function: Call, inputs: Sequence[Any]) -> Built:
+    def build(self, function: Runnable, inputs: Sequence[Any]) -> Built:
         return onnx_graphs.build(function, inputs, **self._settings)
 
     def script(self) -> str:
@@ -63,8 +64,8 @@ class OnnxBackend(StagingBackend):
     def accelerator(self) -> str | None:
         return None if self.device == "cpu" else str(self._settings["provider"]).removesuffix(_SUFFIX)
 
-    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+    def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
         found = super().framework_call(call, names)
-        if len({dtype for dtype, _, _ in call["operands"]}) > 1 and call["op"] not in _TAKE_OTHER_DTYPES:
+        if len({each.dtype for each in call.operands}) > 1 and call.op not in _TAKE_OTHER_DTYPES:
             raise Unsupported("ONNX does not promote dtypes")
         return found

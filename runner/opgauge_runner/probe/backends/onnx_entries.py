@@ -109,9 +109,11 @@ ENTRIES = {
     "max_pool2d": Entry(f"node('MaxPool', x, {_WINDOW})"),
     "avg_pool2d": Entry(f"node('AveragePool', x, {_WINDOW}, count_include_pad=1)"),
     "attention": Entry(
-        "node('Attention', x, y, z, is_causal=int(causal), scale=scale)",
-        needs={"not (window or bottom_right)": "Attention has no window, and starts its causal mask at the top left"},
-        extended="node('Attention', x, y, z, is_causal=int(causal), scale=scale, softcap=softcap)",
+        "node('Attention', x, y, z, is_causal=int(causal), scale=scale, softcap=softcap)",
+        needs={
+            "enable_gqa or shapes[0][-3] == shapes[1][-3]": "the heads differ in number",
+            "not (window or bottom_right)": "Attention has no window, and starts its causal mask at the top left",
+        },
     ),
     "masked_attention": Entry("node('Attention', x, y, z, x3, scale=scale)"),
     "rotary_embedding": Entry(
@@ -120,9 +122,8 @@ ENTRIES = {
         needs={"ndim == 4 and len(shapes[1]) == 2": "RotaryEmbedding takes heads, and one table for all sequences"},
     ),
     "cross_entropy": Entry(
-        "node('SoftmaxCrossEntropyLoss', x, y, reduction='none')",
+        "node('SoftmaxCrossEntropyLoss', x, y, reduction=reduction, ignore_index=ignore_index)",
         needs={"ndim == 2 and not label_smoothing": "ONNX has no label smoothing, and its classes on the second axis"},
-        extended="node('SoftmaxCrossEntropyLoss', x, y, reduction=reduction, ignore_index=ignore_index)",
     ),
     "outer": Entry("node('Einsum', x, y, equation='i,j->ij')"),
     "vecdot": Entry(

@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import paddle
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import BITS, Tensor
 from opgauge_runner.probe.backends import paddle_programs
 from opgauge_runner.probe.backends.base import Unsupported
 from opgauge_runner.probe.backends.paddle_entries import ENTRIES, LEGACY_OPS
-from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, source_of
-from opgauge_runner.probe.wire import BITS, Message, Tensor
+from opgauge_runner.probe.backends.staging import Built, Runnable, StagingBackend, source_of
 
 _UNSUPPORTED = ("is not registered", "The data type of", "Check data type error", "Unsupported dtype",
                 "unsupported data type", "Type promotion only support", "does not have kernel", "(Unimplemented)",
@@ -86,26 +87,26 @@ class PaddleBackend(StagingBackend):
     def lacks(self, mode: str) -> list[str]:
         return ["strides", *_WRITING_FORMS] if mode == "static" else []
 
-    def begin(self, call: Message) -> None:
-        static = call["mode"] == "static"
+    def begin(self, call: Call) -> None:
+        static = call.mode == "static"
         if self._on_ipu and not static:
             raise Unsupported("the IPU runs only static graphs; give the suite 'modes: [static]'")
-        if self._on_ipu and (call["gradient"] or call["dtype"] not in _IPU_DTYPES):
-            raise Unsupported(f"the IPU has no {'gradient of one op' if call['gradient'] else call['dtype']}")
-        if static and (call["form"] in _WRITING_FORMS or "host_operand" in call["options"]):
+        if self._on_ipu and (call.gradient or call.dtype not in _IPU_DTYPES):
+            raise Unsupported(f"the IPU has no {'gradient of one op' if call.gradient else call.dtype}")
+        if static and (call.form in _WRITING_FORMS or "host_operand" in call.options):
             raise Unsupported("a static graph only takes tensors and returns new ones")
-        if any(dtype in BITS and dtype != "bfloat16" for dtype in (call["dtype"], call["keywords"].get("dtype"))):
+        if any(dtype in BITS and dtype != "bfloat16" for dtype in (call.dtype, call.keywords.get("dtype"))):
             raise Unsupported("Paddle's float8 tensors cannot be read back")
-        graph = ("legacy" if "legacy_axis" in call["options"] else self._static_graph) if static else None
+        graph = ("legacy" if "legacy_axis" in call.options else self._static_graph) if static else None
         if graph != self._graph:
             paddle_programs.switch(graph)
         self._graph, self.has_views = graph, not static
 
-    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
-        tensors_only = not any(scalar for _, _, scalar in call["operands"])
-        if self._graph == "legacy" and call["op"] in LEGACY_OPS and call["form"] == "plain" and tensors_only:
-            axis = call["options"].get("legacy_axis", -1)
-            return [], f"with_axis('elementwise_{LEGACY_OPS[call['op']]}', x, y, {axis})", "plain", {}
+    def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+        tensors_only = not any(each.scalar for each in call.operands)
+        if self._graph == "legacy" and call.op in LEGACY_OPS and call.form == "plain" and tensors_only:
+            axis = call.options.get("legacy_axis", -1)
+            return [], f"with_axis('elementwise_{LEGACY_OPS[call.op]}', x, y, {axis})", "plain", {}
         return super().framework_call(call, names)
 
     def to_native(self, tensor: Tensor) -> Any:
@@ -118,15 +119,15 @@ class PaddleBackend(StagingBackend):
         array = value if isinstance(value, np.ndarray) else value.numpy()
         return Tensor("bfloat16", array) if array.dtype == np.uint16 else Tensor.of(array)
 
-    def build(self, function: Call, inputs: Sequence[Any]) -> Built:
+    def build(self, function: Runnable, inputs: Sequence[Any]) -> Built:
         return paddle_programs.build(function, inputs, self._place), None
 
-    def in_mode(self, function: Call, mode: str) -> Call:
+    def in_mode(self, function: Runnable, mode: str) -> Runnable:
         if mode == "static":
             return super().in_mode(function, mode)
         return function if self.device == "cpu" else self._noticing_fallbacks(function)
 
-    def _noticing_fallbacks(self, function: Call) -> Call:
+    def _noticing_fallbacks(self, function: Runnable) -> Runnable:
         """Paddle runs a missing kernel on the CPU without a word, unless a flag makes that an error."""
         paddle.set_flags({_FALLBACK_FLAG: False})
         self._fell_back = False
@@ -144,13 +145,13 @@ class PaddleBackend(StagingBackend):
         return call
 
     @contextlib.contextmanager
-    def fallbacks(self, function: Call) -> Iterator[list[str]]:
+    def fallbacks(self, function: Runnable) -> Iterator[list[str]]:
         found: list[str] = []
         yield found
         if self._fell_back and not self._graph:
             found.append(f"{self.device} has no kernel for it; it ran on the CPU")
 
-    def differentiate(self, function: Any, inputs: list[Any], wanted: list[int]) -> tuple[list[Any], Call]:
+    def differentiate(self, function: Any, inputs: list[Any], wanted: list[int]) -> tuple[list[Any], Runnable]:
         if self._graph:
             backward = self.in_mode(paddle_programs.gradient_function(function.function, len(inputs), wanted), "static")
             return function(*inputs), lambda upstream: backward(*inputs, *upstream)

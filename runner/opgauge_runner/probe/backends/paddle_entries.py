@@ -106,12 +106,11 @@ ENTRIES = {
         needs={"scale is None": "the scale is fixed here"},
     ),
     "cross_entropy": Entry(
-        "F.cross_entropy(x, y, reduction='none')",
+        "F.cross_entropy(x, y, ignore_index=ignore_index, reduction=reduction)",
         needs={
             "not label_smoothing": "Paddle smooths one-hot labels, of which none can be ignored",
             "reduction != 'mean' or ignore_index >= 0": "with a negative ignore_index, Paddle's mean counts every row",
         },
-        extended="F.cross_entropy(x, y, ignore_index=ignore_index, reduction=reduction)",
     ),
     "swiglu": Entry("F.swiglu(x, y)"),
     "embedding": Entry("F.embedding(x, y)"),

@@ -11,15 +11,17 @@ from typing import Any, Optional
 
 from opgauge_runner.probe.backends.base import Backend
 
-Call = Callable[..., Any]
-Built = tuple[Call, Optional[str]]  # what to call, and how it falls back if it does
+Runnable = Callable[..., Any]
+Built = tuple[Runnable, Optional[str]]  # what to call, and how it falls back if it does
 _MOST_KEPT = 64
 
 
 class Staged:
     """Builds on the first call with each set of shapes and dtypes, and then only runs."""
 
-    def __init__(self, function: Call, build: Callable[[Call, Sequence[Any]], Built], *, only_last: bool) -> None:
+    def __init__(
+        self, function: Runnable, build: Callable[[Runnable, Sequence[Any]], Built], *, only_last: bool
+    ) -> None:
         self.function, self._build, self._only_last = function, build, only_last
         self._built: dict[tuple[Any, ...], Built] = {}
         self.fallback: str | None = None  # of the latest call
@@ -36,19 +38,19 @@ class Staged:
 
 class StagingBackend(Backend):
     holds_one_build = False  # building replaces what the device had
-    _staged: dict[Call, Staged] | None = None
+    _staged: dict[Runnable, Staged] | None = None
 
     @abstractmethod
-    def build(self, function: Call, inputs: Sequence[Any]) -> Built: ...
+    def build(self, function: Runnable, inputs: Sequence[Any]) -> Built: ...
 
-    def in_mode(self, function: Call, mode: str) -> Call:
+    def in_mode(self, function: Runnable, mode: str) -> Runnable:
         replaced = self.holds_one_build and function not in (self._staged or ())
         if self._staged is None or len(self._staged) > _MOST_KEPT or replaced:
             self._staged = {}
         return self._staged.setdefault(function, Staged(function, self.build, only_last=self.holds_one_build))
 
     @contextlib.contextmanager
-    def fallbacks(self, function: Call) -> Iterator[list[str]]:
+    def fallbacks(self, function: Runnable) -> Iterator[list[str]]:
         found: list[str] = []
         yield found
         if isinstance(function, Staged) and function.fallback:

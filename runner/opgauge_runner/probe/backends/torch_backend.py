@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -11,18 +12,20 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import BITS, Tensor
+from opgauge_runner.probe import system
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import ascend, torch_profiling, triton_interpreter
-from opgauge_runner.probe.backends.base import Backend, BadOption, Unsupported
+from opgauge_runner.probe.backends.base import Backend, BadOption, Refused, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
 from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu, planted_faults
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from opgauge_runner.probe.backends.torch_guards import TorchGuards
-from opgauge_runner.probe.clocks import Call, Clock
+from opgauge_runner.probe.clocks import Clock, Thunk
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.profiling import OpTime
-from opgauge_runner.probe.wire import BITS, Message, Tensor
 
 _SIGNED_BITS = {"uint16": (np.int16, torch.int16), "uint8": (np.int8, torch.int8)}
 _UNSUPPORTED = (
@@ -76,7 +79,7 @@ class TorchBackend(Backend):
               "int64", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")  # fmt: skip
     modes = ("eager", "compiled")
     slow_modes = ("compiled",)
-    has_gradients = True
+    has_gradients = has_autograd = True
     gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
     mode_imports: ClassVar = {"compiled": COMPILER_IMPORTS}
     default_options: ClassVar = {"plugin": None, "format": None, "compile_backend": "inductor", "compile_mode": None}
@@ -106,14 +109,14 @@ class TorchBackend(Backend):
     def interpreter(self) -> str | None:
         return triton_interpreter.NAME if triton_interpreter.is_on() else None
 
-    def begin(self, call: Message) -> None:
+    def begin(self, call: Call) -> None:
         if triton_interpreter.is_on():
             triton_interpreter.begin(call)
         if self._on_ascend:
-            ascend.check_dtype(call["dtype"])
-            ascend.check_dtype(call["keywords"].get("dtype"))
-        if call["mode"] == "compiled":
-            self._signature = [call[part] for part in ("operands", "shapes", "out_layout", "gradient", "options")]
+            ascend.check_dtype(call.dtype)
+            ascend.check_dtype(call.keywords.get("dtype", ""))
+        if call.mode == "compiled":
+            self._signature = [call.operands, call.out_layout, call.gradient, call.options]
         elif "torch._dynamo" in sys.modules:  # a kernel may be compiled by its own decorator
             lift_recompile_limit()
 
@@ -197,14 +200,41 @@ class TorchBackend(Backend):
         if eagerly := self._compiler.fallback(function):
             found.append(eagerly)
 
-    def guards(self, call: Message, is_kernel: bool) -> Guards:
+    def guards(self, call: Call) -> Guards:
         # A compiled graph plans its own memory, and a storage format its own bytes.
-        if call["mode"] != "eager" or self._format or {"format", "named"} & set(call["options"]):
+        if call.mode != "eager" or self._format or {"format", "named"} & set(call.options):
             return Guards()
-        return TorchGuards(self.has_views, watches=is_kernel and not call.get("wide"))
+        return TorchGuards(self.has_views, watches=call.signature is not None)
 
     def repeated(self, value: Any, times: int) -> Any:
         return value.repeat(times, *[1] * (value.ndim - 1))
+
+    def preceded(self, value: Any, rows: int) -> Any:
+        shape = (rows + len(value), *value.shape[1:])
+        if self._on_host:
+            whole = torch.frombuffer(system.untouched(math.prod(shape) * value.element_size()), dtype=value.dtype).view(
+                shape
+            )
+        else:
+            whole = value.new_empty(shape)
+        whole[rows:] = value
+        return whole
+
+    def fed(self, target: Any, leaf: Any) -> Any:
+        return target.copy_(leaf)
+
+    def history(self, value: Any) -> object:
+        return (value if value._base is None else value._base).grad_fn
+
+    def has_own_backward(self, outputs: list[Any]) -> bool:
+        pending, seen = [each.grad_fn for each in outputs], {None}
+        while pending:
+            if (node := pending.pop()) not in seen:
+                if isinstance(node, torch.autograd.function.BackwardCFunction) or "CppNode" in node.name():
+                    return True
+                seen.add(node)
+                pending += [each for each, _ in node.next_functions]
+        return False
 
     def differentiate(
         self, function: Callable[..., Any], inputs: list[Any], wanted: list[int]
@@ -213,7 +243,7 @@ class TorchBackend(Backend):
         outputs = as_list(function(*inputs))
         tracked = [index for index, output in enumerate(outputs) if output.requires_grad]
         if not tracked:
-            raise Unsupported("the result has no gradient")
+            raise Refused("the result has no gradient")
 
         def backward(upstream: list[Any]) -> list[Any]:
             ends = [outputs[index] for index in tracked]
@@ -233,17 +263,17 @@ class TorchBackend(Backend):
     def assign(self, target: Any, source: Any) -> None:
         target.detach().copy_(source)
 
-    def clock(self, call: Call, restore: Call | None, cache: str) -> Clock:
+    def clock(self, call: Thunk, restore: Thunk | None, cache: str) -> Clock:
         if self._device.type == "cuda":
             return CudaClock(call, restore, cache)
         if hasattr(self._module, "Event") and cache == "warm":
             return EventClock(self._module, call, restore)
         return super().clock(call, restore, cache)
 
-    def profile_ops(self, call: Call, restore: Call | None, calls: int) -> tuple[list[OpTime], float]:
+    def profile_ops(self, call: Thunk, restore: Thunk | None, calls: int) -> tuple[list[OpTime], float]:
         return torch_profiling.profile_ops(call, restore, self.finish, calls, self._device.type)
 
-    def peak_memory(self, call: Call) -> int | None:
+    def peak_memory(self, call: Thunk) -> int | None:
         return cuda_peak_memory(call) if self._device.type == "cuda" else super().peak_memory(call)
 
     def means_unsupported(self, error: BaseException) -> bool:

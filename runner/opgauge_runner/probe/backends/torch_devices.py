@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from opgauge_runner.probe.backends.torch_guards import OWN_WORK
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Thunk
 
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 # What torch's own CPU fallback, which most plugins use, calls to fetch an op's inputs.
@@ -72,7 +72,7 @@ def planted_faults(*, has_views: bool) -> dict[str, str]:
 class EventClock:
     """The device's own events, around a block of launches or around each call where it needs preparing."""
 
-    def __init__(self, module: Any, call: Call, restore: Call | None) -> None:
+    def __init__(self, module: Any, call: Thunk, restore: Thunk | None) -> None:
         self._module, self._call, self._restore = module, call, restore
 
     def seconds(self, calls: int) -> float:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opgauge.calls.results import Damage
 from opgauge_runner.probe.guards import BAND_BYTES, Guards, damage_to, guard_word
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -62,7 +63,7 @@ class TorchGuards(Guards):
         self._has_views, self._watches = has_views, watches
         self._buffers: list[tuple[str, int, torch.Tensor, int, Any, Any]] = []
         self._count = self._held = 0
-        self._damage: str | None = None
+        self._damage: Damage | None = None
 
     def around(self, value: Any, name: str) -> Any:
         return self.guarded([value], name, poison=False)
@@ -131,7 +132,7 @@ class TorchGuards(Guards):
         yield
 
     @labelled()
-    def damage(self) -> str | None:
+    def damage(self) -> Damage | None:
         for name, word, buffer, size, alive, (shape, _) in self._buffers:
             if buffer.device.type in _SLICEABLE:
                 bands = bytes_in(buffer[:BAND_BYTES]), bytes_in(buffer[BAND_BYTES + size :])

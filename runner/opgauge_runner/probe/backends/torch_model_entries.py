@@ -55,8 +55,8 @@ _SCALED_MATMUL = Entry(
 
 MODEL_ENTRIES = {
     "attention": Entry(
-        "F.scaled_dot_product_attention(x, y, z, is_causal=causal, scale=scale)",
-        extended=_let("seen", _SEEN, _ATTENTION),
+        f"{_let('seen', _SEEN, _ATTENTION)} if bottom_right or window or softcap or enable_gqa "
+        "else F.scaled_dot_product_attention(x, y, z, is_causal=causal, scale=scale)"
     ),
     "masked_attention": Entry("F.scaled_dot_product_attention(x, y, z, x3, scale=scale)"),
     "rotary_embedding": Entry(
@@ -67,7 +67,7 @@ MODEL_ENTRIES = {
     "add_rms_norm": Entry(
         _let("total", f"{_X} + y", f"(F.rms_norm(total, x.shape[-1:], {_Z}, eps).to(x.dtype), total.to(x.dtype))")
     ),
-    "cross_entropy": Entry("F.cross_entropy(x, y, reduction='none')", extended=_let("target", "y", _loss("x"))),
+    "cross_entropy": Entry(_let("target", "y", _loss("x"))),
     "linear_cross_entropy": Entry(_let("target", "z", _loss(f"F.linear({_X}, {_Y})") + ".to(x.dtype)")),
     "topk_routing": Entry(_let("best", f"{_X}.softmax(-1).topk(k)", _ROUTED)),
     "grouped_matmul": Entry("torch.cat([rows @ matrix for rows, matrix in zip(x.split(z.tolist()), y)])"),

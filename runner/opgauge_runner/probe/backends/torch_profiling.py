@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Thunk
 from opgauge_runner.probe.profiling import OpTime
 
 _CALL, _RESTORE = "opgauge: call", "opgauge: restore"
@@ -17,7 +17,7 @@ _DEVICE_TYPES = ("cuda", "xpu")
 
 
 def profile_ops(
-    call: Call, restore: Call | None, finish: Callable[[Any], None], calls: int, device: str
+    call: Thunk, restore: Thunk | None, finish: Callable[[Any], None], calls: int, device: str
 ) -> tuple[list[OpTime], float]:
     """The ops, and the seconds that a whole call took under the profiler."""
     profiler: Any = torch.autograd.profiler

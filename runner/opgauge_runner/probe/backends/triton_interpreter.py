@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable
 from functools import cache
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import BITS
 from opgauge_runner.probe.backends.base import Unsupported
-from opgauge_runner.probe.wire import BITS, Message
 
 NAME = "Triton's interpreter"
 
@@ -19,9 +20,9 @@ def is_on() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
-def begin(call: Message) -> None:
+def begin(call: Call) -> None:
     # It keeps these as integers: arithmetic on them is garbage, and a conversion to them truncates.
-    for dtype in (call["dtype"], *(operand[0] for operand in call["operands"])):
+    for dtype in (call.dtype, *(operand[0] for operand in call.operands)):
         if dtype in BITS:
             raise Unsupported(f"{dtype} is unreliable in {NAME}; check it on a GPU")
     _amend_once()

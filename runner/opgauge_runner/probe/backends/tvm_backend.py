@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import tvm
 import tvm.topi
 
+from opgauge.calls.call import Call
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends import tvm_kernels
 from opgauge_runner.probe.backends.base import BadOption, Unsupported
-from opgauge_runner.probe.backends.staging import Built, Call, StagingBackend, source_of
+from opgauge_runner.probe.backends.staging import Built, Runnable, StagingBackend, source_of
 from opgauge_runner.probe.backends.tvm_entries import ENTRIES
 from opgauge_runner.probe.functions import describe_error
-from opgauge_runner.probe.wire import Message, Tensor
 
 _UNSUPPORTED = ("Unsupported input dtype", "only support float", "not supported for", "unknown intrinsic",
                 "IsFloatType", "datatype should be float", "cannot make uint from negative",
@@ -60,16 +62,16 @@ class TvmBackend(StagingBackend):
         if self._target.get_target_device_type() != self._device.dlpack_device_type():
             raise BadOption(f"the target {self._target.kind.name} does not run on the device {device}")
 
-    def begin(self, call: Message) -> None:
-        if "complex" in call["dtype"]:
+    def begin(self, call: Call) -> None:
+        if "complex" in call.dtype:
             raise Unsupported("TVM has no complex numbers")
         self._is_topi = False
 
-    def framework_call(self, call: Message, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
+    def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
         self._is_topi = True
         # Every kernel writes into its caller's buffer, so a plain call can say what that starts as.
-        fills = "out_fill" in call["options"] and call["form"] == "plain" and not call["gradient"]
-        return super().framework_call(call | {"form": "out"} if fills else call, names)
+        fills = "out_fill" in call.options and call.form == "plain" and not call.gradient
+        return super().framework_call(replace(call, form="out") if fills else call, names)
 
     def to_native(self, tensor: Tensor) -> Any:
         return tvm.runtime.tensor(tensor.as_array(), self._device)
@@ -77,7 +79,7 @@ class TvmBackend(StagingBackend):
     def to_numpy(self, value: Any) -> Tensor:
         return Tensor.of(value.numpy() if isinstance(value, tvm.runtime.Tensor) else value)
 
-    def build(self, function: Call, inputs: Sequence[Any]) -> Built:
+    def build(self, function: Runnable, inputs: Sequence[Any]) -> Built:
         return tvm_kernels.build(function, inputs, self._target, self._device, self._is_topi), None
 
     def synchronize(self) -> None:

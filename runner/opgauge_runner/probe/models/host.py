@@ -10,9 +10,11 @@ from pathlib import Path
 
 import torch
 
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.float64 import torch_in_float64
 from opgauge_runner.probe.functions import describe_error, load
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.boundaries import ROOT, Selection
 from opgauge_runner.probe.models.errors import Tally
 from opgauge_runner.probe.models.isolation import call_alone, calls_of
@@ -24,7 +26,6 @@ from opgauge_runner.probe.models.survey import Surveyed, free_outputs, survey
 from opgauge_runner.probe.models.tape import Tape, TapeWriter, to_array
 from opgauge_runner.probe.models.timed import ModelSubject, own_seconds, sampled_outputs
 from opgauge_runner.probe.system import release_free_memory
-from opgauge_runner.probe.wire import Message, Tensor
 
 Reply = tuple[Message, list[Tensor]]
 TRAIL_BYTES = 512

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgauge.calls.results import Tensor
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.containers import is_plain
 from opgauge_runner.probe.models.loading import Model, dtype_name
 from opgauge_runner.probe.models.tape import to_array
 from opgauge_runner.probe.models.transcript import HELPERS
-from opgauge_runner.probe.wire import Message, Tensor
 
 _MOST_CALLS = 4
 _MOST_WEIGHTS = 1 << 20

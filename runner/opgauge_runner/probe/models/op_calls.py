@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.loading import Model, dtype_name
-from opgauge_runner.probe.wire import Message
 
 _RUNS = 3  # the first warms up, and the least time counts
 

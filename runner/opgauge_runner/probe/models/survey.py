@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.boundaries import ROOT, Call, Pass, Slot
 from opgauge_runner.probe.models.containers import on_host, same_values
 from opgauge_runner.probe.models.errors import EPS
 from opgauge_runner.probe.models.loading import Model, dtype_name, random_state, sample_of
 from opgauge_runner.probe.models.oracle import is_differentiated
-from opgauge_runner.probe.wire import Message
 
 _SAMPLED = 48
 _CHECKED = 1024

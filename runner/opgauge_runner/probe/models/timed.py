@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from opgauge.calls.results import Tensor
 from opgauge_runner.probe.backends.base import Backend
-from opgauge_runner.probe.clocks import Call
+from opgauge_runner.probe.clocks import Thunk
 from opgauge_runner.probe.models.boundaries import ROOT, hookable_modules, untraced
 from opgauge_runner.probe.models.containers import map_tensors, state_restorer
 from opgauge_runner.probe.models.loading import Model, sample_of
 from opgauge_runner.probe.timed import Subject
-from opgauge_runner.probe.wire import Tensor
 
 _SAMPLED = 1 << 14
 
@@ -34,7 +34,7 @@ def sampled_outputs(result: Any) -> list[Tensor]:
     return [Tensor("float64", np.array(sample_of(each, _SAMPLED))) for each in float_outputs(result)]
 
 
-def timed_call(model: Model, *, gradients: bool) -> Call:
+def timed_call(model: Model, *, gradients: bool) -> Thunk:
     parameters = [each for each in model.module.parameters() if each.requires_grad]
 
     def call() -> list[torch.Tensor]:
@@ -55,18 +55,18 @@ class ModelSubject(Subject):
         self._model = model
         self.inputs = list(model.module.parameters())
 
-    def start(self) -> Call:
+    def start(self) -> Thunk:
         return self._call
 
-    def restorer(self) -> Call | None:
+    def restorer(self) -> Thunk | None:
         # What the first call leaves may be a table that later calls use. What a second one leaves would pile up.
         model = self._model
         restore_warm = state_restorer(model.module, model.args, model.keywords)
         self._call()
         return model.restore if restore_warm() else None
 
-    def outputs(self, result: Any) -> list[Tensor]:
-        return [Tensor(dtype, data[None]) for dtype, data in sampled_outputs(result)]
+    def outputs(self, result: Any) -> dict[str, Tensor]:
+        return {str(at): Tensor(dtype, data[None]) for at, (dtype, data) in enumerate(sampled_outputs(result))}
 
 
 def own_seconds(model: Model, layers: Collection[str], synchronize: Callable[[], None]) -> dict[str, float]:

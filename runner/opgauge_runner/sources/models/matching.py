@@ -9,10 +9,11 @@ import numpy as np
 
 from opgauge import dtypes
 from opgauge.layer_names import ROOT
+from opgauge.numerics.formats import precision
 from opgauge.records import Score
-from opgauge.verdicts.accuracy import faulty
+from opgauge.scoring.faults import faulty
 from opgauge.verdicts.blame import Checks, gross_share, is_gross
-from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe.messages import Message
 
 _MOST_TRIALS = 4
 _HEALED = 16  # times smaller than the errors that it replaces
@@ -85,9 +86,7 @@ def narrowest_dtypes(surveys: Sequence[Survey]) -> dict[str, str]:
     for key, edge in (item for survey in surveys for layer in survey.values() for item in layer.slots.items()):
         if edge.dtype in dtypes.FLOATS:
             found.setdefault(key, set()).add(edge.dtype)
-    return {
-        key: max(names, key=lambda name: dtypes.precision(name).eps) for key, names in found.items() if len(names) > 1
-    }
+    return {key: max(names, key=lambda name: precision(name).eps) for key, names in found.items() if len(names) > 1}
 
 
 def take_other_inputs(one: Survey, other: Survey) -> bool:

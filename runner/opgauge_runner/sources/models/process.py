@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+from opgauge.calls.results import Tensor
 from opgauge.layer_names import ROOT
 from opgauge.records import Fault
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.processes import Probe, ProbeLost
-from opgauge_runner.probe_client.side import START_SECONDS, Side
+from opgauge_runner.probe import messages
+from opgauge_runner.probe.messages import Message
+from opgauge_runner.probe_client.launcher import START_SECONDS, Launcher
+from opgauge_runner.probe_client.processes import Probe, ProbeFailed
+from opgauge_runner.probe_client.side import Side
 
 PASS_TIMEOUTS = 20  # one pass through a model may take this many times the suite's timeout for one op
 
@@ -36,6 +39,7 @@ class ModelProcess:
         self.weights: dict[str, str] = {}  # a fingerprint of each parameter
         self.depends_on_seed, self.was_converted = True, False
         self._trail = scratch / f"{uuid4()}.trail"
+        self._launcher = Launcher(side)
         self._probe: Probe | None = None
         self._loaded: tuple[str | None, int] | None = None
 
@@ -46,8 +50,7 @@ class ModelProcess:
         return answer
 
     def close(self) -> None:
-        if self._probe:
-            self._probe.close()
+        self._launcher.close()
         self._probe = self._loaded = None
 
     def begin_loading(self, seed: int) -> bool:
@@ -55,7 +58,7 @@ class ModelProcess:
         if self._loaded and self._loaded[0] == self.dtype and (self._loaded[1] == seed or not self.depends_on_seed):
             return False
         self._loaded = None
-        self._probe = self._probe or self.side.open()
+        self._probe = self._launcher.probe
         model = {"path": self.path, "dtype": self.dtype, "seed": seed, "oracle": self.is_oracle}
         self.send({"step": "load", "trail": str(self._trail), **model})
         return True
@@ -70,21 +73,23 @@ class ModelProcess:
             self.close()
             self.begin_loading(seed)
             return self.finish_loading(seed)
-        self.side.check_origin(self.path, reply["origin"])
+        self.side.origins.check_named(self.path, reply["origin"])
         self.weights, self.depends_on_seed = reply["weights"], reply["depends_on_seed"]
         self._loaded, self.was_converted = (self.dtype, seed), reply["was_converted"]
         return None
 
     def send(self, request: Message, tensors: Sequence[Tensor] = ()) -> None:
         assert self._probe is not None
-        self._probe.send({"do": "model", **request}, tensors)
+        self._probe.send(messages.ModelStep(request, tensors))
 
     def receive(self, timeout: float | None = None) -> Reply:
         assert self._probe is not None
         suite = self.side.suite
         try:
             reply, tensors = self._probe.receive(timeout or PASS_TIMEOUTS * suite.timeout, suite.compile_timeout)
-        except ProbeLost as lost:
+        except ProbeFailed as lost:
+            if self._probe.alive:
+                raise ModelFailure("exception", lost.detail, ROOT) from None
             self.close()
             layer = self._trail.read_text().strip() if self._trail.exists() else ROOT
             raise ModelFailure(lost.fault, lost.detail, layer) from None

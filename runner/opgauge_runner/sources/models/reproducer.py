@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge.dtypes import Array
+from opgauge.calls.results import Tensor
 from opgauge.errors import OpgaugeError
 from opgauge.layer_names import LayerCase, ancestors, layer_label
+from opgauge.numerics.formats import Array
 from opgauge.records import CaseResult
-from opgauge.verdicts.accuracy import NO_VALUES
 from opgauge.verdicts.blame import Errors, exceeds, is_noise
+from opgauge.verdicts.rules import NO_VALUES
 from opgauge_runner.job_setup import Setup
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.errors import EPS, Expected, Tally, expectation
-from opgauge_runner.probe.wire import Message, Tensor
 from opgauge_runner.progress import Progress
 from opgauge_runner.scripts.limits import script_title
 from opgauge_runner.scripts.proof import is_proven

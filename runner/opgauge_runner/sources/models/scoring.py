@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from opgauge.layer_names import ROOT, LayerCase
 from opgauge.records import Score
+from opgauge.scoring.faults import faulty
+from opgauge.scoring.first_run import Bar
 from opgauge.verdicts import blame
-from opgauge.verdicts.accuracy import faulty, worsening
 from opgauge.verdicts.blame import LAYER_FACTS, Checks
-from opgauge.verdicts.scores import Bar, Scores
+from opgauge.verdicts.rules import worsening
+from opgauge.verdicts.scores import Scores
 from opgauge_runner.sources.models.matching import wrong_result
 from opgauge_runner.sources.models.process import ModelFailure
 from opgauge_runner.sources.models.versions import NoOracle, Reading, Role, Versions
@@ -176,7 +178,7 @@ class LayerScorer:
 
 
 def _scores(base: Score | None, head: Score | None, baseline: Score | None) -> Scores:
-    bar = Bar("its baseline", baseline, head, decides=True) if baseline and head else None
+    bar = Bar("its baseline", baseline, head) if baseline and head else None
     return Scores(base, head, bar=bar)
 
 

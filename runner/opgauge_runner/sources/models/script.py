@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opgauge.dtypes import Array, Shape
 from opgauge.layer_names import layer_label
+from opgauge.numerics.formats import Array, Shape
 from opgauge.records import Score
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe.models.transcript import HELPERS
-from opgauge_runner.probe.wire import Message
 from opgauge_runner.scripts.parts import STATUSES, array_source, import_guard, script_ending
 from opgauge_runner.sources.models.process import PASS_TIMEOUTS
 from opgauge_runner.sources.models.versions import Versions
@@ -99,7 +99,7 @@ def write_script(
         for array, given in zip(call.arrays, call.inputs, strict=True)
     )
     # The backend's own scripts import the device's plugin.
-    imports = [line for line in head.side.description["script"].splitlines() if line.startswith("import ")]
+    imports = [line for line in head.side.description.script.splitlines() if line.startswith("import ")]
     return _SCRIPT.format(
         title=title.replace('"', "'"),
         about=about.replace("\\", "\\\\").replace('"', "'"),

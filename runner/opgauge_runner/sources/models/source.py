@@ -10,9 +10,9 @@ from opgauge import dtypes
 from opgauge.layer_names import ROOT, LayerCase
 from opgauge.records import Accuracy, CaseResult, Gap
 from opgauge.suite.model import Suite
-from opgauge.verdicts.accuracy import NO_VALUES
 from opgauge.verdicts.blame import LAYER_FACTS
-from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge.verdicts.rules import NO_VALUES
+from opgauge.verdicts.scores import CaseInfo, Run, whole
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.progress import Progress
 from opgauge_runner.sources.models.reproducer import LayerReproducer
@@ -116,12 +116,12 @@ class ModelSource(Source):
             size=size,
         )
 
-    def measure(self, cases: Sequence[CaseInfo], seed: int) -> list[Scores]:
+    def measure(self, cases: Sequence[CaseInfo], seed: int) -> list[Run]:
         model = self._model(cases[0].op, cases[0].dtype)
         if cases[0].kind == "timed":
-            return [model.timed[case.id].scores(seed) for case in cases]
+            return [whole(model.timed[case.id].scores(seed)) for case in cases]
         layers = [*filter(None, (LayerCase.of(case.id) for case in cases))]
-        return model.scorer.scores(layers, seed)
+        return list(map(whole, model.scorer.scores(layers, seed)))
 
     def restart(self) -> None:
         if self._present:
@@ -152,7 +152,7 @@ class ModelSource(Source):
         return [*dict.fromkeys([*self._removals(), *notes])]
 
     def _removals(self) -> Iterator[str]:
-        base, head = self._setup.yardstick, self._suite
+        base, head = self._setup.held, self._suite
         for name, earlier in base.models.items():
             if name not in head.models:
                 yield f"The head's suite removes the model {name}."
@@ -167,7 +167,7 @@ class ModelSource(Source):
     def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterator[Workload]:
         if self._present:
             self._present.versions.close()
-        threshold = self._setup.yardstick.latency.threshold
+        threshold = self._setup.held.latency.threshold
         wrong = [name for name, each in verdicts.items() if each.verdict in ("regressed", "failed") and not each.known]
         for (name, dtype), model in self._models.items():
             is_wrong = any(each.startswith(f"{name}/{dtype}/") for each in wrong)

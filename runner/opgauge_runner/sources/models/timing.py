@@ -3,18 +3,18 @@
 import statistics
 from collections.abc import Sequence
 
+from opgauge.calls.results import Results, Tensor
 from opgauge.records import Accuracy, Cause, Latency, Score
+from opgauge.scoring.faults import faulty
 from opgauge.verdicts import blame
-from opgauge.verdicts.accuracy import faulty
 from opgauge.verdicts.blame import Errors
 from opgauge.verdicts.judging import judge_timed
 from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge_runner.probe import messages
 from opgauge_runner.probe.models.errors import Expected, Tally, expectation
-from opgauge_runner.probe.wire import Message, Tensor
-from opgauge_runner.probe_client.outcomes import Outcome
 from opgauge_runner.sources.models.process import ModelFailure
 from opgauge_runner.sources.models.versions import NoOracle, Role, Versions
-from opgauge_runner.timing.workload import Contender, Workload
+from opgauge_runner.timing.workload import Contender, Timeable, Workload
 
 _RUNS = 3
 _RUNS_WHEN_SLOWER = 9
@@ -68,9 +68,11 @@ class TimedModel:
     def workload(self, threshold: float, known: str | None, *, is_wrong: bool) -> Workload:
         versions = self._versions
 
-        def judge(base: list[Outcome], head: list[Outcome]) -> Accuracy | None:
+        def judge(base: list[Results], head: list[Results]) -> Accuracy | None:
             assert self._expected is not None
-            errors = ([self._errors(each.outputs, self._expected) for each in side] for side in (base, head))
+            errors = (
+                [self._errors(list(each.arrays.values()), self._expected) for each in side] for side in (base, head)
+            )
             bases, heads = (
                 [blame.score_of("output", each, self._yardstick, versions.dtype) for each in side] for side in errors
             )
@@ -88,16 +90,16 @@ class TimedModel:
             self._request("head"),
             threshold=threshold,
             paired="base" in versions.surveys,
-            base_request=self._request("base") if "base" in versions.surveys else None,
+            base_subject=self._request("base") if "base" in versions.surveys else None,
             baseline=Contender(plain.side, self._request("baseline")) if plain else None,
             judge=judge if self._expected is not None else None,
             explain=explain,
         )
 
-    def _request(self, role: Role) -> Message:
+    def _request(self, role: Role) -> Timeable:
         versions = self._versions
         model = {"path": versions.processes[role].path, "dtype": versions.dtype, "seed": versions.seed}
-        return {"do": "prepare_model", "mode": "model", "gradients": self._gradients, **model}
+        return lambda tensors: messages.ModelStep({"mode": "model", "gradients": self._gradients, **model})
 
     def _explained(self, latency: Latency) -> Latency:
         """With each layer's own time in the forward pass, and for a slowdown the layers that grew."""

@@ -8,7 +8,7 @@ from typing import Literal
 from opgauge.layer_names import ROOT, ancestors, layers_in_words
 from opgauge.suite.model import Suite
 from opgauge.verdicts.blame import Checks, Errors
-from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.sources.models import matching
 from opgauge_runner.sources.models.matching import Survey

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge import dtypes
 from opgauge.cases.tolerances import Allclose, Tolerance, Ulp
+from opgauge.numerics.formats import FORMATS
 from opgauge.records import Fault, Score
-from opgauge.verdicts.accuracy import faulty
+from opgauge.scoring.faults import faulty
 from opgauge_runner.probe.distances import (
     TORCH_TOLERANCES,
     Array,
@@ -19,7 +19,7 @@ from opgauge_runner.probe.distances import (
     spacing,
     widened,
 )
-from opgauge_runner.probe.wire import Message
+from opgauge_runner.probe.messages import Message
 from opgauge_runner.scoring.distance_scores import score_of
 
 OPINFO = "torch-opinfo"
@@ -84,7 +84,7 @@ def yardsticks(entry: OpEntry, reference: Sample, tolerance: Tolerance) -> Itera
             typical = np.median(size[np.isfinite(size)]) if np.isfinite(size).any() else 0
             unit = np.maximum(unit, spacing(np.asarray(typical), precision))
         # So near to overflow, either a number or infinity will do.
-        largest = dtypes.precision(precision).largest
+        largest = FORMATS[precision].largest
         unit = np.where(np.isfinite(size) & (size + _ALLOWED_UNITS * unit > largest), np.inf, unit)
         if isinstance(tolerance, Ulp):
             allowed = unit * (tolerance.limit + 2.0**-8)

@@ -8,7 +8,7 @@ from opgauge.cases.tolerances import Tolerance
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, CaseResult, Gap, Score
 from opgauge.units import counted
-from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge.verdicts.scores import CaseInfo, Run, Scores, whole
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe.distances import narrowest
 from opgauge_runner.scoring.distance_scores import foreign_case
@@ -35,7 +35,7 @@ class OpinfoSource(Source):
             raise OpgaugeError(f"the built-in suite {OPINFO} needs 'framework: torch'")
         self._job, self._setup = job, setup
         self._head, self._base = Database(setup.head), Database(setup.base) if setup.base else None
-        given = setup.yardstick.tolerance
+        given = setup.held.tolerance
         self._tolerance: Tolerance = given.value if given else "default"
 
     @cached_property
@@ -53,9 +53,9 @@ class OpinfoSource(Source):
             if each.op in mine
         ]
 
-    def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterator[Scores]:
+    def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterator[Run]:
         entries = [self._entries[case.id] for case in cases]
-        return map(self._scores, entries, self._answers(entries, seed))
+        return map(whole, map(self._scores, entries, self._answers(entries, seed)))
 
     def restart(self) -> None:
         for database in filter(None, (self._head, self._base)):

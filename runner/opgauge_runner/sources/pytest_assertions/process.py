@@ -14,7 +14,8 @@ from opgauge.reporting.text import revision_label
 from opgauge.suite.model import PytestSettings, Suite
 from opgauge_runner.cache import cache_folder
 from opgauge_runner.probe.system import die_with_parent
-from opgauge_runner.probe_client.side import START_SECONDS, Side
+from opgauge_runner.probe_client.launcher import START_SECONDS
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.pytest_plugin.journal import RecordedTest, Request
 from opgauge_runner.revisions.commands import end_of, kill_group

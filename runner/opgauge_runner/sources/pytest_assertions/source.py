@@ -9,7 +9,7 @@ from opgauge.records import Accuracy, CaseResult
 from opgauge.suite.model import PytestSettings
 from opgauge.units import counted
 from opgauge.verdicts.judging import OUT_OF_TIME
-from opgauge.verdicts.scores import CaseInfo, Scores
+from opgauge.verdicts.scores import CaseInfo, Run, Scores, whole
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
@@ -66,14 +66,14 @@ class PytestSource(Source):
         self._notes += _notes(cases, base, head)
         return cases
 
-    def measure(self, cases: Sequence[CaseInfo], seed: int) -> list[Scores]:
+    def measure(self, cases: Sequence[CaseInfo], seed: int) -> list[Run]:
         found = self._found
         if self._is_handed_over:
             request, setup = self._only([case.id for case in cases]), self._setup
             base = self._record(setup.base, request._replace(held_to={}), seed) if setup.base else Recording()
             found = self._cases(base, self._record(setup.head, request, seed), [case.id for case in cases])
         self._is_handed_over = True
-        return [found[case.id].scores if case.id in found else Scores(None, None) for case in cases]
+        return [whole(found[case.id].scores if case.id in found else Scores(None, None)) for case in cases]
 
     def notes(self) -> list[str]:
         return self._notes

@@ -1,0 +1,97 @@
+"""How far a function's results move when its inputs are disturbed: by one rounding, or by next to nothing."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from opgauge.numerics.formats import Array
+
+Named = Mapping[str, Array]
+
+DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
+# float64 can resolve its own rounding only when that is magnified. A smooth function is linear at that scale.
+MAGNIFICATION = 64
+# Far below any rounding of float32, and far above that of float64: only a discontinuity answers to it.
+_NUDGE = 2.0**-36
+
+
+def generator() -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(0))
+
+
+@cache
+def _gaussians() -> Array:
+    """Drawing them anew would cost more than most references."""
+    return np.random.Generator(np.random.SFC64(1)).standard_normal(2**20, np.float32)
+
+
+def _noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    pool, size = _gaussians(), int(np.prod(shape))
+    if size >= pool.size // 2:
+        return np.resize(np.roll(pool, rng.integers(pool.size))[:-3], shape)  # an odd period, unlike any row's
+    start = rng.integers(pool.size - size)
+    return pool[start : start + size].reshape(shape)
+
+
+def jittered(rng: np.random.Generator, array: Array, size: float) -> Array:
+    """With each float changed by a Gaussian share of itself."""
+    if array.dtype.kind == "c":
+        return np.asarray(jittered(rng, array.real, size) + 1j * jittered(rng, array.imag, size))
+    if array.dtype.kind != "f" or not size:
+        return array
+    factor = np.multiply(_noise(rng, array.shape), size, dtype=array.dtype)
+    factor += 1
+    return np.asarray(factor * array)
+
+
+def nudged(arrays: Sequence[Array], sign: int, *, alike: bool) -> list[Array]:
+    """Each float a hair off its value, zeros too, and the other way with the other `sign`.
+
+    If `alike`, the elements of one array move together, so that equal ones stay equal and their ratios stay.
+    """
+    rng, moved = generator(), []
+    for position, array in enumerate(arrays):
+        step = sign * _NUDGE * (1 + position if alike else _noise(rng, array.shape).astype(float))
+        is_float = array.dtype.kind in "fc"
+        # A zero has no size of its own, and must stay far below the others.
+        least = np.abs(array[np.isfinite(array) & (array != 0)]).min(initial=1) if is_float else 0
+        moved.append(np.where(array == 0, step * least, array * (1 + step)) if is_float else array)
+    return moved
+
+
+def distances(values: Named, moved: Named) -> dict[str, Array]:
+    """0 where either is no number, and where the shape has changed."""
+    found = {}
+    for name, value in values.items():
+        other = moved.get(name)
+        if other is None or other.shape != value.shape:
+            found[name] = np.zeros(value.shape)
+        elif value.dtype.kind in "fc":
+            found[name] = np.nan_to_num(np.abs(other - value), copy=False, nan=0, posinf=0)
+        else:
+            found[name] = np.abs(other.astype(float) - value.astype(float))
+    return found
+
+
+def movement(values: Named, runs: Iterable[Named]) -> dict[str, Array]:
+    """For each float, the RMS of its distance over the runs. For an integer, the largest."""
+    totals, count = {name: np.zeros(value.shape) for name, value in values.items()}, 0
+    for moved in runs:
+        count += 1
+        for name, distance in distances(values, moved).items():
+            totals[name] = (np.hypot if values[name].dtype.kind in "fc" else np.maximum)(totals[name], distance)
+    return {
+        name: each / max(count, 1) ** 0.5 if values[name].dtype.kind in "fc" else each for name, each in totals.items()
+    }
+
+
+def with_noise_if_constant(name: str, parameter: Array) -> Array:
+    """A norm's weights start as ones, and a kernel that ignored them would pass. The name seeds the noise."""
+    if not parameter.size or (parameter != parameter.flat[0]).any():
+        return parameter
+    noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(parameter.shape)
+    return np.asarray(parameter + 0.25 * noise).astype(parameter.dtype)

@@ -1,0 +1,1 @@
+"""From results and what was expected of them to scores."""

@@ -1,0 +1,1 @@
+"""Looking for a wrong call beyond those that a suite lists."""

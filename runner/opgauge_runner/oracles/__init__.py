@@ -1,0 +1,1 @@
+"""The oracles that run a user's code, and the ops that a suite's kernels stand for."""
