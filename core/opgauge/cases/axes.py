@@ -41,13 +41,13 @@ class Axis:
 
 def with_size(case: Case, axis: Axis, value: int) -> Case:
     """A variation. Whole numbers that repeat the axis's length, as a module's width does, follow it."""
-    if value == axis.value(case):
-        return case
     if not axis.places:
-        return with_settings(case, {axis.name: value})
+        return case if value == axis.value(case) else with_settings(case, {axis.name: value})
     shapes = [list(shape) for shape in case.argument_shapes]
     for (operand, index), (factor, rest) in axis.places.items():
         shapes[operand][index] = value * factor + rest
+    if tuple(map(tuple, shapes)) == case.argument_shapes:
+        return case
     lengths = {case.shapes[operand][index]: shapes[operand][index] for operand, index in axis.places}
     if case.op.space and not axis.is_split:
         followed = {name: _following(own, lengths) for name, own in case.op.space.lengths.items()}

@@ -1,5 +1,6 @@
 """What a kernel with no base is held to: only what any right algorithm owes, and plain code gets right."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from opgauge.thresholds import PERFECT_RMS, THRESHOLDS
 _JITTERS, _ROUNDINGS = 8, 4
 _SATURATING = ("large", "offset", "dominant", "spread", "constant", "far_below")
 _PERFECT = Score(within_tolerance=True, max_error=0, rms_error=0)
+_VANISHING = 1e-9
 _ANY_ERROR = Ulp(0)  # so that each score names its worst element
 
 
@@ -101,8 +103,6 @@ def _for_any_algorithm(
     floating = {name: own for name, own in expected.items() if is_inexact(own.dtype)}
     if not floating:
         return dict(expected)
-    is_usual = case.values in (GIVEN, "normal", LITERAL)
-    usual = {} if is_usual else case.op.oracle.evaluate(ordinary(case), make_inputs(ordinary(case)))
     on_nan, on_special = depending_on(trial, np.isnan), depending_on(trial, lambda each: ~np.isfinite(each))
     # A sum overflows where a running mean does not.
     limit = precision("float32" if is_narrow(case.dtype) or not is_inexact(case.dtype) else case.dtype).largest / max(
@@ -115,14 +115,16 @@ def _for_any_algorithm(
     )
     movements = _movements(trial, floating)
     found = dict(expected)
+    typical = _typical_sizes(trial, floating)
     for name, own in floating.items():
         values, limits = own.values, precision(own.dtype)
         # An error below one rounding of the call's typical output is harmless, however small the value that has it.
-        typical = usual_size(values) if is_usual else min(usual_size(usual.get(name, values)), quartile_size(values))
-        least = spacing(np.array(max(typical, median_size(values))), own.dtype)
+        # A float32 result of 16-bit inputs may come from 16-bit products.
+        rounding = case.dtype if is_narrow(case.dtype) and not is_narrow(own.dtype) else own.dtype
+        least = spacing(np.maximum(np.abs(values), typical[name]), rounding)
         # float16's subnormals are normal numbers of the float32 that it is computed in.
         flushed = min(limits.smallest_normal, precision("float32").smallest_normal)
-        unit = np.maximum(np.maximum(own.unit, movements.get(name, 0)), max(float(least), flushed))
+        unit = np.maximum(np.maximum(own.unit, movements.get(name, 0)), np.fmax(least, flushed))
         # NaN may stand for infinity, and may spread, since an algorithm may multiply by 0 what another leaves out.
         free = ~np.isfinite(actual[name]) & (~(np.abs(values) <= limits.largest) | _unreached(on_special, name))
         free |= np.isnan(values) & (_unreached(on_nan, name) if on_nan is not None else True)
@@ -130,6 +132,26 @@ def _for_any_algorithm(
             free |= on_huge.get(name, True) & np.isfinite(values)
         found[name] = own._replace(unit=unit, scored=own.scored & ~free, signed_zero=False)
     return found
+
+
+def _typical_sizes(trial: Trial, expected: Mapping[str, Expected]) -> dict[str, float]:
+    case, count = trial.case, len(trial.case.operands)
+    sizes = {name: usual_size(own.values) for name, own in expected.items()}
+    gradients = [name for name in case.call.gradient_names if name in sizes]
+    if case.values not in (GIVEN, "normal", LITERAL):
+        inputs = make_inputs(ordinary(case))
+        usual = case.op.oracle.evaluate(ordinary(case), inputs)
+        # A backward pass may read the rounded output. Its terms grow with the inputs, also where they cancel.
+        pairs = zip(trial.inputs[:count], inputs, strict=False)
+        growth = max(usual_size(now) / (usual_size(before) or math.inf) for now, before in pairs)
+        for name, own in expected.items():
+            size = usual_size(usual.get(name, own.values))
+            is_cancelled = name in gradients and is_narrow(case.dtype) and growth > 1
+            sizes[name] = size * growth if is_cancelled else min(size, quartile_size(own.values))
+    # A gradient that vanishes, as that of a softmax over one element does, is left with the roundings of the others.
+    largest = max((sizes[name] for name in gradients), default=0)
+    sizes |= {name: largest for name in gradients if sizes[name] < _VANISHING * largest}
+    return {name: max(sizes[name], median_size(own.values)) for name, own in expected.items()}
 
 
 def _unreached(depending: Mapping[str, Array] | None, name: str) -> Array:

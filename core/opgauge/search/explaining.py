@@ -1,10 +1,10 @@
 """From a wrong case to the smallest one, and to what its fault depends on."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
-from opgauge.cases.axes import Axis, has_split_axes, place_name
+from opgauge.cases.axes import Axis, Place, has_split_axes, place_name
 from opgauge.cases.case import Case, make_case
 from opgauge.cases.indices import index_operands
 from opgauge.cases.variations import Variation, with_gradient, with_indices, with_values
@@ -36,13 +36,17 @@ class Explainer:
         start, axes = self.sizing.start, [each for each in self.sizing.axes if self.sizing.step(each)]
         conditions, limits = _circumstances(case, start), dict[str, str]()
         if list(map(len, case.argument_shapes)) == list(map(len, start.argument_shapes)):
-            apart = [each for each in axes if each.is_split] if has_split_axes(case) else []
-            for axis in apart or [each for each in axes if not each.is_split]:
+            whole = [each for each in axes if not each.is_split]
+            case = reduce(self._rejoined, whole, case)
+            for axis in [each for each in axes if each.is_split] if has_split_axes(case) else ():
                 case = self._shortest(case, axis)
-            if apart and has_split_axes(case):
-                conditions.append(f"{self._odd_one(case)} differs from the axes that it equals in the suite")
-            for axis in (each for each in axes if not each.is_split and not apart):
-                if found := self._condition(case, axis):
+            for axis in (each for each in whole if len(_lengths(case, each)) <= 1):
+                case = self._shortest(case, axis)
+            for axis in whole:
+                if len(lengths := _lengths(case, axis)) > 1:
+                    one, other, *_ = (place_name(case, place) for place in lengths.values())
+                    conditions.append(f"{other} differs from {one}")
+                elif found := self._condition(case, axis):
                     conditions.append(f"{axis.name} {found[0]}")
                     limits |= {axis.name: found[1]} if found[1] else {}
         else:
@@ -94,6 +98,11 @@ class Explainer:
             case = other if self._is_wrong(other := variation(case)) else case
         return case
 
+    def _rejoined(self, case: Case, axis: Axis) -> Case:
+        lengths = _lengths(case, axis)
+        joined = (self.sizing.moved(case, axis, length) for length in (sorted(lengths) if len(lengths) > 1 else ()))
+        return next((each for each in joined if each and self._is_wrong(each)), case)
+
     def _shortest(self, case: Case, axis: Axis) -> Case:
         """Just past each power of two first, where a second tile begins; then by halving the rest."""
         step, now = self.sizing.step(axis) or 1, axis.value(case)
@@ -123,6 +132,8 @@ class Explainer:
         def is_right(*lengths: int) -> bool:
             return all(status(each) != "wrong" for each in lengths) and any(status(each) == "right" for each in lengths)
 
+        if not is_right(listed):  # a kernel may be wrong at the size that the search starts from
+            listed = axis.value(self.sizing.start)
         if (
             not is_right(listed)
             and not (now < listed and is_right(listed + step))
@@ -157,13 +168,13 @@ class Explainer:
                 )
         return f"is {now * factor}", ""
 
-    def _odd_one(self, case: Case) -> str:
-        for axis in (each for each in self.sizing.axes if not each.is_split and len(each.places) > 1):
-            lengths = {place: case.shapes[place[0]][place[1]] // factor for place, (factor, _) in axis.places.items()}
-            first = next(iter(lengths.values()))
-            if other := next((place for place, length in lengths.items() if length != first), None):
-                return place_name(case, other)
-        return "one axis"
+
+def _lengths(case: Case, axis: Axis) -> dict[int, Place]:
+    """Each value that the axis has in the case, with its first place. There are several where it was split."""
+    found: dict[int, Place] = {}
+    for (operand, index), (factor, rest) in axis.places.items():
+        found.setdefault((case.shapes[operand][index] - rest) // factor, (operand, index))
+    return found
 
 
 def _circumstances(case: Case, start: Case) -> list[str]:
