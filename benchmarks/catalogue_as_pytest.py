@@ -11,14 +11,15 @@ import numpy as np
 import pytest
 import torch
 
+from opgauge.calls import layouts
+from opgauge.calls.results import BITS, Tensor
 from opgauge.cases.inputs import make_inputs
-from opgauge.cases.reference_values import bound_reference, over_draws, widened
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.numerics.formats import widened
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import read_suite
-from opgauge_runner.probe import layouts
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
-from opgauge_runner.probe.wire import BITS, Tensor
 
 BACKEND = TorchBackend("cpu", 1)
 SUITE = read_suite(Path(os.environ["CATALOGUE_SUITE"])).suite

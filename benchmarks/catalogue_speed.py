@@ -15,7 +15,6 @@ import psutil
 import yaml
 
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge_runner.probe.backends.base import input_names
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from support import HERE, commit, git, opgauge, opgauge_command
 

@@ -11,9 +11,9 @@ import torch
 import yaml
 
 from corpus import FAULTS, REWRITES
+from opgauge.cases.case import make_case
 from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.suite.generation import make_case
 from support import HERE, commit, opgauge
 
 

@@ -15,7 +15,8 @@ from opgauge.api.worker_client import WorkerClient
 from opgauge.api.worker_protocol import Registration
 from opgauge.client import Client
 from opgauge.records import Accuracy, CaseResult, Latency, Report, Revision, Score, Timing
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.findings import group_findings

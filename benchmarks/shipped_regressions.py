@@ -15,7 +15,7 @@ from field.releases import SHIPPED
 from opgauge.records import Report
 from opgauge.reporting.costs import first_cause
 from opgauge.units import format_ulp
-from opgauge.verdicts.accuracy import masked_drift
+from opgauge.verdicts.rules import masked_drift
 from support import HERE, opgauge_command
 
 

@@ -17,6 +17,8 @@ DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
 MAGNIFICATION = 64
 # Far below any rounding of float32, and far above that of float64: only a discontinuity answers to it.
 _NUDGE = 2.0**-36
+_FAR = 1e150  # in the place of infinity, whose ties no nudge would break
+ABSORBED = 2.0**-23
 
 
 def generator() -> np.random.Generator:
@@ -59,8 +61,18 @@ def nudged(arrays: Sequence[Array], sign: int, *, alike: bool) -> list[Array]:
         is_float = array.dtype.kind in "fc"
         # A zero has no size of its own, and must stay far below the others.
         least = np.abs(array[np.isfinite(array) & (array != 0)]).min(initial=1) if is_float else 0
-        moved.append(np.where(array == 0, step * least, array * (1 + step)) if is_float else array)
+        bounded = np.where(np.isinf(array), np.sign(array) * _FAR, array) if array.dtype.kind == "f" else array
+        moved.append(np.where(array == 0, step * least, bounded * (1 + step)) if is_float else array)
     return moved
+
+
+def shifted(arrays: Sequence[Array], sign: int, *, alike: bool) -> list[Array]:
+    """Like `nudged`, but by a rounding of 1, in which tiny inputs may be lost: exp() of them all is a tie."""
+    rng = generator()
+    return [
+        array + sign * ABSORBED * (4 if alike else _noise(rng, array.shape)) if array.dtype.kind == "f" else array
+        for array in arrays
+    ]
 
 
 def distances(values: Named, moved: Named) -> dict[str, Array]:

@@ -1,9 +1,10 @@
 """An oracle that is a user's function, run in float64. Nothing is known of it but what it returns."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -122,28 +123,36 @@ class ComputedOracle(Oracle):
         values = {name: each.values for name, each in expected.items()}
         wide = [widened(each) if each.dtype.name in dtypes.INEXACT else each for each in trial.inputs[:count]]
 
-        def heights(*, alike: bool) -> dict[str, Array]:
-            nudged = ([*jitter.nudged(wide, sign, alike=alike), *trial.inputs[count:]] for sign in (1, -1))
+        def heights(move: Callable[..., list[Array]], least: Mapping[str, Any], *, alike: bool) -> dict[str, Array]:
+            moved = ([*move(wide, sign, alike=alike), *trial.inputs[count:]] for sign in (1, -1))
             found = {name: np.zeros(each.shape) for name, each in values.items()}
-            for run in self._runs(case, nudged):
+            for run in self._runs(case, moved):
                 for name, distance in jitter.distances(values, run).items():
-                    found[name] = np.maximum(found[name], np.where(distance > _least_jump(expected[name]), distance, 0))
+                    found[name] = np.maximum(found[name], np.where(distance > least[name], distance, 0))
             return found
 
-        if not any(each.dtype.kind in "fc" for each in wide):
-            return expected
-        any_jump = heights(alike=False)
-        if not any(each.any() for each in any_jump.values()):
-            return expected
-        at_constants = heights(alike=True)
-        for name, height in any_jump.items():
-            if name not in case.call.gradient_names:  # any order of equal values is right
-                tied = (height > 0) & (at_constants[name] == 0)
-                if tied.ndim > 1 and not case.op.family.elementwise and not is_quantised(expected[name].dtype):
-                    tied = tied.any(axis=-1, keepdims=True)
-                expected[name] = expected[name]._replace(scored=expected[name].scored & ~tied)
-                height = at_constants[name]
-            expected[name] = expected[name]._replace(jump=height if height.any() else None)
+        def by_rows(name: str, marked: Array) -> Array:
+            is_mixed = marked.ndim > 1 and not case.op.family.elementwise and not is_quantised(expected[name].dtype)
+            return np.asarray(marked.any(axis=-1, keepdims=True)) if is_mixed else marked
+
+        def leave_out(name: str, tied: Array) -> None:
+            """Any order of equal values is right."""
+            expected[name] = expected[name]._replace(scored=expected[name].scored & ~by_rows(name, tied))
+
+        floats = [np.abs(each) for each in wide if each.dtype.kind in "fc"]
+        least = {name: _least_jump(each) for name, each in expected.items()}
+        if floats and any(map(np.any, (any_jump := heights(jitter.nudged, least, alike=False)).values())):
+            at_constants = heights(jitter.nudged, least, alike=True)
+            for name, height in any_jump.items():
+                if name not in case.call.gradient_names:
+                    leave_out(name, (height > 0) & (at_constants[name] == 0))
+                    height = at_constants[name]
+                expected[name] = expected[name]._replace(jump=height if height.any() else None)
+        if not case.op.family.elementwise and any(((0 < each) & (each < jitter.ABSORBED)).sum() > 3 for each in floats):
+            least = {name: np.maximum(each, np.abs(values[name]) / 16) for name, each in least.items()}
+            apart, together = (heights(jitter.shifted, least, alike=each) for each in (False, True))
+            for name in values:
+                leave_out(name, (apart[name] > 0) & ~by_rows(name, together[name] > 0))
         return expected
 
     def _least_gradient(self, trial: Trial, name: str, gradient: Array) -> float:

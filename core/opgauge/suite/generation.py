@@ -250,7 +250,7 @@ def _forms(plain: Case, forms: Collection[str]) -> Iterator[Case]:
     has_operator = "operator" in forms and op.operator is not None
     if has_operator:
         yield replace(plain, form="operator")
-    if len(op.inputs) == 2 and plain.dtype in dtypes.FLOATS:
+    if len(op.arguments) == len(op.inputs) == 2 and plain.dtype in dtypes.FLOATS:
         yield from _special_scalars(plain, forms)
     if not (op.family.elementwise and op.domain.is_known) or len(op.inputs) != 2:
         return

@@ -6,7 +6,8 @@ import pytest
 from opgauge import dtypes
 from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
 
 

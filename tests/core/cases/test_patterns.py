@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from opgauge.cases.case import make_case
 from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.definition import Setting
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.suite.generation import make_case
 
 
 def inputs_of(op, values, *shapes, dtype="float32", **keywords):

@@ -4,18 +4,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opgauge import dtypes
-from opgauge.cases.case import Case, Operand
-from opgauge.cases.tolerances import Compared, Ulp, passes, rule_for
-from opgauge.catalogue.ops import CATALOGUE
+from opgauge.calls.call import Operand
+from opgauge.cases.case import Case
+from opgauge.cases.tolerances import Compared, Ulp, criterion_for, passes
+from opgauge.numerics.formats import is_inexact, spacing
+from opgauge.oracles.catalogue import framework_op
 
 
 def accepted(profile, actual, expected, dtype="float32", op="exp", gradient=()):
     actual, expected = np.array(actual, float, ndmin=1), np.array(expected, float, ndmin=1)
-    case = Case(CATALOGUE[op], dtype, (Operand(dtype, actual.shape),), "normal", gradient=gradient)
+    case = Case(framework_op(op), dtype, (Operand(dtype, actual.shape),), "normal", gradient=gradient)
     unit = spacing(np.abs(expected), dtype) if is_inexact(dtype) else np.ones(1)
     with np.errstate(all="ignore"):
-        return passes(rule_for(profile, case, dtype), Compared(actual, expected, unit, dtype))
+        return passes(
+            criterion_for(profile, case, dtype, gradient=bool(gradient)), Compared(actual, expected, unit, dtype)
+        )
 
 
 def raises_not(check, *arguments):

@@ -5,18 +5,22 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
-from opgauge.cases.case import Case, Operand
+from opgauge.calls.call import Operand
+from opgauge.cases.case import Case
 from opgauge.cases.input_classes import classes_for
 from opgauge.cases.inputs import make_inputs
-from opgauge.cases.reference_values import HAS_EXTENDED_PRECISION, evaluate
+from opgauge.cases.trial import Trial
+from opgauge.cases.variations import is_strided
 from opgauge.catalogue import factorisations
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge.suite.generation import accuracy_cases, is_strided
+from opgauge.dtypes import HAS_EXTENDED_PRECISION
+from opgauge.numerics.formats import precision
+from opgauge.oracles.catalogue import framework_op
+from opgauge.scoring.score import numbers_of
+from opgauge.suite.generation import accuracy_cases
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
-from opgauge_runner.scoring.expectation import canonical, expect
 
 pytestmark = pytest.mark.skipif(not HAS_EXTENDED_PRECISION, reason="this machine has no precision beyond float64")
 
@@ -75,11 +79,11 @@ def exactly(value):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", [*FORMULAS, *INVERSES])
 def test_reference_is_far_nearer_to_mpmath_than_one_rounding(name, dtype):
-    op, checked = CATALOGUE[name], 0
+    op, checked = framework_op(name), 0
     for values in classes_for(op, dtype, ("normal", "tiny", "large", "hard", "near_root")):
         case = Case(op, dtype, (Operand(dtype, (10,)),) * len(op.inputs), values)
         inputs = make_inputs(case)
-        (expected,) = expect(case, inputs)
+        (expected,) = op.oracle.expected(Trial(case, inputs)).values()
         for *point, value, unit in zip(*(each[0] for each in (*inputs, expected.values, expected.unit)), strict=True):
             if not 0 < abs(value) < precision(dtype).largest or max(map(abs, point)) > 1e5:
                 continue
@@ -92,18 +96,18 @@ def test_reference_is_far_nearer_to_mpmath_than_one_rounding(name, dtype):
 
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if name in TorchBackend.entries])
 def test_reference_agrees_with_torch(name):
-    op, backend = CATALOGUE[name], TorchBackend("cpu", 1)
+    op, backend = framework_op(name), TorchBackend("cpu", 1)
     kinds = [dtype for dtype in ("float64", "complex128", "int64", "bool") if dtype in op.dtypes] or ["float32"]
     cases = [case for dtype in kinds for case in accuracy_cases(op, dtype, (), gradients=False, exhaustive=False)]
     cases = [case for case in cases if not is_strided(case)]
     checked = 0
     for case in [case for case in cases if case.values == "normal" and case.draws * np.prod(case.shapes[0]) < 20_000]:
         trial = Trial.of(case, 0)
-        outcome = Outcome(
-            run_call(backend, Functions(backend, {}, []).resolve(trial.call), trial.call, trial.tensors)[1]
-        )
-        for actual, expected in zip(canonical(case, outcome.arrays), expect(case, trial.inputs), strict=True):
-            wanted = expected.stored(expected.values)
+        results = run_call(backend, Functions(backend, {}, []).resolve(case.call), case.call, trial.tensors)
+        for actual, expected in zip(
+            numbers_of(trial, results).values(), op.oracle.expected(trial).values(), strict=True
+        ):
+            wanted = dtypes.rounded(expected.values, expected.dtype)
             assert actual.shape == wanted.shape, case.id
             if actual.dtype.name in ("float64", "complex128"):
                 np.testing.assert_allclose(actual, wanted, rtol=1e-11, atol=1e-12, err_msg=case.id)
@@ -118,10 +122,10 @@ def test_reference_agrees_with_torch(name):
 
 @pytest.mark.parametrize("kth", [0, 20, 66])
 def test_argpartition_agrees_with_numpy_s_selection(kth):
-    case = Case(CATALOGUE["argpartition"], "float64", (Operand("float64", (5, 67)),), "normal", {"kth": kth})
+    case = Case(framework_op("argpartition"), "float64", (Operand("float64", (5, 67)),), "normal", {"kth": kth})
     inputs = make_inputs(case)
-    (actual,), (expected,) = canonical(case, [np.argpartition(inputs[0], kth)]), expect(case, inputs)
-    np.testing.assert_array_equal(actual, expected.values)
+    actual = case.op.oracle.comparable(Trial(case, inputs), {"out": np.argpartition(inputs[0], kth)})
+    np.testing.assert_array_equal(actual["out"], case.op.oracle.evaluate(case, inputs)["out"])
 
 
 def test_every_op_has_a_second_source():
@@ -129,7 +133,7 @@ def test_every_op_has_a_second_source():
 
 
 def test_factorisations_are_more_precise_than_float64():
-    matrix = make_inputs(Case(CATALOGUE["svd"], "float64", (Operand("float64", (5, 5)),), "normal"))[0][0]
+    matrix = make_inputs(Case(framework_op("svd"), "float64", (Operand("float64", (5, 5)),), "normal"))[0][0]
     wide, precise = matrix.astype(np.longdouble), mp.matrix(matrix.tolist())
     with mp.workprec(120):
         left, singular, _ = mp.svd_r(precise)
@@ -155,6 +159,8 @@ def test_factorisations_are_more_precise_than_float64():
 )
 def test_values_that_plain_formulas_get_wrong(name, dtype, inputs, expected):
     case = Case(
-        CATALOGUE[name], dtype, tuple(Operand(dtype, np.shape(each)) for each in inputs), "literal", literal=inputs
+        framework_op(name), dtype, tuple(Operand(dtype, np.shape(each)) for each in inputs), "literal", literal=inputs
     )
-    np.testing.assert_allclose(evaluate(case, make_inputs(case))[0][0].astype(complex), expected, rtol=1e-12)
+    np.testing.assert_allclose(
+        case.op.oracle.evaluate(case, make_inputs(case))["out"][0].astype(complex), expected, rtol=1e-12
+    )

@@ -5,7 +5,8 @@ from functools import partial
 import pytest
 
 from opgauge import dtypes
-from opgauge.suite.planning import Abilities, matches, narrowed, plan_suite
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import matches, narrowed, plan_suite
 from opgauge.suite.reading import parse_suite
 
 COMPILING = Abilities(dtypes.ALL, gradients=True, slow_modes=["compiled"])

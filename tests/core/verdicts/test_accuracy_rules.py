@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opgauge.records import Score
-from opgauge.verdicts.accuracy import confirmation, typical, worsening
+from opgauge.verdicts.chance import confirmation, typical
+from opgauge.verdicts.rules import worsening
 from opgauge.verdicts.scores import Facts
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opgauge.verdicts.distributions import difference
+from opgauge.numerics.distributions import difference
 
 X = np.random.default_rng(0).standard_normal((32, 64))
 EPS = 2.0**-23

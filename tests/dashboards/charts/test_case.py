@@ -8,38 +8,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboards.browsing import case_ids, figures, text_of
-from opgauge.cases.case import Case, Operand
+from opgauge import dtypes
+from opgauge.calls.call import Operand
+from opgauge.calls.results import Tensor
+from opgauge.cases.case import Case
+from opgauge.cases.trial import Trial
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.evidence import CaseEvidence
+from opgauge.numerics.errors import errors_of
+from opgauge.oracles.catalogue import framework_op
 from opgauge.records import Report
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.scoring.evidence import error_evidence
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge_dashboards.addresses import commit_on_forge
 from opgauge_dashboards.charts.case import accuracy_charts
 from opgauge_dashboards.charts.figures import log_axis, number
 from opgauge_dashboards.report_file import report_html
-from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
-from opgauge_runner.scoring.errors import errors_of
-from opgauge_runner.scoring.evidence import error_evidence
-from opgauge_runner.scoring.expectation import expect
 from service.samples import regressed_report
 
 
 def trial_of(op, *inputs, **keywords):
     operands = tuple(Operand("float32", np.shape(each)) for each in inputs)
     literal = tuple(np.asarray(each).tolist() for each in inputs)
-    return Trial.of(Case(CATALOGUE[op], "float32", operands, "literal", keywords, literal=literal), 0)
+    return Trial.of(Case(framework_op(op), "float32", operands, "literal", keywords, literal=literal), 0)
 
 
 def evidence_of(trial, spoil=lambda values: values):
     """Of a kernel that is right but for what `spoil` does to its first output."""
-    expected = expect(trial.case, trial.inputs)
+    expected = list(trial.case.op.oracle.expected(trial).values())
     with np.errstate(all="ignore"):
-        outputs = [each.stored(each.values) for each in expected]
+        outputs = [dtypes.rounded(each.values, each.dtype) for each in expected]
         outputs[0] = spoil(outputs[0].copy())
-    outcome = Outcome([Tensor(each.dtype, output) for each, output in zip(expected, outputs, strict=True)])
-    return error_evidence(trial, errors_of(trial, outcome, expected))
+    return error_evidence(
+        trial, [errors_of(Tensor.of(each).numbers(), own) for each, own in zip(outputs, expected, strict=True)]
+    )
 
 
 def spoiling(where, factor):

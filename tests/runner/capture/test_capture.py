@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model_repositories import ZOO, switch
+from opgauge.calls import layouts
+from opgauge.calls.results import Tensor
 from opgauge_runner.capture.strides import layout_of
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.wire import Tensor
 from repositories import opgauge
 
 BOTH = """

@@ -78,7 +78,7 @@ paddle.static.IpuStrategy, paddle.static.IpuCompiledProgram = Strategy, Compiled
 backend, found = PaddleBackend("ipu", 1), {}
 for dtype, mode in (("float32", "static"), ("float16", "static"), ("float64", "static"), ("float32", "eager")):
     operands = Operand(dtype, (2, 3, 4, 5)), Operand(dtype, (3, 4, 1))
-    trial = Trial.of(Case(CATALOGUE["maximum"], dtype, operands, "normal", mode=mode, options={"legacy_axis": 1}), 0)
+    trial = Trial.of(Case(framework_op("maximum"), dtype, operands, "normal", mode=mode, options={"legacy_axis": 1}), 0)
     seen = found[f"{dtype} {mode}"] = {}
     try:
         (output,) = run_call(backend, Functions(backend, {}, []).resolve(trial.call), trial.call, trial.tensors)[1]
@@ -87,7 +87,7 @@ for dtype, mode in (("float32", "static"), ("float16", "static"), ("float64", "s
         seen["error"] = str(error)
 functions, found["back to the first"] = Functions(backend, {}, []), []
 for name, shape in (("maximum", (5,)), ("maximum", (6,)), ("maximum", (5,)), ("minimum", (5,)), ("maximum", (5,))):
-    trial = Trial.of(Case(CATALOGUE[name], "float32", (Operand("float32", shape),) * 2, "normal", mode="static"), 0)
+    trial = Trial.of(Case(framework_op(name), "float32", (Operand("float32", shape),) * 2, "normal", mode="static"), 0)
     seen = {}
     (output,) = run_call(backend, functions.resolve(trial.call), trial.call, trial.tensors)[1]
     found["back to the first"].append(bool((output.data == getattr(numpy, name)(*trial.inputs)).all()))

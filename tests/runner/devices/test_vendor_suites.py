@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from opgauge import dtypes
+from opgauge.calls import layouts
+from opgauge.calls.results import Tensor
 from opgauge.cases.inputs import make_inputs
-from opgauge.cases.reference_values import evaluate
 from opgauge.errors import OpgaugeError
-from opgauge.suite.planning import Abilities, plan_suite
+from opgauge.suite.op_plan import Abilities
+from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
 from opgauge_runner.audit.auditing import audit_op
 from opgauge_runner.job import Job, measure
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.wire import Tensor
 
 BLIND_TO = {
     "ascend-add-relu": {"no clamp", "the in-place operand left alone"},
@@ -66,7 +66,9 @@ def test_the_plain_suite_is_blind_and_its_strict_twin_is_not(name):
 def test_the_legacy_axis_puts_the_smaller_operand_where_paddle_does():
     (case,) = planned("grids: {ops: subtract, shapes: [[2, 3, 3], [3]], options: {legacy_axis: 1}}").cases.values()
     x, y = make_inputs(case)
-    np.testing.assert_array_equal(evaluate(case, [x, y])[0][0, 1, 2], x[0, 1, 2].astype(float) - y.ravel()[2])
+    np.testing.assert_array_equal(
+        case.op.oracle.evaluate(case, [x, y])["out"][0, 1, 2], x[0, 1, 2].astype(float) - y.ravel()[2]
+    )
 
 
 @pytest.mark.parametrize(

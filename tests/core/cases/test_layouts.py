@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from opgauge_runner.probe import layouts
-from opgauge_runner.probe.wire import Tensor
+from opgauge.calls import layouts
+from opgauge.calls.results import Tensor
 
 SHAPE = (2, 3, 4, 5)
 STRIDES = {

@@ -1,26 +1,29 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from opgauge import dtypes
-from opgauge.cases.case import Case, Operand
-from opgauge.catalogue.ops import CATALOGUE
-from opgauge_runner.probe.wire import Tensor
-from opgauge_runner.probe_client.outcomes import Outcome, Trial
-from opgauge_runner.scoring.expectation import expect
-from opgauge_runner.scoring.score import score
+from opgauge.calls.call import Operand
+from opgauge.calls.results import Results, Tensor
+from opgauge.cases.case import Case
+from opgauge.cases.trial import Trial
+from opgauge.numerics.formats import precision
+from opgauge.oracles.catalogue import framework_op
+from opgauge.scoring.score import scores_of
 
 LARGEST = precision("float32").largest
 
 
 def trial_of(op, *inputs, dtype="float32", **rest):
     operands = tuple(Operand(dtype, np.shape(each)) for each in inputs)
-    return Trial.of(Case(CATALOGUE[op], dtype, operands, "literal", literal=inputs, **rest), 0)
+    return Trial.of(Case(framework_op(op), dtype, operands, "literal", literal=inputs, **rest), 0)
 
 
 def scored(trial, output, dtype=None, flushes=False):
     dtype = dtype or trial.case.dtype
-    outcome = Outcome([Tensor(dtype, np.array([output], dtype))])
-    return score(trial, outcome, expect(trial.case, trial.inputs, flushes=flushes), "default")
+    trial, results = replace(trial, flushes=flushes), Results({"out": Tensor(dtype, np.array([output], dtype))})
+    (score,) = scores_of(trial, results, trial.case.op.oracle.expected(trial), "default").values()
+    return score
 
 
 def test_error_is_in_units_of_the_spacing_at_the_reference():
@@ -84,7 +87,7 @@ def test_numerical_gradients_match_the_calculus(dtype, precision):
     trial = trial_of("softmax", [0.5, -1.0, 2.0], dtype=dtype, gradient=(0,))
     x, upstream = trial.inputs[0][0].astype(float), trial.inputs[1][0, :3].astype(float)
     y = np.exp(x) / np.exp(x).sum()
-    (gradient,) = expect(trial.case, trial.inputs)
+    (gradient,) = trial.case.op.oracle.expected(trial).values()
     assert gradient.scored.all()
     np.testing.assert_allclose(gradient.values[0].astype(float), y * (upstream - upstream @ y), atol=precision)
 
@@ -94,4 +97,4 @@ def test_numerical_gradients_match_the_calculus(dtype, precision):
 )
 def test_a_gradient_at_a_kink_a_jump_or_an_overflow_is_not_scored(op, inputs):
     trial = trial_of(op, *inputs, gradient=(0,))
-    assert expect(trial.case, trial.inputs)[0].scored[0].tolist() == [False, True]
+    assert trial.case.op.oracle.expected(trial)[trial.case.call.gradient_names[0]].scored[0].tolist() == [False, True]
