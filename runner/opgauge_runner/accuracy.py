@@ -49,7 +49,7 @@ class AccuracyCheck:
         self._evidence_kept: Counter[str] = Counter()
 
     def run(self) -> dict[str, Accuracy]:
-        """Breadth first. Where some cases are to be timed, the depth of the others gets half of the time that is left."""
+        """Breadth first. Where some cases are to be timed, the others' depth gets half of the time left."""
         progress = self.progress
         try:
             with progress.without_deadline(), self.using_device():

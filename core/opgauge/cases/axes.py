@@ -194,7 +194,7 @@ def has_split_axes(case: Case) -> bool:
 def with_fewer_rows(case: Case, most: int, *, asks_always: bool = False) -> Case:
     """The call with at most that many elements, as far as the oracle and the limits allow.
 
-    The length of rows goes last, since it is what picks a kernel's path. Each length keeps its low bits, and so its tail.
+    The length of rows goes last, since it picks a kernel's path. Each length keeps its low bits, and so its tail.
     """
     start, axes = case, [*builder_axes(case), *([] if builder_axes(case) else equal_axes(case))]
     last = {(operand, len(shape) - 1) for operand, shape in enumerate(case.argument_shapes) if len(shape) > 1}

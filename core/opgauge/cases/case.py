@@ -22,7 +22,7 @@ _DRAWS_WHEN_EXACT = 40  # one wrong output decides, so there are no statistics t
 
 
 # "listed": the suite asks for it, so the kernel must take it. "varied": other values or layouts at a listed size.
-# "moved": a size or a flag that nobody listed, which the kernel may refuse. "searched": likewise, and made by the search.
+# "moved": a size or a flag that nobody listed, which the kernel may refuse. "searched": one that the search made.
 Origin = Literal["listed", "varied", "moved", "searched"]
 
 

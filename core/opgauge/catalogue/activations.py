@@ -74,8 +74,8 @@ def _linear_unit(name: str, reference: Reference, **rest: Any) -> Definition:
                              timed=families.TIMED_SHAPES)  # fmt: skip
     family = family.with_gradients(Setting(family.expand((2, 3, 48)), values=families.GRADIENT_CLASSES))
     wrong = {"gate and up swapped": lambda gate, up, **keywords: reference(up, gate, **keywords)}
-    return Definition(name, reference, replace(family, elementwise=True), CONDITIONED, families.MODEL_DTYPES, (ANY, WEIGHT),
-              undefined=undefined.at_minus_infinity, wrong=wrong, **rest)  # fmt: skip
+    return Definition(name, reference, replace(family, elementwise=True), CONDITIONED, families.MODEL_DTYPES,
+        (ANY, WEIGHT), undefined=undefined.at_minus_infinity, wrong=wrong, **rest)  # fmt: skip
 
 
 _PRELU = families.shaped(
@@ -98,7 +98,7 @@ OPS = [
           variants=[{"alpha": alpha} for alpha in (0.001, 0.2, 2.5, -0.5)],
           wrong={"the larger of x and alpha·x": lambda x, alpha: np.maximum(x, alpha * x)}),
     Definition("prelu", _prelu, _PRELU, ROUNDED, inputs=(ANY, WEIGHT), keywords={"axis": 1},
-       wrong={"one slope for all": lambda x, slope, axis: _prelu(x, slope[:1], axis)}),
+        wrong={"one slope for all": lambda x, slope, axis: _prelu(x, slope[:1], axis)}),
     binary("add_relu", lambda x, y, alpha: np.maximum(x + alpha * y, 0), CONDITIONED, keywords={"alpha": 1},
            variants=[{"alpha": alpha} for alpha in (3, 0.5, -2)], undefined=_scaled_term_overflows,
            wrong={"no clamp": lambda x, y, alpha: x + alpha * y}),

@@ -154,9 +154,9 @@ OPS = [
               "heads shared in turn, not by neighbours":
                   partial(_attention, share=lambda x, times: np.concatenate([x] * times, -3))}),
     Definition("masked_attention", _masked_attention, _MASKED, ACCUMULATED, MODEL_DTYPES,
-       (ANY, ANY, WEIGHT, Input(dtype="bool")), {"scale": None}, [{"scale": 0.125}],
-       classes=("normal", "positive", "large"), patterns=("masked", "far_below"), stacks=True,
-       wrong={"NaN for a query that sees no key": _mask_by(-np.inf), "-1e9 for -inf": _mask_by(-1e9)}),
+        (ANY, ANY, WEIGHT, Input(dtype="bool")), {"scale": None}, [{"scale": 0.125}],
+        classes=("normal", "positive", "large"), patterns=("masked", "far_below"), stacks=True,
+        wrong={"NaN for a query that sees no key": _mask_by(-np.inf), "-1e9 for -inf": _mask_by(-1e9)}),
     Definition("rotary_embedding", _rotary, _ROTARY, ACCUMULATED, MODEL_DTYPES, (ANY, _table(np.cos), _table(np.sin)),
        {"interleaved": False}, [{"interleaved": True}], classes=("normal", "positive", "tiny", "large", "offset"),
        wrong={"turned the other way": lambda x, cos, sin, interleaved: _rotary(x, cos, -sin, interleaved),

@@ -75,6 +75,6 @@ OPS = [
                   _route(logits, ranked=rounded(logits, "bfloat16").astype(float), **keywords),
               "chosen by magnitude": lambda logits, **keywords: _route(logits, ranked=np.abs(logits), **keywords)}),
     Definition("grouped_matmul", _grouped_matmul, _GROUPS, ACCUMULATED, MODEL_DTYPES,
-       (ANY, WEIGHT, Input(dtype="int64", draw=_group_sizes)), classes=("normal", "positive", "large", "offset"),
-       undefined=undefined.sum_may_overflow, wrong={"empty groups shift the weights": _skipping_empty_groups}),
+        (ANY, WEIGHT, Input(dtype="int64", draw=_group_sizes)), classes=("normal", "positive", "large", "offset"),
+        undefined=undefined.sum_may_overflow, wrong={"empty groups shift the weights": _skipping_empty_groups}),
 ]  # fmt: skip

@@ -98,7 +98,7 @@ def _decomposition(name: str, reference: Any, family: Family, draw: Any, outputs
     # Frameworks differ in how they share the gradient between the triangles of a symmetric input.
     smooth = outputs == 1 and draw is _well_conditioned
     return Definition(name, reference, family, ACCUMULATED, WIDE, inputs, result=result, classes=("normal",),
-              differentiable=smooth, normwise=True, stacks=len(inputs) == 1, **rest)  # fmt: skip
+        differentiable=smooth, normwise=True, stacks=len(inputs) == 1, **rest)  # fmt: skip
 
 
 def _transformed(shapes: Shapes, keywords: Keywords) -> int:
@@ -117,9 +117,9 @@ def _transform(name: str, kinds: tuple[str, ...], result: Any) -> Definition:
     if name.endswith("n"):
         keywords, variants = {"axes": None, "norm": "backward"}, [{"axes": (0,)}]
     variants += [{"norm": "ortho"}, {"norm": "forward"}]
-    return Definition(name, getattr(scipy.fft, name), _SIGNALS, ACCUMULATED, kinds, keywords=keywords, variants=variants,
-              result=(result,), classes=("normal", "positive", "tiny", "large"), differentiable=False,
-              pointless=_mostly_padding)  # fmt: skip
+    return Definition(name, getattr(scipy.fft, name), _SIGNALS, ACCUMULATED, kinds, keywords=keywords,
+        variants=variants, result=(result,), classes=("normal", "positive", "tiny", "large"), differentiable=False,
+        pointless=_mostly_padding)  # fmt: skip
 
 
 def _matmul_flops(shapes: Shapes, keywords: Keywords) -> float:
@@ -161,22 +161,24 @@ _OFFSET: Mapping[str, Any] = {"keywords": {"offset": 0}, "variants": [{"offset":
 
 OPS = [
     Definition("matmul", np.matmul, _MATMUL, ACCUMULATED, NUMBERS + FLOAT8, operator="@", **_PRODUCT),
-    Definition("vecdot", lambda x, y, axis: (np.conj(x) * y).sum(axis), _VECDOT, ACCUMULATED, INEXACT, keywords={"axis": -1},
-       **_PRODUCT),
+    Definition("vecdot", lambda x, y, axis: (np.conj(x) * y).sum(axis), _VECDOT, ACCUMULATED, INEXACT,
+        keywords={"axis": -1}, **_PRODUCT),
     Definition("tensordot", np.tensordot,
        shaped(lambda shape: (shape, (*shape[-2:], 19)), (17, 7, 9), Setting(((17, 7, 9), (9, 5)), {"axes": 1}),
               gradient=(13, 4, 5), timed=[(64, 16, 16)], terms=lambda shapes, keywords: math.prod(shapes[1][:-1])),
        ACCUMULATED, INEXACT, keywords={"axes": 2}, **_PRODUCT),
-    Definition("outer", np.multiply.outer, shaped(lambda shape: (shape[:1], shape[-1:]), (33, 67), (0, 3), gradient=(16, 17),
-                                          timed=[(256, 256)]), ROUNDED, NUMBERS, (ANY, ANY)),
-    Definition("cross", np.cross, shaped(lambda shape: _pair((*shape[:-1], 3)), (256, 3), gradient=(86, 3), timed=[(2000, 3)]),
-       ACCUMULATED, inputs=(ANY, ANY), classes=("normal", "positive", "ties", "near_one")),
+    Definition("outer", np.multiply.outer,
+        shaped(lambda shape: (shape[:1], shape[-1:]), (33, 67), (0, 3), gradient=(16, 17), timed=[(256, 256)]), ROUNDED,
+        NUMBERS, (ANY, ANY)),
+    Definition("cross", np.cross,
+        shaped(lambda shape: _pair((*shape[:-1], 3)), (256, 3), gradient=(86, 3), timed=[(2000, 3)]), ACCUMULATED,
+        inputs=(ANY, ANY), classes=("normal", "positive", "ties", "near_one")),
     Definition("matrix_transpose", transposed, _MATRICES, EXACT, NUMBERS),
     Definition("diagonal", lambda x, offset: np.diagonal(x, offset, -2, -1), _MATRICES, EXACT, NUMBERS, **_OFFSET),
     Definition("trace", lambda x, offset: np.trace(x, offset, -2, -1), _MATRICES, ACCUMULATED, INEXACT,
-       undefined=undefined.sum_may_overflow, **_OFFSET),
+        undefined=undefined.sum_may_overflow, **_OFFSET),
     Definition("matrix_norm", _matrix_norm, _MATRICES, ACCUMULATED, keywords={"ord": "fro"}, classes=MODERATE_CLASSES,
-       variants=[{"ord": 1}, {"ord": np.inf}], stacks=True),
+        variants=[{"ord": 1}, {"ord": np.inf}], stacks=True),
     _decomposition("matrix_power", lambda x, n: np.linalg.matrix_power(x if n >= 0 else factorisations.inv(x), abs(n)),
                    _SQUARE, _well_conditioned, keywords={"n": 2}, variants=[{"n": n} for n in (0, 1, 5, -2)]),
     _decomposition("det", factorisations.det, _SQUARE, _well_conditioned),
@@ -195,6 +197,6 @@ OPS = [
     *(_transform(name, COMPLEX, "complex") for name in ("fft", "ifft", "fftn", "ifftn")),
     *(_transform(name, WIDE, "complex") for name in ("rfft", "rfftn", "ihfft")),
     *(_transform(name, COMPLEX, "real") for name in ("irfft", "irfftn", "hfft")),
-    *(Definition(name, getattr(np.fft, name), _SIGNALS, EXACT, INEXACT, keywords={"axes": None}, variants=[{"axes": (-1,)}],
-         classes=("normal",)) for name in ("fftshift", "ifftshift")),
+    *(Definition(name, getattr(np.fft, name), _SIGNALS, EXACT, INEXACT, keywords={"axes": None},
+        variants=[{"axes": (-1,)}], classes=("normal",)) for name in ("fftshift", "ifftshift")),
 ]  # fmt: skip

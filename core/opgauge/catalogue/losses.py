@@ -112,10 +112,10 @@ _HIDDEN = shaped(
 _OUTPUT_WEIGHT = Input(draw=lambda rng, shape, shapes: 2 * rng.standard_normal(shape) / math.sqrt(shape[-1] or 1))
 
 OPS = [
-    Definition("cross_entropy", _cross_entropy, _LOGITS, ACCUMULATED, inputs=(ANY, _labels(0, -1)), undefined=_no_right_loss,
-       patterns=("masked", "far_below", "confident"), wrong=_WRONG,
-       pointless=_no_loss_to_judge, stacks=True, **_KEYWORDS),
+    Definition("cross_entropy", _cross_entropy, _LOGITS, ACCUMULATED, inputs=(ANY, _labels(0, -1)),
+        undefined=_no_right_loss, patterns=("masked", "far_below", "confident"), wrong=_WRONG,
+        pointless=_no_loss_to_judge, stacks=True, **_KEYWORDS),
     Definition("linear_cross_entropy", _fused(_cross_entropy), _HIDDEN, ACCUMULATED, MODEL_DTYPES,
-       (ANY, _OUTPUT_WEIGHT, _labels(1, 0)), classes=("normal", "positive", "large"),
-       wrong={name: _fused(loss) for name, loss in _WRONG.items()}, **_KEYWORDS),
+        (ANY, _OUTPUT_WEIGHT, _labels(1, 0)), classes=("normal", "positive", "large"),
+        wrong={name: _fused(loss) for name, loss in _WRONG.items()}, **_KEYWORDS),
 ]  # fmt: skip

@@ -80,18 +80,15 @@ def _ops(name: str, dtype: Any, limit: float, rounding: Callable[[Array], Array]
     quantize = partial(_quantize, limit=limit, rounding=rounding)
     wrong = {"a block of zeros is divided by 0": partial(quantize, of_zeros=-128), **rest.pop("wrong")}
     yield Definition(f"quantize_{name}", quantize, _ROWS, _SCALED_AND_ROUNDED, keywords={"block": None},
-             variants=[{"block": 32}, {"block": 128}], result=(dtype, "float32"), canonical=_any_scale_for_zeros,
-             classes=("normal", "positive", "negative", "tiny", "large", "dominant"), wrong=wrong, **shared,
-             **rest)  # fmt: skip
-    yield Definition(f"dequantize_{name}", _dequantize, _SCALED_ROWS, ROUNDED, inputs=(stored, _SCALE), classes=("normal",),
-             wrong={"one scale for a row": lambda values, scale: _dequantize(values, scale[..., :1])},
-             **shared)  # fmt: skip
-    yield Definition(f"scaled_matmul_{name}", _scaled_matmul, _PRODUCTS, ACCUMULATED, inputs=(stored, stored, _SCALE, _SCALE),
-             classes=("normal",), **shared,
-             wrong={"one scale for a row": lambda x, weight, x_scale, weight_scale:
-                        _scaled_matmul(x, weight, x_scale[..., :1], weight_scale[..., :1]),
-                    "one scale for the weights": lambda x, weight, x_scale, weight_scale:
-                        _scaled_matmul(x, weight, x_scale, weight_scale[:1])})  # fmt: skip
+        variants=[{"block": 32}, {"block": 128}], result=(dtype, "float32"), canonical=_any_scale_for_zeros,
+        classes=("normal", "positive", "negative", "tiny", "large", "dominant"), wrong=wrong, **shared,
+        **rest)  # fmt: skip
+    yield Definition(f"dequantize_{name}", _dequantize, _SCALED_ROWS, ROUNDED, inputs=(stored, _SCALE),
+        classes=("normal",), wrong={"one scale for a row": lambda values, scale: _dequantize(values, scale[..., :1])},
+        **shared)  # fmt: skip
+    yield Definition(f"scaled_matmul_{name}", _scaled_matmul, _PRODUCTS, ACCUMULATED,
+        inputs=(stored, stored, _SCALE, _SCALE), classes=("normal",), **shared,
+        wrong={"one scale for a row": lambda x, weight, x_scale, weight_scale: _scaled_matmul(x, weight, x_scale[..., :1], weight_scale[..., :1]), "one scale for the weights": lambda x, weight, x_scale, weight_scale: _scaled_matmul(x, weight, x_scale, weight_scale[:1])})  # fmt: skip
 
 
 OPS = [

@@ -118,7 +118,7 @@ class ComputedOracle(Oracle):
         return found
 
     def _with_jumps(self, trial: Trial, expected: dict[str, Expected]) -> dict[str, Expected]:
-        """Marks the results whose inputs lie exactly on a jump or a kink, and leaves out the rows that a tie decides."""
+        """Marks the results whose inputs lie on a jump or a kink, and leaves out the rows that a tie decides."""
         case, count = trial.case, len(trial.case.operands)
         values = {name: each.values for name, each in expected.items()}
         wide = [widened(each) if each.dtype.name in dtypes.INEXACT else each for each in trial.inputs[:count]]
@@ -148,7 +148,7 @@ class ComputedOracle(Oracle):
                     leave_out(name, (height > 0) & (at_constants[name] == 0))
                     height = at_constants[name]
                 expected[name] = expected[name]._replace(jump=height if height.any() else None)
-        if not case.op.family.elementwise and any(((0 < each) & (each < jitter.ABSORBED)).sum() > 3 for each in floats):
+        if not case.op.family.elementwise and any(((each > 0) & (each < jitter.ABSORBED)).sum() > 3 for each in floats):
             least = {name: np.maximum(each, np.abs(values[name]) / 16) for name, each in least.items()}
             apart, together = (heights(jitter.shifted, least, alike=each) for each in (False, True))
             for name in values:

@@ -114,7 +114,7 @@ def _usual_size(gradient: Array) -> float:
 
 
 def is_cancelling(case: Case) -> bool:
-    """The gradient of a saturated op is nothing but cancellation, as is that of softmax under a constant upstream one."""
+    """A saturated op's gradient is nothing but cancellation, as is softmax's under a constant upstream one."""
     return case.values not in ("normal", GIVEN) or case.upstream_layout == "broadcast_all"
 
 

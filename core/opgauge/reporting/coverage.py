@@ -16,8 +16,8 @@ def coverage_line(report: Report) -> str | None:
     forward, gradients, timed = (
         sum(getattr(each, name) for each in report.coverage) for name in ("forward", "gradients", "timed")
     )
-    searched = sum(each.searched for each in report.coverage)
-    counts = f"{counted(forward, 'case')} forward, {gradients:,} of gradients, {f'{searched:,} searched, ' * bool(searched)}{timed:,} timed"
+    searched = f"{count:,} searched, " if (count := sum(each.searched for each in report.coverage)) else ""
+    counts = f"{counted(forward, 'case')} forward, {gradients:,} of gradients, {searched}{timed:,} timed"
     general = [str(gap) for gap, ops in _gaps(report) if _is_general(gap, ops, report)]
     ending = " Left out:" if gap_lines(report) else "" if general else " Nothing was left out."
     return f"Checked {counted(len(report.coverage), 'op')}: {'; '.join([counts, *general])}.{ending}"

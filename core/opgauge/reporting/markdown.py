@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgauge.records import Finding, Report, Verdict
+from opgauge.reporting.changes import change_lines, changes_summary
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.rerun import rerun_command
@@ -107,6 +108,8 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
         yield _Block(_FRAME, fenced(f"{first[:_REASON_LENGTH]}\n{log[-_REASON_LENGTH:]}"))
     if report.notes:
         yield _Block(_FRAME, "\n".join(f"> - {code(note)}" for note in report.notes[:_NOTES_SHOWN]))
+    if summary := changes_summary(report):
+        yield _Block(_FRAME, "\n".join([summary, *(f"- {code(line)}" for line in change_lines(report))]))
     for finding, reproducer, remarks in section.entries:
         lines = [f"**{finding.kind.capitalize()}{_RANKS[finding.rank]}:** {code(finding.summary)}", ""]
         lines += [f"- {remark}" for remark in remarks]
@@ -119,6 +122,10 @@ def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
             lines += [f"  - {code(cost)}" for cost in changed_costs(results[case])] if is_timed and part else []
         if rest := finding.cases[_CASES_SHOWN:]:
             lines.append(f"- and {counted(len(rest), 'more case')}")
+        if finding.limit:
+            lines.append(
+                f"- If the kernel is not meant for such sizes, give it this line in the suite: {code(finding.limit)}"
+            )
         if not reproducer and (command := rerun_command(finding.cases[0], report)) and len(command) <= _SPAN_LENGTH:
             lines.append(f"- To see it again: {code(command)}")
         yield _Block(_FINDING, "\n".join(lines))

@@ -28,5 +28,6 @@ def lost_slice(actual: Array, expected: Expected, allowed: Sqnr) -> str | None:
         chance = 10 * math.log10(1 + 2 * tail**0.5 + 2 * tail) + 3
         at = np.unravel_index(np.nan_to_num(decibels, nan=np.inf).argmin(), decibels.shape)
         if decibels[at] < min(allowed.decibels / 2, allowed.decibels - chance):
-            return f"the {kind} {[int(each) for each in at[1:]]} has {decibels[at]:.1f} dB; allowed {allowed} over the whole"
+            place = [int(each) for each in at[1:]]
+            return f"the {kind} {place} has {decibels[at]:.1f} dB; allowed {allowed} over the whole"
     return None

@@ -46,7 +46,7 @@ class Sizing:
         return found if found and is_within_limits(found, self.start) else None
 
     def step(self, axis: Axis) -> int | None:
-        """The least by which it can move: the kernel, its oracle or the suite may ask for multiples. None if by none."""
+        """The least by which it can move, if it can: the kernel, its oracle or the suite may ask for multiples."""
         if axis not in self._steps:
             now = axis.value(self.small)
             steps = [each for each in dict.fromkeys([*_STEPS, *self._stated_steps(axis), now]) if now % each == 0]

@@ -43,7 +43,7 @@ class OpPlan:
     def __init__(
         self, op: Op, suite: Suite, selection: Selection, abilities: Abilities, *, varied: bool = True
     ) -> None:
-        """An op that is not `varied` leaves that to another example of its kernel, unless its path proves to be its own."""
+        """An op that is not `varied` leaves that to another example of its kernel, unless it has its own path."""
         self._suite, self._abilities, self._is_varied = suite, abilities, varied
         self._kernel = kernel = suite.kernels.get(op.name)
         self.op = _rows_as_draws(op) if op.name in abilities.without_axis and op.keywords.get("axis", 0) is None else op

@@ -49,7 +49,7 @@ class Plan:
         self.caseless = {name: reason for name, reason in self.caseless.items() if name in names}
 
     def with_those_of(self, base: "Plan", gone: Collection[str]) -> "Plan":
-        """With the base's cases too, so that a commit cannot drop what it breaks. Those of the `gone` kernels are left."""
+        """With the base's cases too, but for the `gone` kernels', so that a commit cannot drop what it breaks."""
         kept = {
             case_id: case
             for case_id, case in base.cases.items()

@@ -82,7 +82,8 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
     is_searched = case.origin == "searched"
     usual = case.values in ("normal", GIVEN) and not (is_broadcast or is_searched)
     facts = Facts(
-        case.literal is not None, accumulates, is_stated(tolerance, case) and not is_searched, _error_of_equal_terms(case), usual=usual,
+        case.literal is not None, accumulates, is_stated(tolerance, case) and not is_searched,
+        _error_of_equal_terms(case), usual=usual,
         elementwise=op.family.elementwise and not case.gradient,
     )  # fmt: skip
     return CaseInfo(

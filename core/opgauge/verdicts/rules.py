@@ -30,7 +30,8 @@ class Pair(NamedTuple):
         base, head = self.base, self.head
         text = f"maximum error {format_ulp(head.max_error or 0)}, was {format_ulp(base.max_error or 0)}"
         if head.within_tolerance and head.tolerance_share is not None and base.tolerance_share is not None:
-            text += f"; it uses {format_share(head.tolerance_share)} of its tolerance, was {format_share(base.tolerance_share)}"
+            now, before = (format_share(each) for each in (head.tolerance_share, base.tolerance_share))
+            text += f"; it uses {now} of its tolerance, was {before}"
         return text
 
 

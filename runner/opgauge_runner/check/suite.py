@@ -103,7 +103,7 @@ def write_suite(
         # Importing the problem must not draw from the seed under which the candidate is built.
         modules["opgauge_candidate"] += "\n\nimport opgauge_baseline\n"
         entry |= {"init": entry.get("init", {}), "share_parameters": False}
-        # The problem's own sizes and its forward pass are the contract. Its inputs are drawn from 0 to 1 by habit alone.
+        # The problem's sizes and forward pass are the contract. Its inputs lie from 0 to 1 by habit alone.
         entry |= {"search": False, "gradients": "own", "input_classes": list(input_classes.NAMES)}
     if examples and "shapes" in entry:
         raise OpgaugeError("give --shapes or --examples, not both")

@@ -87,7 +87,7 @@ class Distribution(Oracle):
         for order, name in enumerate(trial.case.call.gradient_names):
             own, plain = (_mismatch(trial, each, order) for each in (ours, theirs))
             is_wrong = not own <= max(_LEAST_MISMATCH, _TIMES_THE_BASELINES * plain) and np.isfinite(plain)
-            detail = f"under one seed, its slopes differ from those of its own outputs by {own:.0%}; the baseline's by {plain:.0%}"
+            detail = f"under one seed, its slopes differ from its outputs' by {own:.0%}; the baseline's by {plain:.0%}"
             found[name] = _verdict(ours[name].data[0].size, "a gradient of another draw", detail if is_wrong else None)
         return found
 

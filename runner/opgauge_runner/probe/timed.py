@@ -180,7 +180,7 @@ class TimedCall:
             self._repeated_seconds += seconds * calls
 
     def replay(self, calls: int) -> messages.Conclusion:
-        """Calls on, untimed, and checks the output of each: as often as when it was timed, and more if that is cheap."""
+        """Calls on, untimed, and checks each output: as often as when it was timed, and more if that is cheap."""
         started = process_time()  # which a busy machine does not use up
         while process_time() - started < (_REPLAY_SECONDS if self._calls < calls else _FURTHER_SECONDS):
             if self._calls >= max(calls, _REPLAYED_CALLS):

@@ -184,7 +184,7 @@ class Probe:
         return is_full
 
     def receive(self, timeout: float, compiling: float = 0) -> Any:
-        """The answer to the earliest open request. For up to `compiling` seconds, the `timeout` counts from when the CPU
+        """The earliest open request's answer. For up to `compiling` seconds, the `timeout` counts from when the CPU
         was last busy.
         """
         if not self.alive:

@@ -136,7 +136,8 @@ def _huge_lines(trial: Trial) -> list[str]:
             f"rows, shape = {table}, ({case.options['rows']}, *{table}.shape[1:])",
             f'{table} = rows.new_empty(shape) if hasattr(rows, "detach") else np.empty(shape, rows.dtype)',
             f"{table}[{before}:], {index} = rows, {index} + {before}",
-            f"results = {{name: each[{before}:] if each is {table} else each for name, each in ({named_call(case.call)}).items()}}",
+            f"results = {named_call(case.call)}",
+            f"results = {{name: each[{before}:] if each is {table} else each for name, each in results.items()}}",
         ]
     block = case.shapes[0][0]
     lines = [

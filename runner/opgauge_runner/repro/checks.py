@@ -1,4 +1,4 @@
-"""The body of a reproducer, from a trial and the rule that it breaks. It returns a complaint while the fault is there."""
+"""A reproducer's body, from a trial and the rule that it breaks. It returns a complaint while the fault is there."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -121,7 +121,8 @@ def of_the_call(trial: Trial, form: str, head: Score | None) -> list[str]:
             for name, each in case.op.oracle.expected(trial, rough=True).items()
             if not each.is_projected
         }
-        found = f"{{name: to_numpy(each)[0].shape for name, each in results.items() if name in {list(shapes)} or not name.startswith('grad ')}}"
+        is_wanted = f"name in {list(shapes)} or not name.startswith('grad ')"
+        found = f"{{name: to_numpy(each)[0].shape for name, each in results.items() if {is_wanted}}}"
         return [
             *lines,
             *before,
@@ -175,7 +176,8 @@ def validated(trial: Trial, validator: str) -> list[str]:
         *operand_lines(trial),
         f"from {module} import {first} as validator",
         f"result = call({names})",
-        "arrays = {name: to_numpy(each)[0] if hasattr(each, 'shape') else each for name, each in named_arrays(result).items()}",
+        "arrays = named_arrays(result)",
+        "arrays = {name: to_numpy(each)[0] if hasattr(each, 'shape') else each for name, each in arrays.items()}",
         f"[{names}] = [to_numpy(each)[0] for each in [{names}]]",
         f"return complaint(validator{dot}{rest}, rebuilt(outline_of(result), arrays), {arguments})",
     ]
@@ -207,13 +209,16 @@ def true_to_its_draw(trial: Trial, name: str, allowed: float) -> list[str]:
         f"def weighted({own}):",
         "    seed(0)",
         f"    found = enumerate(({named_call(case.call)}).values())",
-        "    return np.concatenate([(to_numpy(y)[0].astype(float) * to_numpy(upstream(at, y.shape))[0]).ravel() for at, y in found])",
+        "    weighted = [to_numpy(y)[0].astype(float) * to_numpy(upstream(at, y.shape))[0] for at, y in found]",
+        "    return np.concatenate(weighted, axis=None)",
         f"points = {array_source(points)}",
         f'seen = np.array([weighted(to_native(each.copy(), "{operand.dtype}")) for each in points])',
         "seed(0)",
         differentiate,
-        f"seen, foretold = seen[::2] - seen[1::2], ((points[::2] - points[1::2]) * to_numpy(results[{name!r}])[0]).reshape({NUDGES}, -1)",
-        "shares = (seen.sum(1) - foretold.sum(1)) / np.maximum(np.linalg.norm(seen, axis=1), np.linalg.norm(foretold, axis=1))",
+        "seen = seen[::2] - seen[1::2]",
+        f"foretold = ((points[::2] - points[1::2]) * to_numpy(results[{name!r}])[0]).reshape({NUDGES}, -1)",
+        "lengths = np.maximum(np.linalg.norm(seen, axis=1), np.linalg.norm(foretold, axis=1))",
+        "shares = (seen.sum(1) - foretold.sum(1)) / lengths",
         f'return None if np.sqrt(np.mean(shares**2)) <= {allowed:.3g} else "the gradient is not that of its own draw"',
     ]
 
@@ -224,7 +229,8 @@ def of_decibels(name: str, expected: Array, least: float, *, by_rows: bool) -> l
     return [
         f"expected = {array_source(expected)}",
         f"signal, noise = abs(expected) ** 2, abs(to_numpy(results[{name!r}])[0] - expected) ** 2",
-        f"ratio = min(np.min(10 * np.log10(np.maximum(signal.mean(axis), signal.mean()) / noise.mean(axis))) for axis in {axes})",
+        f"ratios = [np.maximum(signal.mean(axis), signal.mean()) / noise.mean(axis) for axis in {axes}]",
+        "ratio = 10 * np.log10(min(np.min(each) for each in ratios))",
         f"if not ratio >= {least:.2f} and expected.any():",
         f'    return f"a signal-to-noise ratio of {{ratio:.1f}} dB, expected at least {least:.1f}"',
     ]

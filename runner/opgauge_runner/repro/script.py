@@ -39,7 +39,8 @@ def write_script(
     detail: str = "",
     around: Sequence[str] = (),
 ) -> str:
-    """`function` is the probe's description of the call, `lines` the rest of `main`, `prelude` the backend's helpers, and `detail` the fault's.
+    """`function` is the probe's description of the call, `lines` the rest of `main`, `prelude` the backend's
+    helpers, and `detail` the fault's.
 
     `around` is source that has `main` run under other circumstances.
     """

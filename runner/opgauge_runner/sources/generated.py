@@ -118,7 +118,7 @@ class GeneratedSource(Source):
                 )
 
     def _on_other_paths(self, name: str, verdicts: Mapping[str, Accuracy]) -> Iterator[Sequence[CaseInfo]]:
-        """Values and layouts were varied at small sizes. A listed call that takes a path which those do not gets its own."""
+        """Values and layouts were varied at small sizes. A listed call that takes another path gets its own."""
         traces, added = self._measurer.traces, 0
 
         def paths(cases: Iterable[Case]) -> set[object]:
@@ -196,7 +196,10 @@ class GeneratedSource(Source):
         yield from self._measurer.notes
         if spared := [name for name in self._by_op if name in self._untouched]:
             count = counted(len(spared), "kernel")
-            yield f"The commit cannot have touched {count} ({listed(spared)}). Only their listed calls ran, and gave the same bits; --all checks everything."
+            yield (
+                f"The commit cannot have touched {count} ({listed(spared)}). "
+                "Only their listed calls ran, and gave the same bits; --all checks everything."
+            )
 
     def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterator[Workload]:
         thresholds = self._setup.thresholds

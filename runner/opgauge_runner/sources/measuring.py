@@ -236,7 +236,7 @@ def _is_roughly_right(trial: Trial, rough: Mapping[str, Expected], results: Resu
 
 
 def _is_refusal_of_split(case: Case, head: Mapping[str, Score] | None) -> bool:
-    """A result of another shape is not silent. Where equal axes were moved apart, it says that the kernel takes them for one."""
+    """Where equal axes were moved apart, a result of another shape says that the kernel takes them for one."""
     return bool(head and case.is_unlisted and CALL in head and head[CALL].fault == "shape" and has_split_axes(case))
 
 

@@ -73,12 +73,9 @@ class Searcher:
         try:
             yield from self._run(name, search, plans, verdicts)
         except _CapReached:
-            reason = f"its search was cut short after {search.judged} of {search.effort} cases, by the cap of {format_seconds(self._cap)}"
-            self._leave_out(name, reason)
+            self._cut_short(name, search, f"by the cap of {format_seconds(self._cap)}")
         except OutOfTime:
-            self._leave_out(
-                name, f"its search was cut short after {search.judged} of {search.effort} cases, as the time was up"
-            )
+            self._cut_short(name, search, "as the time was up")
             raise
         finally:
             self.judged[name] = search.judged
@@ -91,6 +88,9 @@ class Searcher:
                 self._leave_out(
                     name, f"the search left out {length:,} for {axis.name}, a number of its code, as too slow"
                 )
+
+    def _cut_short(self, name: str, search: Search, why: str) -> None:
+        self._leave_out(name, f"its search was cut short after {search.judged} of {search.effort} cases, {why}")
 
     def _leave_out(self, name: str, reason: str) -> None:
         if (gap := Gap(part="search", reason=reason)) not in self.gaps[name]:
