@@ -88,7 +88,10 @@ def _ops(name: str, dtype: Any, limit: float, rounding: Callable[[Array], Array]
         **shared)  # fmt: skip
     yield Definition(f"scaled_matmul_{name}", _scaled_matmul, _PRODUCTS, ACCUMULATED,
         inputs=(stored, stored, _SCALE, _SCALE), classes=("normal",), **shared,
-        wrong={"one scale for a row": lambda x, weight, x_scale, weight_scale: _scaled_matmul(x, weight, x_scale[..., :1], weight_scale[..., :1]), "one scale for the weights": lambda x, weight, x_scale, weight_scale: _scaled_matmul(x, weight, x_scale, weight_scale[:1])})  # fmt: skip
+        wrong={"one scale for a row": lambda x, weight, x_scale, weight_scale:
+                   _scaled_matmul(x, weight, x_scale[..., :1], weight_scale[..., :1]),
+               "one scale for the weights": lambda x, weight, x_scale, weight_scale:
+                   _scaled_matmul(x, weight, x_scale, weight_scale[:1])})  # fmt: skip
 
 
 OPS = [

@@ -9,6 +9,7 @@ from opgauge.cases.indices import index_operands
 from opgauge.cases.input_classes import ORDINARY, uniform_range
 from opgauge.cases.inputs import UPSTREAM_LENGTH
 from opgauge.cases.tolerances import Tolerance, is_stated
+from opgauge.cases.variations import is_strided, with_upstream
 from opgauge.numerics.formats import is_inexact, is_narrow, precision
 from opgauge.verdicts.scores import CaseInfo, Facts
 
@@ -78,6 +79,8 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
     is_broadcast = any(
         each.startswith("broadcast") for each in (case.upstream_layout, *(x.layout for x in case.operands))
     )
+    # A kernel may insist on packed operands, but autograd chooses the layout of an upstream gradient.
+    is_view = op.signature and case.values != GIVEN and is_strided(with_upstream(case, CONTIGUOUS))
     # At a size that nobody chose, only a gross error counts, and a stated tolerance is not known to hold.
     is_searched = case.origin == "searched"
     usual = case.values in ("normal", GIVEN) and not (is_broadcast or is_searched)
@@ -108,7 +111,7 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
         size=case.draws * (sum(map(math.prod, case.shapes)) + UPSTREAM_LENGTH * bool(case.gradient)),
         is_listed=case.origin == "listed",
         is_searched=is_searched,
-        if_refused="unsupported" if case.is_unlisted else None,
+        if_refused="unsupported" if case.is_unlisted or is_view else None,
     )
 
 

@@ -88,7 +88,6 @@ def write_suite(
         "call": f"opgauge_candidate:file.{kernel.require(kernel.name or 'ModelNew', hint)}",
         "baseline": f"opgauge_baseline:file.{plain.require(plain.name or 'Model', hint)}",
         "untrusted": True,
-        "layouts": False,  # generated kernels take contiguous arrays
         **{key: value for key, value in settings.items() if value},
     }
     is_problem = not plain.name or (plain.name == "Model" and {"get_inputs", "get_init_inputs"} <= plain.names)
@@ -103,8 +102,8 @@ def write_suite(
         # Importing the problem must not draw from the seed under which the candidate is built.
         modules["opgauge_candidate"] += "\n\nimport opgauge_baseline\n"
         entry |= {"init": entry.get("init", {}), "share_parameters": False}
-        # The problem's sizes and forward pass are the contract. Its inputs lie from 0 to 1 by habit alone.
-        entry |= {"search": False, "gradients": "own", "input_classes": list(input_classes.NAMES)}
+        # Its sizes, layouts and forward pass are the contract. Its inputs lie from 0 to 1 by habit alone.
+        entry |= {"search": False, "layouts": False, "gradients": "own", "input_classes": list(input_classes.NAMES)}
     if examples and "shapes" in entry:
         raise OpgaugeError("give --shapes or --examples, not both")
     if examples:
