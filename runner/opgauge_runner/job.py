@@ -151,7 +151,7 @@ def _setup_notes(setup: Setup) -> Iterator[str]:
     if circular := sorted(setup.kernels.circular):
         yield f"The oracle of {listed(circular)} runs the kernel itself, which shows its rounding and no wrong formula."
     if setup.interpreter:
-        yield f"The kernels ran in {setup.interpreter}, untimed: that shows neither a device's rounding nor its races"
+        yield f"No GPU ran: the kernels ran in {setup.interpreter}, untimed, which shows no device's rounding or races."
     yield from dict.fromkeys(note for side in (setup.head, setup.base) if side for note in side.notes)
     yield from cache.repairs()
     if setup.base and setup.base_plan:

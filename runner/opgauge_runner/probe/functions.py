@@ -10,14 +10,16 @@ import importlib
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from opgauge.calls import naming
 from opgauge.calls.call import Call, Keywords, Signature, variables
-from opgauge_runner.probe import messages, module_calls, untrusted
+from opgauge_runner.probe import loaded, messages, module_calls, untrusted
 from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
 
 _FRAMEWORKS = ("torch", "numpy", "scipy", "jax", "paddle")
@@ -55,6 +57,16 @@ def describe_error(error: BaseException) -> str:
         lines = [line.strip() for line in lines if "Error: " in line][-1:] or [" ".join(lines[:2])]
     text = f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
     return text.encode(errors="replace").decode()
+
+
+def place_of(error: BaseException) -> str:
+    """The last line of the user's own code that it came through, or else of any package's."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    places += [(str(error.filename), error.lineno)] if isinstance(error, SyntaxError) else []
+    own = [each for each in places if loaded.is_own_file(each[0])]
+    for file, line in (own or [each for each in places if "-packages" in each[0] and "pytest" not in each[0]])[-1:]:
+        return f", at {file.removeprefix(f'{Path.cwd()}/').rpartition('-packages/')[2]}:{line}"
+    return ""
 
 
 def array_module(backend: Backend) -> str:
@@ -147,7 +159,7 @@ class Functions:
                 self._errors[name] = error
 
     def describe(self) -> messages.Started:
-        errors = {name: describe_error(error) for name, error in self._errors.items()}
+        errors = {name: describe_error(error) + place_of(error) for name, error in self._errors.items()}
         return messages.Started({name: each.facts for name, each in self._kernels.items()}, errors)
 
     def resolve(self, call: Call) -> Function:

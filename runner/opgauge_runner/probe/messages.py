@@ -98,6 +98,12 @@ class Start(Request[Started]):
 
 @sendable
 @dataclass
+class BecomeParent(Request[bool]):
+    """If it is safe, the probe from now on only forks others, which have all that it has imported."""
+
+
+@sendable
+@dataclass
 class Description:
     software: dict[str, str]
     accelerator: str | None

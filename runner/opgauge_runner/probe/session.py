@@ -16,10 +16,12 @@ import numpy as np
 
 from opgauge.calls.results import Failure, Results
 from opgauge_runner.probe import devices, loaded, messages, system, wire
+from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.clock_check import check_clock
 from opgauge_runner.probe.examples import read_examples
+from opgauge_runner.probe.forking import serve_forks
 from opgauge_runner.probe.functions import Functions, describe_error
 from opgauge_runner.probe.oracle import Oracles, generate, validate
 from opgauge_runner.probe.peak import measure_peak
@@ -27,13 +29,18 @@ from opgauge_runner.probe.timed import CaseSubject, Subject, TimedCall
 from opgauge_runner.probe.tracing import Tracer
 
 
-def serve(channel: socket.socket, backend_class: type[Backend]) -> None:
-    session = _Session(backend_class)
+def serve(channel: socket.socket, backend_class: type[Backend], session: _Session | None = None) -> None:
+    session = session or _Session(backend_class)
     while True:
         try:
             request = wire.receive(channel)
         except EOFError:
-            return
+            return None
+        if isinstance(request, messages.BecomeParent):
+            wire.send(channel, messages.Reply(can_fork := system.has_one_thread()))
+            if can_fork:
+                return serve_forks(channel, backend_class, lambda own: serve(own, backend_class, session))
+            continue
         for each in request.calls if isinstance(request, messages.MakeCalls) else [request]:
             wire.send(channel, session.reply(each))
         del request, each  # their arrays may be large
@@ -118,6 +125,8 @@ class _Session:
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         system.steady_allocator()
+        if triton_interpreter.is_on() and "torch" in sys.modules:
+            triton_interpreter.amend()
         self._tracer = Tracer(request.own_packages, request.watched)
         self.oracles = Oracles(self._backend_class, request, self._tracer)
         # References and generators need no device.

@@ -23,6 +23,11 @@ def die_with_parent() -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def has_one_thread() -> bool:
+    """Then no device's driver or pool of workers has started, which a fork would lose."""
+    return len(list(Path("/proc/self/task").glob("*"))) == 1
+
+
 def allow_tracing_by(pid: int) -> None:
     """And by its descendants. Many systems let a process be traced only by its ancestors, unless it asks for this."""
     if _LINUX:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from opgauge_runner.probe.messages import Request
-from opgauge_runner.probe_client.processes import Probe, ProbeFailed
+from opgauge_runner.probe.messages import BecomeParent, Request
+from opgauge_runner.probe_client.processes import Probe, ProbeAsParent, ProbeFailed
 from opgauge_runner.revisions.commands import kill_group
 
 if TYPE_CHECKING:
     from opgauge_runner.probe_client.side import Side
 
 Answer = TypeVar("Answer")
+_SLOW_IMPORT_SECONDS = 0.5
 START_SECONDS = 600  # importing a kernel may compile it
 
 
@@ -23,6 +25,8 @@ class Launcher:
         self._start = partial(side.start_request, for_oracles=for_oracles, poison=poison, core=core)
         self._probe: Probe | None = None
         self._is_ready = False
+        # A timed probe must have an address layout of its own, and an oracle's must not have the kernels.
+        self._fork = partial(side.fork, with_imports=poison and not for_oracles)
 
     @property
     def is_running(self) -> bool:
@@ -31,7 +35,7 @@ class Launcher:
     def start(self) -> Self:
         """Does not wait for the kernels to be imported, so that both sides can do that at once."""
         if not self.is_running:
-            self._probe, self._is_ready = self.side.fork(), False
+            self._probe, self._is_ready = self._fork(), False
             self._probe.send(self._start())
         return self
 
@@ -57,6 +61,13 @@ class Launcher:
         probe.send(request)
         answer: Answer = probe.receive(timeout, compiling)
         return answer
+
+    def keep_imports(self, since: float) -> None:
+        """Where the probe took long to get this far, later ones start from here."""
+        is_slow = time.monotonic() - since > _SLOW_IMPORT_SECONDS
+        if is_slow and self.ask(BecomeParent()):
+            self.side.parents.with_imports[self.side] = ProbeAsParent(self.probe)
+            self._probe = None
 
     def kill(self) -> None:
         """Ahead of `close`, which waits for the probe to end."""

@@ -73,18 +73,21 @@ class Parent:
 
     def fork(self, channel: socket.socket, log: int, device: str | None) -> int:
         spares.dismiss()
-        while self._os.replies_owed:
-            self._reply()
-            self._os.replies_owed -= 1
-            self._os.import_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
+        self._catch_up(ticks=True)
         # Where the device cannot be used after a fork, the child starts over with the parent's command.
         self._is_answering = True
         self._request(messages.Fork(device, self._os.command), [channel.fileno(), log])
         pid, self._is_answering = int(self._reply(ticks=False)), False
         return pid
 
+    def _catch_up(self, *, ticks: bool) -> None:
+        while self._os.replies_owed:
+            self._reply(ticks=ticks)
+            self._os.replies_owed -= 1
+            self._os.import_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
+
     def preload(self, modules: Sequence[str]) -> None:
-        """Imports, in the background, what each child would otherwise import for itself. No child may be alive."""
+        """Imports, in the background, what each child would otherwise import for itself."""
         self._request(messages.Preload(modules))
         self._os.replies_owed += 1
 
@@ -94,6 +97,7 @@ class Parent:
 
     def reap(self, pid: int) -> int:
         """The child's exit status, or minus the signal that ended it."""
+        self._catch_up(ticks=False)
         self._is_answering = True
         self._request(messages.Reap(pid))
         status, self._is_answering = int(wire.receive(self._control)), False
@@ -125,6 +129,32 @@ class Parent:
         if isinstance(reply, messages.MissingModule):
             raise OpgaugeError(_missing_module(self._framework, reply.name))
         return reply
+
+
+class ProbeAsParent(Parent):
+    """A probe that has imported a revision's code, so that those forked from it need not."""
+
+    def __init__(self, probe: "Probe") -> None:
+        self._probe, self._control = probe, probe._channel
+        self.tick, self.scratch = probe._parent.tick, probe._parent.scratch
+
+    @property
+    def pid(self) -> int:
+        return self._probe.pid
+
+    @property
+    def is_alive(self) -> bool:
+        return self._probe.alive and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+
+    def fork(self, channel: socket.socket, log: int, device: str | None) -> int:
+        self._request(messages.Fork(None, ()), [channel.fileno(), log])
+        return int(wire.receive(self._control))
+
+    def _catch_up(self, *, ticks: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        self._probe.close()
 
 
 def _missing_module(framework: str, module: str) -> str:

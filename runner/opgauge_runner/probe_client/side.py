@@ -1,5 +1,6 @@
 """One side of a comparison, running: where its probes come from and what they found on starting."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -17,7 +18,7 @@ from opgauge_runner.cache import cache_folder, key_of, seal
 from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.activity import clear_abandoned_builds
 from opgauge_runner.probe_client.launcher import Launcher
-from opgauge_runner.probe_client.processes import Parent, Probe, ProbeFailed
+from opgauge_runner.probe_client.processes import Parent, Probe, ProbeAsParent, ProbeFailed
 from opgauge_runner.revisions.environments import Environment
 from opgauge_runner.revisions.origins import Origins, packages_of
 from opgauge_runner.revisions.preparation import Prepared
@@ -34,6 +35,7 @@ class Parents:
         self._running: dict[Environment, Parent] = {}
         self._modules: list[str] = []
         self.jit_folders: set[Path] = set()
+        self.with_imports: dict[Side, ProbeAsParent] = {}  # of the sides whose own imports are slow
 
     def of(self, environment: Environment) -> Parent:
         if environment not in self._running:
@@ -57,7 +59,12 @@ class Parents:
         for parent in self._running.values():
             parent.preload(self._modules)
 
+    def _forget_imports(self) -> None:
+        while self.with_imports:
+            self.with_imports.popitem()[1].close()
+
     def close(self) -> None:
+        self._forget_imports()
         while self._running:
             self._running.popitem()[1].close()
 
@@ -65,6 +72,7 @@ class Parents:
         return self
 
     def __exit__(self, *details: object) -> None:
+        self._forget_imports()
         while self._running:
             self._running.popitem()[1].release()
         for folder in self.jit_folders:
@@ -103,8 +111,10 @@ class Side:
         suite_file = replace(prepared.suite_file, suite=prepared.suite.model_copy(update=changes))
         return Side(replace(prepared, suite_file=suite_file), self.suite.model_copy(update=changes), self.parents)
 
-    def fork(self) -> Probe:
+    def fork(self, *, with_imports: bool = False) -> Probe:
         clear_abandoned_builds(self._jit / "torch_extensions_dir")
+        if with_imports and (parent := self.parents.with_imports.get(self)) and parent.is_alive:
+            return Probe(parent, self.memory_limit)
         return Probe(self.parents.of(self.prepared.environment), self.memory_limit, self.suite.device)
 
     def start_request(self, *, for_oracles: bool, poison: bool, core: int | None) -> messages.Start:
@@ -154,9 +164,14 @@ class Side:
 
     @cached_property
     def description(self) -> messages.Description:
-        with Launcher(self) as launcher:
+        with Launcher(self, poison=True) as launcher:
             try:
-                return launcher.ask(messages.Describe(self.suite.modes))
+                launcher.start()
+                started = time.monotonic()
+                found = launcher.ask(messages.Describe(self.suite.modes))
+                if found.device == "cpu" and self._entries:
+                    launcher.keep_imports(started)
+                return found
             except ProbeFailed as failed:
                 raise OpgaugeError(f"cannot use the device {self.suite.device}: {failed}") from None
 

@@ -53,7 +53,8 @@ def write_script(
     ]
     header = [*textwrap.wrap(title, 115), STATUSES]
     already = {"import numpy as np", *prelude.splitlines()}
-    imports = [line for statement in function.imports for line in statement.splitlines() if line not in already]
+    statements = (each.splitlines() if "def " not in each else [each] for each in function.imports)
+    imports = [each for listed in statements for each in listed if each not in already]
     main = f"\ndef main():\n    call = {function.source}\n{textwrap.indent(body, '    ')}\n"
     helpers = helpers_for("\n".join([main, *(each for each in around if each.startswith("def earlier"))]))
     header = [f"# {line}" for line in header] + ["from __future__ import annotations\n"]

@@ -178,3 +178,56 @@ def test_slips_in_a_pallas_kernel_are_found(repository):
     assert all(case.accuracy.base.within_tolerance for case in report.cases)
     assert {case.op for case in with_verdict(report, "regressed")} == {"mask", "block", "half"}
     assert "Pallas's interpreter" in report.notes[0]
+
+
+FOR_A_GPU = """
+    import os, time, torch, triton, triton.language as tl
+
+    with open(os.environ["IMPORTS"], "a") as log:
+        log.write("once ")
+    time.sleep(0.6)
+    assert torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
+    DEVICE = triton.runtime.driver.active.get_active_torch_device()
+    PROGRAMS = torch.cuda.get_device_properties(0).multi_processor_count
+
+    @triton.jit
+    def _scale(x, y, factor, count):
+        for at in range(tl.program_id(0) * 64, count, tl.num_programs(0) * 64):
+            at += tl.arange(0, 64)
+            tl.store(y + at, tl.load(x + at, at < count) * tl.load(factor), at < count)
+
+    class Triple(torch.autograd.Function):
+        def forward(ctx, x):
+            assert x.is_cuda and x.device == DEVICE
+            y = torch.empty(x.shape, device="cuda")
+            with torch.cuda.device(x.device):
+                _scale[(PROGRAMS,)](x.contiguous(), y, torch.tensor([FACTOR]).cuda(), x.numel())
+            torch.cuda.synchronize()
+            return y
+
+        def backward(ctx, upstream):
+            return upstream * torch.full((), 3, device="cuda:0").to("cuda")
+"""
+
+
+@needs_triton
+def test_code_that_insists_on_a_gpu_runs_and_is_imported_once_for_each_revision(repository, interpreted, tmp_path):
+    entry = {"call": "kernels:Triple.apply", "baseline": "plain:triple", "shapes": [[[5, 67]]], "search": False}
+    suite = {"framework": "torch", "device": "cuda", "dtypes": ["float32"], "kernels": {"triple": entry}}
+    suite["variables"] = {"IMPORTS": str(tmp_path / "imports")}
+    plain = {"plain.py": "import torch\ndef triple(x): return x * torch.tensor(3, device='cuda')"}
+    repository.commit(FOR_A_GPU.replace("FACTOR", "3.0"), yaml.safe_dump(suite), plain)
+    repository.commit(FOR_A_GPU.replace("FACTOR", "3.1"))
+    report = repository.compare(pattern="/5x67/normal")
+    assert report.coverage[0].gradients
+    assert all(case.accuracy.base.within_tolerance for case in report.cases)
+    assert (report.verdict, (tmp_path / "imports").read_text()) == ("regressed", "once once ")
+    assert report.notes[0].startswith("No GPU ran")
+    assert "stand_in_for_a_gpu()" in reproduce(report, "triple", None, silent)
+
+
+@pytest.mark.parametrize(("line", "error"), [("import absent", "No module named 'absent'"), ("x = (", "SyntaxError")])
+def test_an_import_error_gives_its_file_and_line(repository, line, error):
+    repository.write("import inner", "framework: numpy\nkernels: {exp: 'kernels:exp'}", {"inner.py": f"pass\n{line}\n"})
+    with pytest.raises(OpgaugeError, match=rf"{error}.*, at inner\.py:2"):
+        repository.run()

@@ -160,7 +160,7 @@ class TorchBackend(Backend):
         return text + ascend.SCRIPT * self._on_ascend + triton_interpreter.script()
 
     def before_imports(self) -> list[str]:
-        return ['os.environ["TRITON_INTERPRET"] = "1"'] if triton_interpreter.is_on() else []
+        return triton_interpreter.before_imports()
 
     def software(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__), "torch cpu capability": torch.backends.cpu.get_cpu_capability()}
@@ -279,4 +279,4 @@ class TorchBackend(Backend):
     def means_unsupported(self, error: BaseException) -> bool:
         said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in _UNSUPPORTED)
         no_float64 = isinstance(error, TypeError) and "MPS framework doesn't support" in str(error)
-        return said or no_float64 or super().means_unsupported(error)
+        return said or no_float64 or triton_interpreter.lacks(error) or super().means_unsupported(error)

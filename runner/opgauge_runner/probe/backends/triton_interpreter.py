@@ -11,6 +11,7 @@ from functools import cache
 
 from opgauge.calls.call import Call
 from opgauge.calls.results import BITS
+from opgauge_runner.probe.backends.absent_gpu import stand_in_for_a_gpu
 from opgauge_runner.probe.backends.base import Unsupported
 
 NAME = "Triton's interpreter"
@@ -25,17 +26,22 @@ def begin(call: Call) -> None:
     for dtype in (call.dtype, *(operand[0] for operand in call.operands)):
         if dtype in BITS:
             raise Unsupported(f"{dtype} is unreliable in {NAME}; check it on a GPU")
-    _amend_once()
 
 
 def software() -> dict[str, str]:
     return {"triton": f"{importlib.import_module('triton').__version__}, interpreted"} if is_on() else {}
 
 
+def lacks(error: BaseException) -> bool:
+    """Whether a kernel stopped at something that the interpreter cannot do, such as inline assembly."""
+    return type(error).__name__ == "InterpreterError" and "NotImplementedError(" in str(error)
+
+
 @cache
-def _amend_once() -> None:
-    for amend in _AMENDMENTS:
-        amend()
+def amend() -> None:
+    """Before the kernels are imported, since many ask for their device then."""
+    for amendment in (stand_in_for_a_gpu, *_AMENDMENTS):
+        amendment()
 
 
 def tune_without_timing():  # type: ignore[no-untyped-def]
@@ -119,8 +125,59 @@ def pass_floats_as_tensors():  # type: ignore[no-untyped-def]
     interpreter._implicit_cvt = converted
 
 
+def refuse_narrow_floats():  # type: ignore[no-untyped-def]
+    """Also where a kernel or a test makes them itself. The table behind this is otherwise rebuilt for each operation."""
+    from triton.runtime import interpreter
+
+    look_up, known = interpreter._get_np_dtype, {}  # type: ignore[var-annotated]
+
+    def numpy_dtype(kind):  # type: ignore[no-untyped-def]
+        name = kind.scalar.name
+        if name not in known:
+            if name.startswith(("bf16", "fp8")):
+                raise NotImplementedError(f"{name} is unreliable in Triton's interpreter; check it on a GPU")
+            known[name] = look_up(kind)
+        return known[name]
+
+    interpreter._get_np_dtype = numpy_dtype
+
+
+def skip_repeated_work():  # type: ignore[no-untyped-def]
+    """It patches the whole language again for each call of a device function, and checks each sum for an overflow
+    that it never reports. That is most of its time.
+    """
+    import dataclasses
+    from types import SimpleNamespace
+
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    patch, patched, kept = interpreter._patch_lang, set(), SimpleNamespace(restore=lambda: None)
+
+    def patch_once(function):  # type: ignore[no-untyped-def]
+        languages = frozenset(id(each) for each in function.__globals__.values() if each is tl or each is tl.core)
+        if not (languages and languages <= patched):
+            patch(function)
+            patched.update(languages)
+        return kept
+
+    builder = interpreter.interpreter_builder
+    interpreter._patch_lang, builder.options = patch_once, dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
 # Reproducers hold the text of these.
-_AMENDMENTS: list[Callable[[], None]] = [tune_without_timing, supply_libdevice, pass_floats_as_tensors]
+_AMENDMENTS: list[Callable[[], None]] = [
+    tune_without_timing,
+    supply_libdevice,
+    pass_floats_as_tensors,
+    refuse_narrow_floats,
+    skip_repeated_work,
+]
+
+
+def before_imports() -> list[str]:
+    standing_in = f"\n\n{inspect.getsource(stand_in_for_a_gpu)}\n\nstand_in_for_a_gpu()"
+    return ['os.environ["TRITON_INTERPRET"] = "1"', standing_in] if is_on() else []
 
 
 def script() -> str:
