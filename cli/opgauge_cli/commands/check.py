@@ -22,7 +22,11 @@ _WORDS = {"passed": "RIGHT", "failed": "WRONG", "error": "COULD NOT JUDGE"}
 def check(
     candidate: Annotated[str, typer.Argument(help="The kernel: file.py:name, or a file.py that has ModelNew.")],
     baseline: Annotated[
-        str, typer.Option(metavar="FILE", help="The plain version: file.py:name, or a KernelBench problem's file.py.")
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="The plain version: file.py:name, a KernelBench problem's file.py, or a FlashInfer definition.json.",
+        ),
     ],
     shapes: Annotated[
         list[str] | None,
@@ -31,9 +35,12 @@ def check(
     examples: Annotated[
         str | None, typer.Option(metavar="FILE:NAME", help="A function that yields (args, keywords) for each case.")
     ] = None,
+    workloads: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The workloads of a FlashInfer definition, as JSON lines.")
+    ] = None,
     sizes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Override a top-level size in the baseline's file."),
+        typer.Option("--set", metavar="NAME=VALUE", help="Override a size in the baseline's file, or a constant axis."),
     ] = None,
     init: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A keyword for both classes' constructors.")
@@ -64,6 +71,7 @@ def check(
                 baseline,
                 shapes=[case for text in shapes or () for case in _shapes(text)],
                 examples=examples,
+                workloads=workloads,
                 overrides=_assignments("--set", sizes),
                 init=_assignments("--init", init),
                 framework=framework,

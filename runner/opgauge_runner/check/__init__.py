@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opgauge.records import Check, Finding, Report
+from opgauge_runner.check.definition import NOTES
 from opgauge_runner.check.suite import write_suite
 from opgauge_runner.job import Job, measure
 from opgauge_runner.probe_client.parent_processes import spares
@@ -21,6 +22,7 @@ def check(
     *,
     shapes: Sequence[Any] = (),
     examples: str | None = None,
+    workloads: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     init: Mapping[str, Any] | None = None,
     framework: str | None = None,
@@ -34,19 +36,22 @@ def check(
     found: Callable[[Finding], None] = lambda finding: None,
     is_stopped: Callable[[], bool] = lambda: False,
 ) -> Report:
-    """Each side is `file.py:name`, or `file.py` in KernelBench's format. The report's `exit_status` is 0 for a right
-    kernel, 1 for a wrong one and 2 where it could not be judged.
+    """Each side is `file.py:name`, or `file.py` in KernelBench's format. The baseline may also be a
+    `definition.json` in FlashInfer's. The report's `exit_status` is 0 for a right kernel,
+    1 for a wrong one and 2 where it could not be judged.
 
     Raises OpgaugeError for arguments that make no sense. Call it on the main thread. As for the command,
     OPGAUGE_PYTHON names the interpreter that has the framework.
     """
     with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
         settings = {"shapes": shapes, "init": init, "dtypes": dtype, "sizes": dict(sizes or {})}
-        suite = write_suite(
-            Path(folder), str(candidate), str(baseline), examples, overrides or {}, framework, device, settings, search
-        )
+        inputs = examples, Path(workloads) if workloads else None, overrides or {}
+        suite = write_suite(Path(folder), str(candidate), str(baseline), *inputs, framework, device, settings, search)
         job = Job(".", repository=folder, suite_text=suite, checks=only and (only,), seed=seed)
         report = measure(job, progress, found=found, is_stopped=is_stopped).report
+        if (notes := Path(folder, NOTES)).exists():
+            own = dict.fromkeys(notes.read_text(encoding="utf-8").splitlines())
+            report = report.model_copy(update={"notes": [*own, *report.notes]})
     if report.verdict == "passed":
         return report
     # Its timed case may be the one that it gets right.

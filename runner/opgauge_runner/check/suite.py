@@ -14,9 +14,11 @@ import yaml
 from opgauge.cases import input_classes
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
+from opgauge_runner.check.definition import read_definition
 from opgauge_runner.probe import files
 
 _BUILD_SECONDS = 600  # a first call may compile, and a problem may be large
+_HINT = "; name a function or class, as in file.py:name"
 _MODULE = '''"""Stands for {path!r}, whose digest is {digest}."""
 
 import opgauge_files
@@ -71,6 +73,7 @@ def write_suite(
     candidate: str,
     baseline: str,
     examples: str | None,
+    workloads: Path | None,
     overrides: Mapping[str, Any],
     framework: str | None,
     device: str,
@@ -78,17 +81,49 @@ def write_suite(
     search: float | None,
 ) -> str:
     """Fills the folder, and returns the suite's text. `settings` are further keys of its one kernel."""
-    kernel, plain = _read(candidate), _read(baseline)
+    kernel, settings = _read(candidate), {key: value for key, value in settings.items() if value}
+    if baseline.lower().endswith(".json"):
+        if examples or settings.keys() - {"sizes"} or framework not in (None, "torch"):
+            raise OpgaugeError(
+                "a definition gives the inputs, their dtypes and the framework; use --size or --workloads"
+            )
+        function, framework = kernel.require(kernel.name or "run", _HINT), "torch"
+        modules, entry, more = read_definition(Path(baseline), workloads, overrides, function, device, folder)
+        modules["opgauge_candidate"] = kernel.module({}) + modules["opgauge_candidate"]
+        entry |= settings
+    elif workloads:
+        raise OpgaugeError("--workloads goes with a definition, as in --baseline definition.json")
+    else:
+        plain = _read(baseline)
+        framework, more = framework or _framework(plain, kernel), {}
+        modules, entry = _against_file(kernel, plain, examples, overrides, settings)
+    entry["untrusted"] = True
+    for module, text in {**modules, "opgauge_files": inspect.getsource(files)}.items():
+        (folder / f"{module}.py").write_text(text, encoding="utf-8")
+    name = re.sub(r"\W", "_", kernel.name or kernel.path.stem, flags=re.ASCII)
+    suite = {
+        "framework": framework,
+        "device": device,
+        **more,
+        **({} if search is None else {"search": search}),
+        "timeout": _BUILD_SECONDS if device != "cpu" else 60,
+        "kernels": {name if name.isidentifier() else f"kernel_{name}": entry},
+    }
+    return yaml.safe_dump(suite, sort_keys=False)
+
+
+def _against_file(
+    kernel: _File, plain: _File, examples: str | None, overrides: Mapping[str, Any], settings: Mapping[str, Any]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The text of each module, and the kernel's entry."""
     for name in overrides:
         if name not in plain.names:
             raise OpgaugeError(f"{plain.path} has no top-level size to set: {unknown_name('name', name, plain.names)}")
-    hint = "; name a function or class, as in file.py:name"
     modules = {"opgauge_candidate": kernel.module(overrides), "opgauge_baseline": plain.module(overrides)}
     entry: dict[str, Any] = {
-        "call": f"opgauge_candidate:file.{kernel.require(kernel.name or 'ModelNew', hint)}",
-        "baseline": f"opgauge_baseline:file.{plain.require(plain.name or 'Model', hint)}",
-        "untrusted": True,
-        **{key: value for key, value in settings.items() if value},
+        "call": f"opgauge_candidate:file.{kernel.require(kernel.name or 'ModelNew', _HINT)}",
+        "baseline": f"opgauge_baseline:file.{plain.require(plain.name or 'Model', _HINT)}",
+        **settings,
     }
     is_problem = not plain.name or (plain.name == "Model" and {"get_inputs", "get_init_inputs"} <= plain.names)
     if is_problem:
@@ -118,15 +153,4 @@ def write_suite(
         plain.require("get_inputs", "; give the inputs with --shapes or --examples")
         modules["opgauge_baseline"] += "\n\ndef examples():\n    yield tuple(file.get_inputs()), {}\n"
         entry["examples"] = "opgauge_baseline:examples"
-
-    for module, text in {**modules, "opgauge_files": inspect.getsource(files)}.items():
-        (folder / f"{module}.py").write_text(text, encoding="utf-8")
-    name = re.sub(r"\W", "_", kernel.name or kernel.path.stem, flags=re.ASCII)
-    suite = {
-        "framework": framework or _framework(plain, kernel),
-        "device": device,
-        **({} if search is None else {"search": search}),
-        "timeout": _BUILD_SECONDS if device != "cpu" else 60,
-        "kernels": {name if name.isidentifier() else f"kernel_{name}": entry},
-    }
-    return yaml.safe_dump(suite, sort_keys=False)
+    return modules, entry

@@ -175,7 +175,9 @@ class OwnOps:
         inputs = example_inputs(
             example,
             leading,
-            keeps_forms=lambda number: not kernel.input_classes and (number > 0 or not kernel.untrusted),
+            keeps_form=lambda number, form: (
+                not kernel.input_classes and (number > 0 or form == "probabilities" or not kernel.untrusted)
+            ),
         )
         unused = Input(
             "int64",

@@ -43,8 +43,8 @@ def state_input(name: str, array: Array, *, is_trained: bool) -> Input:
     )
 
 
-def example_inputs(example: messages.Example, leading: str, *, keeps_forms: Callable[[int], bool]) -> list[Input]:
-    """Floats take other values, as far as that keeps what a kernel may rely on. `keeps_forms` gets a float's number."""
+def example_inputs(example: messages.Example, leading: str, *, keeps_form: Callable[[int, str], bool]) -> list[Input]:
+    """Floats take other values, as far as that keeps what a kernel may rely on. `keeps_form` gets a float's number."""
     arrays = {name: each.as_array() for name, each in example.tensors.items()}
     given, found, floats = tuple(each.shape for each in arrays.values()), [], 0
     for (name, array), layout, is_marked in zip(arrays.items(), example.layouts, example.differentiated, strict=True):
@@ -62,7 +62,8 @@ def example_inputs(example: messages.Example, leading: str, *, keeps_forms: Call
             first_rows = (
                 widened(array.reshape(-1, array.shape[-1])[: 1 + 65536 // array.shape[-1]]) if is_real else None
             )
-            form = form_of(first_rows) if first_rows is not None and keeps_forms(floats) else None
+            form = form_of(first_rows) if first_rows is not None else None
+            form = form if form and keeps_form(floats, form) else None
             matrix = kept_matrix(array) if len(np.unique(sample)) > 2 else None
             role, floats = replace(role, form=form, repair=matrix, constant=not wanted), floats + 1
         found.append(role)

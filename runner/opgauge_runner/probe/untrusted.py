@@ -95,6 +95,7 @@ def lines_run(call: Callable[..., Any], inputs: Sequence[Any]) -> set[tuple[str,
 def recomputed(call: Callable[..., Any], inputs: Sequence[Any]) -> None:
     """Timing repeats one input, so a kernel must do the same work for an input that it has seen."""
     floats = [index for index, each in enumerate(inputs) if "float" in str(each.dtype) and each.ndim]
+    floats = [index for index in floats if inputs[index].itemsize > 1]  # float8 has no arithmetic
     if not floats:
         return
 

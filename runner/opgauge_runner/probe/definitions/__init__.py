@@ -1,0 +1,1 @@
+"""Definitions in FlashInfer's trace format, as a baseline, its examples and a kernel."""
