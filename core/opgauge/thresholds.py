@@ -31,6 +31,15 @@ class Thresholds:
     imprecise_narrow: float = 1
     plainly_right: float = 8  # a largest error below this needs no bar
 
+    # PyTorch's tolerance for its own ops is meant for two results of one precision, and knows nothing of conditioning.
+    beyond_pytorch: float = 16
+
+    # Of a model's layers.
+    flipped_share: float = 0.01  # of integers, such as a router's choices, which rounding flips between near ties
+    noise: float = 0.05  # the relative error of right code where the value is zero by cancellation
+    other_function: float = 2**-8  # the relative error, and at least `imprecise` ULP, that no other precision explains
+    unjudged_float64_bits: int = 10  # nothing more precise runs a model
+
     low_share: float = 0.5  # of a kernel's outputs that were held to a value
 
 

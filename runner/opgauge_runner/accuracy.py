@@ -43,21 +43,33 @@ class AccuracyCheck:
     evidence: Evidence = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.has_begun = False
         self._verdicts: dict[str, Accuracy] = {}
         self._earlier: list[Batch] = []  # all that the present processes have run
         self._sequences: dict[str, str] = {}  # by case, the ops after which alone it goes wrong
         self._evidence_kept: Counter[str] = Counter()
 
+    def begin(self) -> None:
+        """Lists the cases, and judges those that make up the source's breadth."""
+        source, progress = self.source, self.progress
+        with progress.without_deadline(), self.using_device():
+            self.cases = {case.id: case for case in source.cases()}
+        self._verdicts = {case.id: case.settled for case in self.cases.values() if case.settled}
+        self.has_begun = True
+        untimed = [case for case in self.cases.values() if case.kind != "timed"]
+        with suppress(OutOfTime):
+            self._judge_all(
+                untimed if source.is_all_breadth else _first_of_each(untimed) if source.starts_broad else ()
+            )
+
     def run(self) -> dict[str, Accuracy]:
-        """Breadth first. Where some cases are to be timed, the others' depth gets half of the time left."""
+        """Breadth first. Where some cases are to be timed, the depth of the others gets half of the time left."""
         progress = self.progress
         try:
-            with progress.without_deadline(), self.using_device():
-                self.cases = {case.id: case for case in self.source.cases()}
-            self._verdicts = {case.id: case.settled for case in self.cases.values() if case.settled}
+            if not self.has_begun:
+                self.begin()
             untimed = [case for case in self.cases.values() if case.kind != "timed"]
             with suppress(OutOfTime), progress.without_deadline() if self.source.runs_to_list else nullcontext():
-                self._judge_all(_first_of_each(untimed) if self.source.starts_broad else ())
                 halfway = (time.monotonic() + progress.deadline) / 2 if len(untimed) < len(self.cases) else math.inf
                 with suppress(OutOfTime), progress.until(halfway):
                     self._judge_all(untimed)
@@ -202,6 +214,23 @@ class AccuracyCheck:
             with suppress(OutOfTime, OpgaugeError):  # no verdict depends on it
                 self.evidence[case.id] = evidence()
         return accuracy
+
+
+def breadth_first(checks: Sequence[AccuracyCheck]) -> Iterator[AccuracyCheck]:
+    """Each in turn, to be run, once all have had their first cases. Only one keeps its processes at a time."""
+
+    def make_way_for(check: AccuracyCheck) -> None:
+        for other in checks if check.cases or not check.has_begun else ():
+            if other is not check:
+                other._restart()
+
+    for check in (each for each in checks if each.source.starts_broad):
+        make_way_for(check)
+        with suppress(OutOfTime):
+            check.begin()
+    for check in checks:
+        make_way_for(check)
+        yield check
 
 
 def _first_of_each(cases: Batch) -> Batch:

@@ -16,7 +16,7 @@ from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.notes import oracle_notes, result_notes, software_notes, suite_notes
 from opgauge.verdicts.overall import overall
 from opgauge_runner import cache
-from opgauge_runner.accuracy import AccuracyCheck
+from opgauge_runner.accuracy import AccuracyCheck, breadth_first
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_results import Gathered
@@ -77,12 +77,13 @@ def _check(
     shared = partial(using_device, setup.head, progress, alone=False)
 
     def check_accuracy(sources: list[Source]) -> list[Source]:
-        for source in sources:
-            check = AccuracyCheck(
-                source, setup.base is not None, job.seed, progress, setup.plan.known_reason, shared, gathered.announce
-            )
+        compared, known = setup.base is not None, setup.plan.known_reason
+        checks = [
+            AccuracyCheck(each, compared, job.seed, progress, known, shared, gathered.announce) for each in sources
+        ]
+        for check in breadth_first(checks):
             with suppress(OutOfTime):  # it was stopped before it had listed its cases
-                gathered.add_accuracy(source, check.run(), check.cases, check.evidence)
+                gathered.add_accuracy(check.source, check.run(), check.cases, check.evidence)
         return sources
 
     with ExitStack() as stack:

@@ -11,7 +11,7 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.case import Case
 from opgauge.catalogue.definition import CONDITIONED
-from opgauge.numerics.formats import Array, is_inexact, is_narrow, real_part
+from opgauge.numerics.formats import TORCH_TOLERANCES, Array, is_inexact, is_narrow, real_part
 
 # The reference is not exact, and a narrow result may have been rounded through float32 first.
 _SLACK_ULP = 2.0**-8
@@ -162,13 +162,7 @@ def _both(limit: float, equal_nan: bool = True) -> Allclose:
 
 # By the real dtype of the output; "" is for all others.
 _PROFILES: Mapping[str, Mapping[str, Criterion]] = {
-    "torch": {
-        "float64": _both(1e-7, False),
-        "float32": Allclose(1.3e-6, 1e-5, False),
-        "float16": Allclose(1e-3, 1e-5, False),
-        "bfloat16": Allclose(1.6e-2, 1e-5, False),
-        "": _both(0, False),
-    },
+    "torch": {**{name: Allclose(*each, False) for name, each in TORCH_TOLERANCES.items()}, "": _both(0, False)},
     "numpy": {"": Allclose(1e-7, 0)},
     "ascend": {"float16": Ascend(1e-3, 6e-8), "": Ascend(1e-4, 1e-9)},
     "paddle": {

@@ -31,6 +31,13 @@ FORMATS = {
     "float32": _format(23, -126, (2 - 2.0**-23) * 2.0**127),
     "float64": _format(52, -1022, (2 - 2.0**-52) * 2.0**1023),
 }
+# The rtol and atol of torch.testing.assert_close.
+TORCH_TOLERANCES = {
+    "bfloat16": (1.6e-2, 1e-5),
+    "float16": (1e-3, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 _REAL_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
@@ -49,6 +56,12 @@ def real_part(dtype: str) -> str:
 
 def precision(dtype: str) -> Precision:
     return FORMATS[real_part(dtype)]
+
+
+def narrowest(*dtypes: str) -> str | None:
+    """The key in FORMATS of the least precise; None for integers and bools. One that it lacks counts as float64."""
+    names = [real_part(each) if real_part(each) in FORMATS else "float64" for each in dtypes if is_inexact(each)]
+    return min(names, key=lambda name: FORMATS[name].fraction_bits, default=None)
 
 
 def eps_of(dtype: str) -> float:

@@ -1,7 +1,7 @@
 """From a wrong case to the smallest one, and to what its fault depends on."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from opgauge.cases.axes import Axis, Place, has_split_axes, place_name
@@ -10,11 +10,9 @@ from opgauge.cases.indices import index_operands
 from opgauge.cases.variations import Variation, with_gradient, with_indices, with_values
 from opgauge.catalogue.definition import Setting
 from opgauge.search.ids import as_searched
+from opgauge.search.lengths import AxisTrials
 from opgauge.search.observing import Observe
 from opgauge.search.sizing import Sizing
-
-_TRIES_FOR_EACH_AXIS = 24
-_MOST_MODULUS = 4096
 
 
 class Explanation(NamedTuple):
@@ -46,7 +44,7 @@ class Explainer:
                 if len(lengths := _lengths(case, axis)) > 1:
                     one, other, *_ = (place_name(case, place) for place in lengths.values())
                     conditions.append(f"{other} differs from {one}")
-                elif found := self._condition(case, axis):
+                elif found := self._along(case, axis).condition():
                     conditions.append(f"{axis.name} {found[0]}")
                     limits |= {axis.name: found[1]} if found[1] else {}
         else:
@@ -103,70 +101,16 @@ class Explainer:
         joined = (self.sizing.moved(case, axis, length) for length in (sorted(lengths) if len(lengths) > 1 else ()))
         return next((each for each in joined if each and self._is_wrong(each)), case)
 
-    def _shortest(self, case: Case, axis: Axis) -> Case:
-        """Just past each power of two first, where a second tile begins; then by halving the rest."""
-        step, now = self.sizing.step(axis) or 1, axis.value(case)
-        tiles = [(2**power // (step * axis.factor) + 1) * step for power in range(2, 18)]
-        lengths = sorted({each for each in (step, 2 * step, 3 * step, *tiles) if each < now})
-        at = partial(self.sizing.moved, case, axis)
-        high = next((each for each in lengths if self._is_wrong(at(each))), now)
-        low = max((each for each in lengths if each < high), default=0)
-        if high - low > step and self._is_wrong(at(high - step)):
-            high -= step
-            for _ in range(_TRIES_FOR_EACH_AXIS):
-                if high - low <= step:
-                    break
-                middle = low + (high - low) // (2 * step) * step
-                low, high = (low, middle) if self._is_wrong(at(middle)) else (middle, high)
-        return at(high) or case
-
-    def _condition(self, case: Case, axis: Axis) -> tuple[str, str] | None:
-        """What the length must be for the fault to show, and the limit that says so. None if any will do."""
-        step, now, factor = self.sizing.step(axis) or 1, axis.value(case), axis.factor
-        listed = axis.value(self.sizing.small)
-
+    def _along(self, case: Case, axis: Axis) -> AxisTrials:
         def status(length: int) -> str:
             other = self.sizing.moved(case, axis, length)
             return self.observe(other).status if other else "invalid"
 
-        def is_right(*lengths: int) -> bool:
-            return all(status(each) != "wrong" for each in lengths) and any(status(each) == "right" for each in lengths)
+        small, start = axis.value(self.sizing.small), axis.value(self.sizing.start)
+        return AxisTrials(status, axis.value(case), small, start, self.sizing.step(axis) or 1, axis.factor)
 
-        if not is_right(listed):  # a kernel may be wrong at the size that the search starts from
-            listed = axis.value(self.sizing.start)
-        if (
-            not is_right(listed)
-            and not (now < listed and is_right(listed + step))
-            and not (now > step and is_right(step))
-        ):
-            return None
-        moduli = (each for each in (step * 2**power for power in range(1, 13)) if each * factor <= _MOST_MODULUS)
-        for modulus in moduli:
-            above = (now // modulus + 1) * modulus
-            is_due = now % modulus and axis.value(self.sizing.start) % modulus == 0
-            if (
-                is_due
-                and is_right(above, above + modulus)
-                and "wrong" in (status(above + now % modulus), status(above + step))
-            ):
-                return f"is no multiple of {modulus * factor}", f"multiple_of: {modulus * factor}"
-        if now > axis.value(self.sizing.start) and not is_right(now + step):
-            return f"is above {(now - step) * factor}", f"max: {(now - step) * factor}"
-        if now < listed:
-            least = next(
-                (
-                    each
-                    for each in (now + step, *(step * 2**power for power in range(1, 18)), listed)
-                    if now < each <= listed and is_right(each, each + step)
-                ),
-                None,
-            )
-            if least is not None:
-                return (
-                    f"is {now * factor}" if least == now + step and now == step else f"is below {least * factor}",
-                    f"min: {least * factor}",
-                )
-        return f"is {now * factor}", ""
+    def _shortest(self, case: Case, axis: Axis) -> Case:
+        return self.sizing.moved(case, axis, self._along(case, axis).shortest()) or case
 
 
 def _lengths(case: Case, axis: Axis) -> dict[int, Place]:

@@ -147,6 +147,9 @@ class Kernel(Section):
         return found
 
 
+MODEL_AXES = ("batch", "length", "width")  # the first, second and last of a model's first input
+
+
 class ModelEntry(Section):
     """Each function takes nothing, and returns (model, args, keywords)."""
 
@@ -155,6 +158,8 @@ class ModelEntry(Section):
     baseline: ImportPath | None = None  # the same model in the plain framework: oracle and bar
     dtypes: Many[Dtype] | None = None
     gradients: bool | None = None
+    search: SearchTime | None = None
+    sizes: dict[Annotated[str, one_of("axis", lambda: MODEL_AXES)], SizeEntry] = {}  # only their limits
 
 
 class LiteralCase(Section):
@@ -230,7 +235,7 @@ class Suite(Selection):
     memory_limit_gb: float | None = Field(None, gt=0)
     latency: LatencySettings = LatencySettings()
 
-    def search_seconds(self, kernel: Kernel) -> float:
+    def search_seconds(self, kernel: Kernel | ModelEntry) -> float:
         return self.search if kernel.search is None else kernel.search
 
     @model_validator(mode="after")
@@ -256,6 +261,8 @@ def _check_model(name: str, suite: Suite) -> None:
         raise Mistake(f"{name!r} is the name of an op or a kernel too; name the model otherwise", *path)
     if not set(suite.models[name].dtypes or ()) <= set(dtypes.FLOATS):
         raise Mistake(f"a model's dtypes are among {', '.join(dtypes.FLOATS)}", *path, "dtypes")
+    if any(each.values for each in suite.models[name].sizes.values()):
+        raise Mistake("a model's function gives its sizes; state only multiple_of, min or max", *path, "sizes")
 
 
 def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:

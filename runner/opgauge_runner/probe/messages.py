@@ -346,10 +346,4 @@ class ModelStep(Request[tuple[dict[str, Any], list[Tensor]]]):
     tensors: Sequence[Tensor] = ()
 
 
-@sendable
-@dataclass
-class OpinfoStep(Request[tuple[dict[str, Any], list[Tensor]]]):
-    request: dict[str, Any]
-
-
 Message = dict[str, Any]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import random
@@ -9,23 +10,26 @@ import re
 import unittest
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
-from opgauge.calls.results import Tensor
+from opgauge.calls.results import Failure, Tensor
+from opgauge.numerics import jitter
+from opgauge.numerics.formats import Array, eps_of
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.functions import describe_error
-from opgauge_runner.probe.messages import Message
+from opgauge_runner.probe.opinfo_messages import ListOpEntries, OpEntry, RunSamples, Sample, Samples
+
+with torch.backends.__allow_nonbracketed_mutation():  # the import would forbid setting any backend's flags afterwards
+    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 _OPS: dict[str, Any] = {op.full_name: op for op in op_db}
 _DEFAULT_DTYPES = ("float32", "complex64", "int64", "bool")  # the first that an op has
 _MOST_SAMPLES = {"eager": 200, "compiled": 2}  # each sample is compiled anew
-_JITTER_DRAWS = 6
 # PyTorch's tests whose skips and tolerances apply to a comparison of values.
 _TESTS = {
     "eager": [("TestCommon", "test_compare_cpu")],
@@ -46,47 +50,32 @@ _ORDER_IS_FREE = ("linalg.eig", "linalg.eigvals")
 _INDICES_ON_HOST = ("tensor_split",)
 
 
-class _Sample(NamedTuple):
-    key: str  # of its shapes and arguments, so that two releases can tell which samples they share
-    content: str  # of its values, whose last bits depend on the kernels that drew them
-    given: Any
-
-
-def answer(backend: Backend, request: Message) -> tuple[Message, list[Tensor]]:
-    if request["step"] == "list":
-        return {"entries": list(_entries(request["dtypes"], request["modes"], backend.device))}, []
-    entry = request["entry"]
-    if entry["name"] not in _OPS:
-        return {"samples": []}, []
-    op, dtype = _OPS[entry["name"]], getattr(torch, entry["dtype"])
-    described: list[Message] = []
-    tensors: list[Tensor] = []
-    for index, sample in _samples(entry["name"], dtype, entry["mode"], request["seed"]):
+def answer(backend: Backend, request: ListOpEntries | RunSamples) -> list[OpEntry] | Samples:
+    if isinstance(request, ListOpEntries):
+        return list(_entries(request, backend.device.partition(":")[0]))
+    entry, found = request.entry, {}
+    op, dtype = _OPS.get(entry.name), getattr(torch, entry.dtype)
+    for key, sample, given in _samples(entry.name, dtype, entry.mode, request.seed) if op else ():
         try:
             with torch.no_grad():
-                if request["step"] == "outputs":
-                    more, outputs = _outputs(backend, op, sample.given, entry["mode"])
-                else:
-                    more, outputs = _references(op, sample.given, dtype)
+                run = partial(_reference, dtype) if request.wide else partial(_on_the_device, backend, entry.mode)
+                found[key] = run(op, sample, given)
         except Exception as error:
-            more, outputs = {"unsupported" if backend.means_unsupported(error) else "error": describe_error(error)}, []
-        span = len(tensors), len(tensors) + len(outputs)
-        described.append({"key": sample.key, "content": sample.content, "index": index, "tensors": span, **more})
-        tensors += outputs
-    return {"samples": described}, tensors
+            failure = Failure("unsupported" if backend.means_unsupported(error) else "exception", describe_error(error))
+            found[key] = sample._replace(failure=failure)
+    return Samples(found)
 
 
-def _entries(dtypes: list[str] | None, modes: list[str], device: str) -> Iterator[Message]:
-    kind = device.partition(":")[0]
+def _entries(request: ListOpEntries, kind: str) -> Iterator[OpEntry]:
     for name, op in _OPS.items():
         if _is_random(op):
             continue
         usable = op.supported_dtypes(kind) & op.supported_dtypes("cpu")
-        chosen = [each for each in dtypes or _DEFAULT_DTYPES if getattr(torch, each, None) in usable]
-        for dtype, mode in itertools.product(chosen if dtypes else chosen[:1], modes):
+        chosen = [each for each in request.dtypes or _DEFAULT_DTYPES if getattr(torch, each, None) in usable]
+        for dtype, mode in itertools.product(chosen if request.dtypes else chosen[:1], request.modes):
             native = getattr(torch, dtype)
             skip = _skip(op, kind, native, mode) if mode in _TESTS else f"torch has no {mode} mode"
-            yield {"name": name, "dtype": dtype, "mode": mode, "skip": skip, "allowed": _tolerance(op, kind, native)}
+            yield OpEntry(name, dtype, mode, skip, _tolerance(op, kind, native))
 
 
 def _is_random(op: Any) -> bool:
@@ -145,8 +134,8 @@ def _tolerance(op: Any, kind: str, dtype: torch.dtype) -> tuple[float, float]:
 
 
 @lru_cache(maxsize=1)
-def _samples(name: str, dtype: torch.dtype, mode: str, seed: int) -> list[tuple[int, _Sample]]:
-    """Made on the CPU, so that every device gets the same."""
+def _samples(name: str, dtype: torch.dtype, mode: str, seed: int) -> list[tuple[str, Sample, Any]]:
+    """Each with its key and PyTorch's own object. Made on the CPU, so that every device gets the same."""
     op = _OPS[name]
     random.seed(seed)
     np.random.seed(seed)
@@ -162,7 +151,7 @@ def _samples(name: str, dtype: torch.dtype, mode: str, seed: int) -> list[tuple[
         outline = _digest(given, lambda tensor: tensor.shape)
         seen[outline] += 1
         content = _digest(given, lambda tensor: hashlib.sha1(_host(tensor).data.tobytes()).hexdigest())
-        samples.append((index, _Sample(f"{outline} {seen[outline]}", content, given)))
+        samples.append((f"{outline} {seen[outline]}", Sample(index, content), given))
     return samples
 
 
@@ -230,48 +219,44 @@ def _on(device: str) -> Callable[[Any], Any]:
     return move
 
 
-def _outputs(backend: Backend, op: Any, given: Any, mode: str) -> tuple[Message, list[Tensor]]:
+def _on_the_device(backend: Backend, mode: str, op: Any, sample: Sample, given: Any) -> Sample:
     operator = op.op
     function = backend.in_mode(lambda *args, **keywords: operator(*args, **keywords), mode)
     outputs = _call(op, function, given, _on(backend.device))
     backend.synchronize()
-    return {"dtypes": [_name(each.dtype) for each in outputs]}, [_host(each) for each in outputs]
+    return sample._replace(dtypes=[_name(each.dtype) for each in outputs], outputs=[_host(each) for each in outputs])
 
 
-def _references(op: Any, given: Any, dtype: torch.dtype) -> tuple[Message, list[Tensor]]:
-    """Each output, and then the RMS distance that each moves when the inputs are jittered by one rounding."""
-    generator = torch.Generator().manual_seed(0)
+def _reference(dtype: torch.dtype, op: Any, sample: Sample, given: Any) -> Sample:
+    rng = jitter.generator()
 
-    def widening(jitter: bool) -> Callable[[Any], Any]:
+    def evaluate(roundings: float) -> dict[str, Array]:
         def widen(whole: torch.Tensor) -> torch.Tensor:
-            wide = whole.to(_wide(whole.dtype), copy=True)
-            if not (jitter and whole.layout == torch.strided and (whole.is_floating_point() or whole.is_complex())):
-                return wide
-            noise = torch.randn(wide.shape, generator=generator)
-            return wide * (1 + noise.double() * (torch.finfo(whole.dtype).eps / 2))
+            wide, size = whole.to(_wide(whole.dtype), copy=True), roundings and roundings * eps_of(_name(whole.dtype))
+            is_jittered = size and wide.layout == torch.strided
+            return torch.from_numpy(jitter.jittered(rng, wide.numpy(), size)) if is_jittered else wide
 
         def change(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
                 return _through_storage(value, widen)
             return _wide(value) if isinstance(value, torch.dtype) else value
 
-        return change
+        return {str(at): _host(each).data for at, each in enumerate(_call(op, op.op, given, change))}
 
-    dtypes = [_name(each.dtype) for each in _call(op, op.op, given, _on("cpu"))]
-    outputs = [_host(each) for each in _call(op, op.op, given, widening(jitter=False))]
-    squares = [np.zeros(each.data.shape) for each in outputs]
+    def jittered(count: int) -> Iterator[dict[str, Array]]:
+        for _ in range(count):
+            with contextlib.suppress(RuntimeError, ValueError):  # it left the op's domain
+                yield evaluate(0.5)
+
+    dtypes, values = [_name(each.dtype) for each in _call(op, op.op, given, _on("cpu"))], evaluate(0)
     # A comparison has a right answer for equal inputs, which jitter would part.
     elementwise = isinstance(op, (UnaryUfuncInfo, BinaryUfuncInfo))
     exact = not (dtype.is_floating_point or dtype.is_complex) or (elementwise and dtypes == ["bool"])
-    for _ in range(0 if exact else _JITTER_DRAWS):
-        try:
-            moved = _call(op, op.op, given, widening(jitter=True))
-        except (RuntimeError, ValueError):
-            continue  # it left the op's domain
-        for total, output, other in zip(squares, outputs, map(_host, moved)):
-            if other.data.shape == total.shape:
-                gap = np.abs(np.subtract(other.data, output.data, dtype=np.result_type(output.data, float)))
-                total += np.where(np.isfinite(gap), gap, 0) ** 2
-    movements = [Tensor("float64", np.asarray(np.sqrt(total / _JITTER_DRAWS))) for total in squares]
-    described = {"dtypes": dtypes, "summary": given.summary()[:300], "free_signs": op.full_name in _SIGNS_ARE_FREE}
-    return described, outputs + movements
+    movements = jitter.movement(values, jittered(0 if exact else jitter.DRAWS))
+    return sample._replace(
+        dtypes=dtypes,
+        outputs=[Tensor(each.dtype.name, each) for each in values.values()],
+        movements=[Tensor.of(each) for each in movements.values()],
+        summary=given.summary()[:300],
+        has_free_signs=op.full_name in _SIGNS_ARE_FREE,
+    )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.calls.results import Failure, Results
-from opgauge_runner.probe import devices, loaded, messages, system, wire
+from opgauge_runner.probe import devices, loaded, messages, opinfo_messages, system, wire
 from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
 from opgauge_runner.probe.calls import run_call
@@ -75,7 +75,8 @@ class _Session:
             messages.CheckClock: lambda request: check_clock(self._subject(request.subject)),
             messages.MeasurePeak: lambda request: measure_peak(self.backend, request.dtypes),
             messages.ModelStep: lambda request: self._models.answer(request.request, request.tensors),
-            messages.OpinfoStep: self._opinfo,
+            opinfo_messages.ListOpEntries: self._opinfo,
+            opinfo_messages.RunSamples: self._opinfo,
         }
 
     def reply(self, request: object) -> messages.Reply:
@@ -99,9 +100,9 @@ class _Session:
     def _is_device_lost(self, answer: object) -> bool:
         """After some errors every later call in the process fails too, and would be blamed for it."""
         errors = [answer.detail] if isinstance(answer, Failure) else []
-        if isinstance(answer, tuple) and answer and isinstance(answer[0], dict):
-            parts = [answer[0], *answer[0].get("samples", ())]
-            errors = [str(part[key]) for part in parts for key in ("broken", "error") if key in part]
+        if isinstance(answer, opinfo_messages.Samples):
+            failures = [each.failure for each in answer.by_key.values() if each.failure]
+            errors = [each.detail for each in failures if each.kind == "exception"]
         if errors and hasattr(self, "backend"):
             try:
                 self.backend.check_device()
@@ -187,10 +188,10 @@ class _Session:
         self._timed = TimedCall(partial(self._subject, request.subject), request)
         return self._timed.calibrate() if request.clocked else None
 
-    def _opinfo(self, request: messages.OpinfoStep) -> Any:
+    def _opinfo(self, request: Any) -> Any:
         from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import
 
-        return opinfo.answer(self.backend, request.request)
+        return opinfo.answer(self.backend, request)
 
     @cached_property
     def _models(self) -> Any:

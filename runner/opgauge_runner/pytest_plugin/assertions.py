@@ -11,17 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge_runner.probe.distances import (
-    FORMATS,
-    TORCH_TOLERANCES,
-    Array,
-    Distance,
-    distance,
-    gaps,
-    narrowest,
-    pooled,
-    spacing,
-)
+from opgauge.numerics.distances import Distance, distance, gaps, pooled
+from opgauge.numerics.errors import Expected
+from opgauge.numerics.formats import FORMATS, TORCH_TOLERANCES, Array, narrowest, spacing
 from opgauge_runner.pytest_plugin.operands import Operand, like, operand_pairs
 
 _EXPECTED_NAMES = ("expect", "desired", "ref", "want", "golden", "truth")
@@ -150,10 +142,11 @@ def _is_beyond(actual: Operand, expected: Operand, rule: Tolerance) -> bool:
 
 def _distance(actual: Operand, expected: Operand, precision: str | None, rule: Tolerance | None) -> Distance:
     allowed = rule and rule.atol + rule.rtol * np.abs(expected.values)
-    return distance(actual.values, expected.values, _unit(expected.values, precision, rule), allowed)
+    unit = _unit(expected.values, precision, rule) if precision else np.ones(expected.values.shape)
+    return distance(actual.values, Expected("float64", expected.values, unit, np.ones(unit.shape, bool)), allowed)
 
 
-def _unit(expected: Array, precision: str | None, rule: Tolerance | None) -> Array:
+def _unit(expected: Array, precision: str, rule: Tolerance | None) -> Array:
     """One ULP of each expected value; but one that is small by cancellation is only as exact as a typical one."""
     size = np.abs(expected)
     nonzero = size[np.isfinite(size) & (size > 0)]
@@ -165,7 +158,7 @@ def _unit(expected: Array, precision: str | None, rule: Tolerance | None) -> Arr
         return spacing(np.fmax(size, floor), precision)
     # A residual is compared with zero, and then only the tolerance tells the size of its terms.
     one = spacing(np.ones(size.shape), precision)
-    return np.fmax(np.fmin(one, atol), atol / _RESIDUAL_STEPS) if 0 < atol < math.inf and precision else one
+    return np.fmax(np.fmin(one, atol), atol / _RESIDUAL_STEPS) if 0 < atol < math.inf else one
 
 
 def _true_dtype(expected: Operand) -> str:
@@ -175,7 +168,7 @@ def _true_dtype(expected: Operand) -> str:
     if values.size >= _ENOUGH_TO_TELL_PRECISION:
         fractions = np.frexp(values)[0]
         for name in ("bfloat16", "float16", "float32"):
-            scaled = np.ldexp(fractions, FORMATS[name][0])
+            scaled = np.ldexp(fractions, FORMATS[name].fraction_bits + 1)
             # Rounding sets the last bit of half of all values; round numbers leave it clear.
             if (scaled == np.rint(scaled)).all():
                 return name if np.mean(scaled % 2) > 0.2 else expected.dtype

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
+from opgauge.numerics.formats import eps_of
 from opgauge.records import Fault, Score
 from opgauge.scoring.faults import faulty
 from opgauge.units import counted, listed
 from opgauge.verdicts.scores import CaseInfo, Scores
-from opgauge_runner.probe.distances import FORMATS
 from opgauge_runner.pytest_plugin.assertions import Assertion, Tolerance
 from opgauge_runner.pytest_plugin.journal import MOST_ASSERTIONS, RecordedTest, case_id
 from opgauge_runner.scoring.distance_scores import foreign_case, score_of
@@ -90,7 +90,7 @@ def _paired(name: str, test: RecordedTest, base: Assertion | None, head: Asserti
         return RecordedCase(name, test, head.dtype, Scores(None, _score(head), remark=remark), head)
     scale = 1.0
     if base.precision and head.precision:  # a result that became narrower is measured in the base's ULP
-        scale = 2.0 ** (FORMATS[base.precision][0] - FORMATS[head.precision][0])
+        scale = eps_of(head.precision) / eps_of(base.precision)
     scores = Scores(_score(base), _score(head, scale), remark=remark)
     changed = base.tolerance if head.tolerance and base.tolerance != head.tolerance else None
     return RecordedCase(name, test, base.dtype, scores, base, changed)

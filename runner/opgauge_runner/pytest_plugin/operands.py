@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge_runner.probe.distances import Array, float_format, widened
+from opgauge.numerics.formats import Array, is_inexact, widened
 
 
 class Operand(NamedTuple):
@@ -32,8 +32,8 @@ def operand(value: Any) -> Operand | None:
         wide = host.cdouble() if host.is_complex() else host.double()
         return Operand(wide.resolve_conj().resolve_neg().numpy(), str(host.dtype).removeprefix("torch."))
     array = np.asarray(value)
-    if array.dtype.kind in "biufc" or float_format(array.dtype.name):
-        return Operand(widened(array), array.dtype.name)
+    if array.dtype.kind in "biufc" or is_inexact(array.dtype.name):
+        return Operand(widened(array).copy(), array.dtype.name)
     return None
 
 

@@ -40,10 +40,10 @@ from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.repro import checks, circumstances
 from opgauge_runner.repro.checks import Limit
-from opgauge_runner.repro.script import write_script
 from opgauge_runner.repro.sequences import shortest_sequence
 from opgauge_runner.repro.shrinking import shrink, single_draws
 from opgauge_runner.scripts.proof import is_proven
+from opgauge_runner.scripts.script import write_script
 
 _TRIES_WHEN_SLOW = 25  # where each try hangs or compiles
 _IMPORT_SECONDS = 30

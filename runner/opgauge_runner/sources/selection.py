@@ -35,4 +35,4 @@ def _wanted(job: Job, setup: Setup, progress: Repeating) -> Iterator[Source]:
     if suite.pytest and (job.case_ids is None or not all(in_opinfo)):
         yield PytestSource(job, setup, suite.pytest, progress, progress.deadline)
     if OPINFO in suite.include and (job.case_ids is None or any(in_opinfo)):
-        yield OpinfoSource(job, setup)
+        yield OpinfoSource(job, setup, progress)

@@ -16,6 +16,7 @@ class Source(ABC):
     batch_size: float = 1  # the most that the sizes of one batch's cases add up to
     batch_cases: float = math.inf
     starts_broad: bool = False  # it costs little to run one case of each op, dtype and direction first
+    is_all_breadth: bool = False  # and no more to run all that it lists
     replaces: bool = False  # it tries again what an earlier source could not judge
     mixes_ops: bool = False  # whether a batch may hold several ops
     runs_to_list: bool = False  # listing its cases runs them, so they are judged however late it is

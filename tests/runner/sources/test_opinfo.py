@@ -1,8 +1,5 @@
 """`include: [torch-opinfo]`, with kernels that replace PyTorch's own as a vendor's plugin does."""
 
-import subprocess
-import sys
-
 import pytest
 
 from opgauge.errors import OpgaugeError
@@ -24,7 +21,7 @@ FAULTY = f"""{STOCK}
 NAMES = ("erf", "expm1", "tanh", "sinh", "cosh", "linalg.svd", "sum", "special.zeta", "randn", "empty_like")
 
 
-def test_planted_faults_are_found_and_the_rest_is_left_alone(repository, tmp_path):
+def test_planted_faults_are_found_and_the_rest_is_left_alone(repository):
     repository.commit(STOCK, SUITE)
     repository.commit(FAULTY)
     report = repository.compare(case_ids=frozenset(f"torch-opinfo/{name}/float32" for name in NAMES))
@@ -40,16 +37,20 @@ def test_planted_faults_are_found_and_the_rest_is_left_alone(repository, tmp_pat
         "torch.special.zeta": ("unsupported", None),  # PyTorch expects it to fail
     }
 
-    script = tmp_path / "reproducer.py"
-    script.write_text(reproduce(report, "torch.erf", None, silent))
+    script = reproduce(report, "torch.erf", None, silent)  # which has run it on both sides
+    assert ("op.full_name == 'erf'" in script, "along=worst" in script, "opgauge" in script) == (True, True, False)
 
-    def outcome():
-        command = [sys.executable, "-B", "-c", script.read_text()]
-        return subprocess.run(command, cwd=repository.path, capture_output=True, text=True)
 
-    assert "AssertionError: got" in outcome().stderr
-    repository.write(STOCK)
-    assert outcome().returncode == 0
+def test_a_first_run_takes_its_references_from_a_process_without_the_kernels(repository):
+    repository.write(FAULTY, SUITE)
+    report = repository.run(case_ids=frozenset(f"torch-opinfo/{name}/float32" for name in ("tanh", "cosh")))
+    assert {case.op: case.accuracy.verdict for case in report.cases} == {"torch.tanh": "failed", "torch.cosh": "passed"}
+
+
+def test_a_budget_that_ends_before_the_database_is_read_is_an_error(repository):
+    repository.write(suite="framework: torch\ninclude: torch-opinfo\n")
+    report = repository.run(budget=0.01)
+    assert (report.verdict, "the time budget was spent" in report.reason) == ("error", True)
 
 
 def test_another_framework_is_refused(repository):

@@ -1,120 +1,86 @@
-"""A reproducer for an entry of PyTorch's op database, with its smallest failing sample."""
+"""What the reproducer of an entry of PyTorch's op database does: it runs the smallest failing sample."""
 
-from string import Template
+from collections.abc import Iterator
 
 import numpy as np
 
 from opgauge.cases.tolerances import Tolerance
 from opgauge.errors import OpgaugeError
+from opgauge.numerics.errors import errors_of
 from opgauge.records import CaseResult, Score
 from opgauge_runner.job_setup import Setup
-from opgauge_runner.probe.distances import Array, Distance, gaps, widened
+from opgauge_runner.probe.messages import CallSource
+from opgauge_runner.probe.opinfo_messages import OpEntry, Sample, Samples
 from opgauge_runner.scripts.limits import drift_limit_of, script_title
-from opgauge_runner.scripts.parts import STATUSES, import_guard
-from opgauge_runner.sources.opinfo.scoring import Answer, OpEntry, score_sample, yardsticks
+from opgauge_runner.scripts.proof import is_proven
+from opgauge_runner.scripts.script import worst_elements_check, write_script
+from opgauge_runner.sources.opinfo.scoring import expected_of, score_sample, unsupported_keys, usable_keys
 
-_OPINFO_SCRIPT = Template("""\
-# $title
-# $statuses
-import os
-import random
-import sys
-from math import inf, nan
-
-$guard
-
-import numpy as np
-import torch
-from torch.testing._internal.common_methods_invocations import op_db
-
-sys.path.append(os.getcwd())
-$imports
-op = next(op for op in op_db if op.full_name == $name)
-for seed in (random.seed, np.random.seed, torch.manual_seed):
-    seed($seed)
+_CALLING = """\
+op = next(op for op in op_db if op.full_name == {name!r})
+for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+    set_seed({seed})
 with torch.no_grad():
-    sample = list(op.sample_inputs_func(op, "cpu", torch.$dtype, False))[$index]
+    sample = list(op.sample_inputs_func(op, "cpu", torch.{dtype}, False))[{index}]
 print(sample)
-sample = sample.transform(lambda each: each.to($device) if isinstance(each, torch.Tensor) else each)
-result = $function(sample.input, *sample.args, **sample.kwargs)
-$canonical
-outputs = [torch.as_tensor(each) for each in torch.utils._pytree.tree_leaves(result) if each is not None]
-
-# For each output its shape, and its worst elements: their places, their right values, and the error allowed.
-EXPECTED = $expected
-assert len(outputs) == len(EXPECTED), f"{len(outputs)} outputs"
-for output, (shape, elements) in zip(outputs, EXPECTED):
-    assert tuple(output.shape) == shape, f"shape {tuple(output.shape)}, expected {shape}"
-    for place, (real, imaginary), allowed in elements:
-        got, right = output.cpu().to_dense()[place].item(), complex(real, imaginary) if imaginary else real
-        alike = got == right or (got != got and right != right)
-        assert alike or abs(got - right) <= allowed, f"got {got} at {place}, expected {right}"
-$dtype_check""")
-_ELEMENTS_KEPT = 4
+sample = sample.transform(lambda each: each.to({device!r}) if isinstance(each, torch.Tensor) else each)
+result = {canonical}(call(op, sample.input, *sample.args, **sample.kwargs))
+out = [torch.as_tensor(each).to_dense() for each in torch.utils._pytree.tree_leaves(result) if each is not None]
+found, expected = [{figure} for each in out], {expected}
+if found != expected:
+    return f"got {{found}}, expected {{expected}}"
+"""
 
 
+@np.errstate(all="ignore")
 def opinfo_script(
-    setup: Setup, result: CaseResult, seed: int, entry: OpEntry, references: Answer, head: Answer, tolerance: Tolerance
+    setup: Setup,
+    result: CaseResult,
+    seed: int,
+    entry: OpEntry,
+    references: Samples,
+    head: Samples,
+    tolerance: Tolerance,
 ) -> str:
-    case, drift_limit = result.id, drift_limit_of(result)
-    with np.errstate(all="ignore"):
-        if head.fault:
-            raise OpgaugeError(f"{case} ends its process on one of its samples, and opgauge cannot tell which")
-        smallest_first = sorted(
-            references.usable & head.samples.keys(),
-            key=lambda key: (
-                sum(array.size for array in references.samples[key].arrays),
-                references.samples[key].described["index"],
-            ),
-        )
-        for key in smallest_first:
-            got, reference = head.samples[key], references.samples[key]
-            found = None if "unsupported" in got.described else score_sample(entry, got, reference, tolerance)
-            if (
-                not isinstance(found, Distance)
-                or found.wrong_kind
-                or (found.share or 0) > 1
-                or found.max_error > drift_limit
-            ):
-                break
-        else:
-            raise OpgaugeError(f"{case} does not fail on this machine, or not every time")
-        expected = []
-        for index, (values, unit, allowed) in enumerate(yardsticks(entry, reference, tolerance)):
-            limit = np.where(np.isfinite(unit), np.fmin(allowed, unit * drift_limit), np.inf)
-            actual = got.arrays[index] if isinstance(found, Distance) else None
-            expected.append((values.shape, _worst_elements(actual, values, limit)))
-    modules = sorted({kernel.call.partition(":")[0] for kernel in setup.plan.suite.kernels.values()})
-    wrong_dtype = isinstance(found, Score) and found.fault == "dtype"
-    dtypes = ", ".join(f"torch.{name}" for name in reference.described["dtypes"])
-    return _OPINFO_SCRIPT.substitute(
-        title=script_title(setup, result),
-        statuses=STATUSES,
-        guard=import_guard(),
-        imports="".join(f"import {module}\n" for module in modules),
-        name=repr(entry.name),
+    if head.failure:
+        raise OpgaugeError(f"{result.id} ends its process on one of its samples, and opgauge cannot tell which")
+    keys = usable_keys(references) & head.by_key.keys() - unsupported_keys(head)
+    pairs = [(head.by_key[key], each) for key, each in references.by_key.items() if key in keys]
+    for got, reference in sorted(pairs, key=lambda pair: sum(each.data.size for each in pair[1].outputs)):
+        found = score_sample(entry, got, reference, tolerance)
+        fault = found.fault if isinstance(found, Score) else None
+        checks = [] if fault else list(_checks(entry, got, reference, tolerance, drift_limit_of(result)))
+        if fault or checks:
+            break
+    else:
+        raise OpgaugeError(f"{result.id} does not fail on this machine, or not every time")
+    suite, shapes = setup.head.suite, [each.data.shape for each in reference.outputs]
+    calling = _CALLING.format(
+        name=entry.name,
         seed=seed,
         dtype=entry.dtype,
-        index=got.described["index"],
-        device=repr(setup.head.suite.device),
-        function="op.op" if entry.mode == "eager" else "torch.compile(op.op)",
-        canonical="result = sample.output_process_fn_grad(result)" if reference.described["free_signs"] else "",
-        expected=repr(expected),
-        dtype_check=f"assert [output.dtype for output in outputs] == [{dtypes}]\n" if wrong_dtype else "",
+        index=got.index,
+        device=suite.device,
+        canonical="sample.output_process_fn_grad" * reference.has_free_signs,
+        figure="to_numpy(each)[1]" if fault == "dtype" else "tuple(each.shape)",
+        expected=list(reference.dtypes) if fault == "dtype" else shapes,
     )
-
-
-def _worst_elements(actual: Array | None, values: Array, limit: Array) -> list[object]:
-    if actual is None:
-        return []
-    excess = np.nan_to_num(gaps(widened(actual), values) / limit, nan=np.inf)
-    excess = np.where(np.isinf(limit) | (gaps(widened(actual), values) == 0), 0, excess)
-    worst = [flat for flat in np.argsort(-excess, axis=None)[:_ELEMENTS_KEPT] if excess.flat[flat] > 1]
-    return [
-        (
-            tuple(map(int, np.unravel_index(flat, values.shape))),
-            (float(values.flat[flat].real), float(values.flat[flat].imag)),
-            float(np.nan_to_num(limit.flat[flat])),
-        )
-        for flat in worst
+    imports = [
+        "import random",
+        *sorted({f"import {kernel.call.partition(':')[0]}" for kernel in suite.kernels.values()}),
+        "from torch.testing._internal.common_methods_invocations import op_db",
     ]
+    function = "op.op" if entry.mode == "eager" else f'in_mode(op.op, "{entry.mode}")'
+    source = CallSource(imports, f"lambda op, /, *args, **keywords: {function}(*args, **keywords)", "plain")
+    lines, prelude = [*calling.splitlines(), *"".join(checks[:1]).splitlines()], setup.head.description.script
+    script = write_script(script_title(setup, result), source, lines, prelude, fault, suite.timeout)
+    if not is_proven(script, setup):
+        raise OpgaugeError(f"{result.id} fails in opgauge's probe, but not in a script of its own")
+    return script
+
+
+def _checks(entry: OpEntry, got: Sample, reference: Sample, tolerance: Tolerance, most_ulp: float) -> Iterator[str]:
+    for at, (expected, allowed) in enumerate(expected_of(entry, reference, tolerance)):
+        errors = errors_of(got.outputs[at].data, expected)
+        if check := worst_elements_check(f"out[{at}]", errors, np.fmin(allowed, expected.unit * most_ulp)):
+            yield check

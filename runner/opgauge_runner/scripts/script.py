@@ -1,13 +1,18 @@
-"""A trial as a script that needs only the framework and the code under test."""
+"""A call as a script that needs only the framework and the code under test."""
 
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
+
 from opgauge.calls import layouts
+from opgauge.numerics.errors import Errors
+from opgauge.numerics.formats import Array
 from opgauge_runner.probe import messages
 from opgauge_runner.scripts.helpers import helpers_for
-from opgauge_runner.scripts.parts import STATUSES, import_guard, script_ending
+from opgauge_runner.scripts.parts import STATUSES, array_source, import_guard, script_ending
 
+_ELEMENTS_CHECKED = 4
 _CHECK = """
 def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False, along=np.asarray):
     actual, actual_dtype = to_numpy(value) if hasattr(value, "shape") else (np.asarray(value), dtype)
@@ -27,6 +32,22 @@ def check(value, expected, allowed, dtype, zero_signs=False, any_sign=False, alo
         at = np.unravel_index(np.argmin(right), right.shape)
         return f"got {actual[at]}, expected {expected[at]} within {allowed[at]:.3g}"
 """
+
+
+def worst_elements_check(value: str, errors: Errors, allowed: Array) -> str | None:
+    """Last lines for a result too large to be written out. None if no absolute error is beyond `allowed`."""
+    expected = errors.expected
+    excess = np.where(errors.wrong_kind, np.inf, np.nan_to_num(errors.ulp * expected.unit / allowed))
+    places = [int(each) for each in np.argsort(-excess, axis=None)[:_ELEMENTS_CHECKED] if excess.flat[each] > 1]
+    if not places:
+        return None
+    limits = np.nan_to_num(np.asarray(allowed).flat[places], posinf=0).astype(np.float32)
+    return (
+        f"worst = lambda array: array.reshape(-1)[{places}]  # the elements that are most wrong\n"
+        f"expected = {array_source(expected.values.flat[places])}\n"
+        f"allowed = {array_source(limits)}\n"
+        f"return check({value}, expected, allowed, None, along=worst)"
+    )
 
 
 def write_script(
