@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -11,13 +12,14 @@ from pydantic import AliasPath, BaseModel, Field, NonNegativeInt, ValidationErro
 
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
-from opgauge.units import counted, listed
+from opgauge.units import counted, format_quantity, listed
 from opgauge_runner.probe.examples import MOST_EXAMPLES
 
 NOTES = "notes.txt"  # for the report; a probe may add to them
 _FIXED_ABOVE = 2**22  # elements; a weight that is larger is made once in each process, and no case carries it
 _CLASSES_BESIDE_FIXED = ["normal", "large"]  # each case costs a dozen passes over the weights in float64
-_MOST_FIXED = 2**31
+_MOST_FIXED_BYTES = 2**32
+_BUILT_UP_TO = 2**26  # bytes of weights, which a builder makes anew for each size
 _MOST_OF_ALL_WORKLOADS = 2**28
 _BASELINE = """import opgauge_reference
 from opgauge_runner.probe.definitions.functions import Reference
@@ -110,10 +112,13 @@ def read_definition(
     stored = {name for row in rows for name, each in row.inputs.items() if isinstance(each, _StoredInput)}
     sizes = _sizes(definition, constants)
     fixed = [name for name, size in sizes.items() if size > _FIXED_ABOVE and name not in stored]
-    if (total := sum(sizes[name] for name in fixed)) > _MOST_FIXED:
-        raise OpgaugeError(
-            f"the weights of {path} have {total:,} elements, and may have {_MOST_FIXED:,}; shorten an axis with --set"
-        )
+    widths = {name: re.search(r"64|32|16|$", definition.inputs[name].dtype) for name in fixed}
+    if (
+        total := sum(sizes[name] * int((bits and bits[0]) or 8) // 8 for name, bits in widths.items())
+    ) > _MOST_FIXED_BYTES:
+        amounts = f"{format_quantity(total, 'B')}, and may have {format_quantity(_MOST_FIXED_BYTES, 'B')}"
+        raise OpgaugeError(f"the weights of {path} have {amounts}; shorten an axis with --set")
+    workspaces = [name for name in definition.inputs if "workspace" in name]
     kept = _within_memory(rows, definition, constants, fixed)
     notes = [
         f"For their size, {listed(fixed)} kept one set of values and were not watched for writes. "
@@ -125,10 +130,10 @@ def read_definition(
         )
     in_place = dict(_in_place(definition))
     data = definition.model_dump(exclude={"reference", "init"}) | {
-        "constants": constants, "fixed": fixed, "in_place": in_place, "device": device,
+        "constants": constants, "fixed": fixed + workspaces, "in_place": in_place, "device": device,
         "workloads": [each.model_dump() for each in kept],
     }  # fmt: skip
-    init = "" if fixed or rows else definition.init or ""  # it would make the weights anew for each size
+    init = "" if total > _BUILT_UP_TO or rows else definition.init or ""
     builder = f"opgauge_builder.{_function_in(init, f'the init of {path}')}" if init else "None"
     reference = _function_in(definition.reference, f"the reference of {path}")
     modules = {
@@ -141,7 +146,7 @@ def read_definition(
     scratch = [
         name
         for name, each in definition.inputs.items()
-        if (name in in_place.values() or "workspace" in name or "semaphores" in name) and not each.optional
+        if (name in in_place.values() or "semaphores" in name) and not each.optional
     ]
     entry = {
         "call": "opgauge_candidate:run",

@@ -122,7 +122,7 @@ def test_a_builder_that_raises_and_weights_that_are_fixed_are_told_of(folder):
     inputs = {"inputs": SHIFTING["inputs"] | {"by": tensor("float32", "width")}}
     (folder / "shift.json").write_text(json.dumps(SHIFTING | broken | inputs))
     report = check("solution.py:in_place", "shift.json", only="accuracy", search=0)
-    assert (report.verdict, "builder raised ModuleNotFoundError" in report.notes[0]) == ("passed", True)
+    assert (report.verdict, "builder's call ended in ModuleNotFoundError" in report.notes[0]) == ("passed", True)
     axes = {"axes": SHIFTING["axes"] | {"height": {"type": "const", "value": 2**20}}}
     inputs = {"inputs": SHIFTING["inputs"] | {"by": tensor("float32", "height", "width")}}
     reference = {"reference": "def run(hidden, by):\n    return hidden + by[-1]"}

@@ -12,9 +12,10 @@ import torch
 
 # NumPy has no such dtypes, so they travel as others of their size.
 CARRIED = {"float4_e2m1": ("uint8", "float4_e2m1fn_x2"), "uint32": ("int32", "uint32")}
-OFFSETS = r"indptr|cu_seqlens"
-POOL = r"num_pages|pool_size|cache_size|max_seq_len"  # axes that other inputs hold places in
+_OFFSETS = r"indptr|cu_seqlens"
+_POOL = r"^num_pages|pool_size|cache_size|max_seq_len"  # axes that other inputs hold places in
 _PLACES = r"indices$|_ids$|positions$|tables?$"
+_WORKSPACE_BYTES = 128 << 20  # as FlashInfer's own examples give
 _TILE = 1_048_573  # a prime, so that no two rows of a tiled weight are alike
 
 
@@ -36,9 +37,8 @@ def axis_lengths(definition: Mapping[str, Any], given: Mapping[str, int]) -> dic
 
 def usual_length(axis: str) -> int:
     """Small, since references loop in Python. Keys outnumber queries, and a pool has places to spare."""
-    if re.search(POOL, axis):
-        return 24
-    return 11 if re.search(r"kv_(len|indices)|total_k", axis) else 7 if re.search(r"total|nnz", axis) else 3
+    usual = {"^block_size": 128, "pool_size|cache_size": 5, _POOL: 13, "kv_(len|indices)|total_k": 11, "total|nnz": 7}
+    return next((length for pattern, length in usual.items() if re.search(pattern, axis)), 3)
 
 
 def formulas_of(definition: Mapping[str, Any], names: Sequence[str]) -> dict[str, str]:
@@ -49,7 +49,7 @@ def formulas_of(definition: Mapping[str, Any], names: Sequence[str]) -> dict[str
         if whole in known and part:
             found[name] = f"{whole} // {part if part in known or part.isdigit() else 128}"
     for name, spec in definition["inputs"].items():
-        if re.search(OFFSETS, name) and spec["shape"] and "batch_size" in known:
+        if re.search(_OFFSETS, name) and spec["shape"] and "batch_size" in known:
             found[spec["shape"][0]] = "batch_size + 1"
     for constraint in definition["constraints"]:
         if stated := re.fullmatch(r"(\w+) == ([\w +*/()-]+)", constraint):
@@ -59,6 +59,8 @@ def formulas_of(definition: Mapping[str, Any], names: Sequence[str]) -> dict[str
 
 def drawn(definition: Mapping[str, Any], name: str, lengths: Mapping[str, int]) -> Any:
     spec = definition["inputs"][name]
+    if "workspace" in name:
+        return torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8).view(getattr(torch, spec["dtype"], torch.uint8))
     if spec["shape"] is None:
         return _scalar(name, spec["dtype"], lengths)
     shape, generator = (
@@ -67,9 +69,9 @@ def drawn(definition: Mapping[str, Any], name: str, lengths: Mapping[str, int]) 
     )
     count, kind = math.prod(shape), CARRIED.get(spec["dtype"], [spec["dtype"]])[0]
     if kind == "unknown":
-        kind = "int32" if re.search(f"{OFFSETS}|{_PLACES}|top_k", name) else "float32"
+        kind = "int32" if re.search(f"{_OFFSETS}|{_PLACES}|top_k", name) else "float32"
     dtype, size = getattr(torch, kind), min(count, _TILE)
-    if "workspace" in name or "semaphores" in name:
+    if "semaphores" in name:
         values = torch.zeros(size)
     elif dtype.is_floating_point:
         values = _floats(name, size, shape, generator).clamp(-448, 448)
@@ -110,9 +112,9 @@ def _integers(
     definition: Mapping[str, Any], name: str, count: int, lengths: Mapping[str, int], generator: torch.Generator
 ) -> torch.Tensor:
     ends = (re.fullmatch(rf"(\w+) == {name}\[-1\].*", each) for each in definition["constraints"])
-    if re.search(OFFSETS, name) and (end := next(filter(None, ends), None)):
+    if re.search(_OFFSETS, name) and (end := next(filter(None, ends), None)):
         return torch.arange(count) * lengths[end[1]] // max(count - 1, 1)
-    pool = next((length for axis, length in lengths.items() if re.search(POOL, axis)), 0)
+    pool = next((length for axis, length in lengths.items() if re.search(_POOL, axis)), 0)
     page = lengths.get("page_size", 1)
     if re.search(_PLACES, name) and pool:
         if definition["inputs"][name]["shape"][-1] == "topk":  # of all the pool's tokens, and -1 for none
@@ -121,7 +123,11 @@ def _integers(
         if count > pool:
             raise ValueError(f"{name} would have to repeat")
         return torch.randperm(pool, generator=generator)[:count]
-    most = {"last_page_len": page, "seq_lens": page * lengths.get("max_pages_per_seq", 1), "top_k": 8}
+    most = {
+        "last_page_len": page,
+        "seq_lens": page * lengths.get("max_pages_per_seq", lengths.get("max_num_pages", 1)),
+        "top_k": 8,
+    }
     if limit := next((limit for ending, limit in most.items() if name.endswith(ending)), 0):
         return torch.randint(1, limit + 1, [count], generator=generator)
     raise ValueError(f"nothing says what the integers of {name} stand for; give them with --workloads")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from opgauge_runner.probe.definitions.drawing import CARRIED, axis_lengths, drawn, formulas_of, usual_length
 from opgauge_runner.probe.definitions.functions import Reference
@@ -22,36 +22,43 @@ class DefinedCalls:
     def __init__(self, reference: Reference, builder: Callable[..., Any] | None, notes: str) -> None:
         """`notes` is a file for what the report is to say."""
         self._reference, self._definition, self._notes = reference, reference.definition, Path(notes)
-        self._builder = builder
-        try:
-            self._first = self._values(self._defaults, {})
-        except Exception as error:
-            if builder is None and not self._definition["workloads"]:
-                raise
-            if builder:
-                self._note(f"The definition's builder raised {describe_error(error)}, so opgauge drew the inputs.")
-                self._builder = None
-                del self._defaults
-            workloads = self._definition["workloads"]
-            try:
-                self._first = self._of_workload(workloads[0]) if workloads else self._values(self._defaults, {})
-            except ValueError as second:
-                raise error if builder else second from None
+        self._builder, self._draws_all = builder, False
+        workloads = self._definition["workloads"]
+        self._first = self._of_workload(workloads[0]) if workloads else self._first_that_runs()
         reference.allow_faults_of(self._first)
         keywords = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=each) for name, each in self._keywords
         ]
         self.__signature__ = inspect.Signature(keywords)
 
-    def _note(self, text: str) -> None:
-        with self._notes.open("a", encoding="utf-8") as file:
-            file.write(f"{text}\n")
+    def _first_that_runs(self) -> Values:
+        """The builder's call, or else a drawn one: without the arrays that may be optional, or else with them."""
+        errors = []
+        for way in dict.fromkeys([(self._builder, False), (None, False), (None, True)]):
+            self._builder, self._draws_all = way
+            vars(self).pop("_defaults", None)
+            try:
+                values = self._values(self._defaults, {})
+                self._reference(
+                    **tree_map_only(torch.Tensor, lambda each: each.to(self._definition["device"], copy=True), values)
+                )
+            except Exception as error:
+                errors.append((self._builder, error))
+                continue
+            if errors and errors[0][0]:
+                with self._notes.open("a", encoding="utf-8") as file:
+                    file.write(
+                        f"opgauge drew the inputs, since the builder's call ended in {describe_error(errors[0][1])}.\n"
+                    )
+            return values
+        raise errors[0][1]
 
     @cached_property
     def _defaults(self) -> dict[str, int]:
         """Of the axes that are free to move."""
         definition = self._definition
-        used = {axis for name, spec in definition["inputs"].items() for axis in spec["shape"] or ()} - {"one"}
+        carried = [spec for name, spec in definition["inputs"].items() if name not in definition["fixed"]]
+        used = {axis for spec in carried for axis in spec["shape"] or ()} - {"one"}
         free = [name for name, axis in definition["axes"].items() if axis["type"] == "var"]
         derived = formulas_of(definition, free)
         found = {name: usual_length(name) for name in free if name not in derived}
@@ -62,7 +69,7 @@ class DefinedCalls:
         own = {
             name: usual_length(name) if each.default is each.empty else each.default for name, each in listed.items()
         }
-        fixed = {*definition["constants"], *definition["axes"].keys() - free, "seed", "one"}
+        fixed = {*definition["constants"], *definition["axes"].keys() - free, "seed", "one", "workspace_size"}
         return {name: each for name, each in own.items() if type(each) is int and each and name not in fixed}
 
     @property
@@ -142,9 +149,8 @@ class DefinedCalls:
         """What is optional is left out, where the reference can do without it."""
         definition, reference, values = self._definition, self._reference, {}
         for name, spec in definition["inputs"].items():
-            is_owed = name in reference.required and (
-                spec["shape"] is None or (not was_built and (spec["dtype"] != "unknown" or re.search("ind", name)))
-            )
+            is_known = spec["dtype"] != "unknown" or "ind" in name or self._draws_all
+            is_owed = name in reference.required and (spec["shape"] is None or (is_known and not was_built))
             has_default = name in reference.defaults and spec["shape"] is None and name not in lengths
             is_asked = name in given and not was_built
             if name in definition["fixed"]:
