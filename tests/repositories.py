@@ -6,6 +6,8 @@ import sys
 import textwrap
 
 from opgauge_runner.job import Job, measure
+from opgauge_runner.job_setup import set_up
+from opgauge_runner.progress import Repeating, silent
 
 STABLE_SOFTMAX = """
     import numpy as np
@@ -35,6 +37,13 @@ def strict_json(text):
 
 def with_verdict(report, verdict):
     return [case for case in report.cases if case.accuracy and case.accuracy.verdict == verdict]
+
+
+def planned_cases(folder, suite_text=None):
+    """Nothing is measured."""
+    job = Job(".", None, str(folder), suite_text=suite_text)
+    with set_up(job, Repeating(silent)) as setup:
+        return setup.plan.cases
 
 
 class Repository:

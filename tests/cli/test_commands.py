@@ -22,8 +22,9 @@ def test_compare_leads_with_what_regressed_and_why(repository):
     lines = done.stdout.splitlines()
     assert done.returncode == 1
     assert lines[0].startswith("REGRESSED  main (")
-    assert lines[2].startswith("softmax float32: NaN on large inputs")
-    assert "outputs are NaN; the reference is finite" in lines[4]
+    assert lines[1] == "The changed line ran."
+    assert lines[3].startswith("softmax float32: NaN on large inputs")
+    assert "outputs are NaN; the reference is finite" in lines[5]
 
 
 def test_json_is_strict_and_alone_on_standard_output(repository, tmp_path):

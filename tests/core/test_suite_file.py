@@ -40,7 +40,7 @@ latency:
         ("framework: torch\ntolerance: {rtol: 0.1}\n", ":2: tolerance: .*both rtol and atol"),
         ("framework: torch\nrequirements: ['--index-url=x']\n", "neither a requirement"),
         ("framework: torch\nops: [exp]\nops: [sum]\n", ":3: the key 'ops' is already on line 2"),
-        ("framework: torch\nlatency: {shapes: [[100000, 100000]]}\n", "at most 67,108,864 elements"),
+        ("framework: torch\nlatency: {shapes: [[10000000, 10000000]]}\n", "at most 1,099,511,627,776 elements"),
         ("framework: torch\nops: [exp\n", ":3: not valid YAML"),
         ("framework: torch\nlatency:\n\tthreads: 1\n", ":3: .*a tab; use spaces"),
         ("ops: [exp]\n", "framework: this key is required"),

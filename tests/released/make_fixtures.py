@@ -18,6 +18,7 @@ from opgauge.client import Client
 from opgauge_cli.serving import running_service
 from released import library, surface
 from released.library import FIXTURES, STORED_FINGERPRINT, STORED_PATH, TOKEN
+from repositories import planned_cases
 from service.postgres import Postgres, programs
 
 SECRET = "the-webhooks-secret"
@@ -115,7 +116,7 @@ def main(folder):
     keep("flags.txt", "\n".join(sorted(set(surface.flags()))))
     for name, suite in (("suite", (FIXTURES / "opgauge.yaml").read_text()), ("catalogue", "framework: torch")):
         (repository / "opgauge.yaml").write_text(suite)
-        keep(f"{name}-cases.txt", "\n".join(sorted(surface.case_ids(repository))))
+        keep(f"{name}-cases.txt", "\n".join(sorted(planned_cases(repository))))
 
 
 if __name__ == "__main__":

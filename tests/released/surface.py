@@ -9,32 +9,14 @@ import pydantic
 import typer
 
 from opgauge_cli.main import app
-from opgauge_runner.job import Job, measure
 
-MODULES = [
-    "opgauge.client",
-    "opgauge.errors",
-    "opgauge.records",
-    "opgauge_cli.main",
-    "opgauge_cli.service_commands",
-    "opgauge_cli.serving",
-    "opgauge_dashboards",
-    "opgauge_dashboards.report_file",
-    "opgauge_migrations",
-    "opgauge_runner.job",
-    "opgauge_runner.probe.backends",
-    "opgauge_runner.worker",
-    "opgauge_service.app",
-    "opgauge_service.service",
-]
-# Released although no `__all__` has them: vendors subclass the one, and `work` takes the other.
-OTHER_CLASSES = [("opgauge_runner.probe.backends.torch_backend", "TorchBackend"), ("opgauge_runner.worker", "Executor")]
+# Those that the docs call public.
+MODULES = ["opgauge.client", "opgauge.errors", "opgauge.records", "opgauge_runner.job", "opgauge_runner.probe.backends"]
 
 
 def names():
     """Each public name, its members, and their parameters with the place of those that can be given by position."""
-    exported = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
-    for module, name in exported + OTHER_CLASSES:
+    for module, name in [(each, name) for each in MODULES for name in importlib.import_module(each).__all__]:
         value, path = getattr(importlib.import_module(module), name), f"{module}:{name}"
         yield path
         if inspect.isclass(value) and issubclass(value, pydantic.BaseModel):
@@ -103,19 +85,3 @@ def _keys(node, schemas, prefix="", within=()):
                     yield from _keys(each, schemas, f"{prefix}{name}.", within)
             else:
                 yield from _keys(value, schemas, prefix, within)
-
-
-class _Planned(BaseException):
-    pass
-
-
-def case_ids(folder):
-    """Of the suite file in a folder. Nothing is measured."""
-
-    def stop(plan):
-        raise _Planned(list(plan.cases))
-
-    try:
-        measure(Job(".", None, str(folder)), planned=stop)
-    except _Planned as planned:
-        return planned.args[0]

@@ -4,6 +4,7 @@ import pytest
 
 from released import library, surface
 from released.library import FIXTURES, stored
+from repositories import planned_cases
 
 
 def test_python_names_keep_their_members_and_parameters():
@@ -19,4 +20,5 @@ def test_a_suite_file_opens_and_keeps_its_cases(name, tmp_path):
     library.build(tmp_path / "kernels")
     suite = (FIXTURES / "opgauge.yaml").read_text() if name == "suite" else "framework: torch"
     (tmp_path / "kernels/opgauge.yaml").write_text(suite)
-    assert set(stored(f"{name}-cases.txt").splitlines()) - set(surface.case_ids(tmp_path / "kernels")) == set()
+    released = stored(f"{name}-cases.txt").splitlines()
+    assert set(released) - set(planned_cases(tmp_path / "kernels")) == set()

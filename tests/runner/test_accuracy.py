@@ -6,6 +6,7 @@ from opgauge.records import CaseResult, Score
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.scores import CaseInfo, Scores
 from opgauge_runner.accuracy import AccuracyCheck
+from opgauge_runner.progress import Repeating
 from opgauge_runner.scoring.scorer import method_files
 from opgauge_runner.sources.source import Source
 
@@ -26,7 +27,7 @@ class Formulas(Source):
         for case in cases:
             self.calls += 1
             self.seeds[case.id].append(seed)
-            yield Scores(self.score(np.sqrt(x), x), self.score(self.heads[case.id](x, seed, self.calls), x))
+            yield {"out": Scores(self.score(np.sqrt(x), x), self.score(self.heads[case.id](x, seed, self.calls), x))}
 
     def score(self, actual, x):
         errors = np.abs(actual - np.sqrt(x.astype(float))) * 2**23
@@ -49,14 +50,14 @@ def test_a_fourth_source_gets_drift_confirmation_findings_and_progress():
         unlucky=lambda x, seed, call: off_by(5 * (seed == 0), x),
     )
     shown = []
-    check = AccuracyCheck(source, compared=True, progress=lambda *step: shown.append(step))
+    check = AccuracyCheck(source, compared=True, progress=Repeating(lambda *step: shown.append(step)))
     verdicts = check.run()
 
     assert [each.verdict for each in verdicts.values()] == ["same", "regressed", "same"]
     assert verdicts["drifted"].reason.startswith("drift")
     assert "by chance" in verdicts["unlucky"].reason
     assert [len(set(seeds)) for seeds in source.seeds.values()] == [1, 3, 4]
-    assert shown == [("Formulas", done, 3) for done in range(3)]
+    assert list(dict.fromkeys(shown)) == [("Formulas", done, 3) for done in range(3)]
     results = [CaseResult(id=name, op=name, dtype="float32", accuracy=each) for name, each in verdicts.items()]
     (finding,) = group_findings(results, check.cases)
     assert finding.summary.startswith("drifted float32: 5.5 ULP on positive inputs")
@@ -71,11 +72,13 @@ def test_it_gets_wrong_once_is_wrong_too():
 
 
 def test_cases_that_the_budget_does_not_reach_are_unjudged():
-    (verdict,) = AccuracyCheck(Formulas(late=None), compared=True).run(deadline=0).values()
+    check = AccuracyCheck(Formulas(late=None), compared=True)
+    with check.progress.until(0):
+        (verdict,) = check.run().values()
     assert (verdict.verdict, verdict.reason) == ("unjudged", "not run: the time budget was spent")
 
 
 def test_the_key_of_cached_scores_covers_the_references_and_the_scoring():
-    assert {"reference_values.py", "tolerances.py", "elementwise.py", "score.py"} <= {
+    assert {"oracle.py", "tolerances.py", "elementwise.py", "score.py", "float64.py"} <= {
         each.name for each in method_files()
     }

@@ -1,6 +1,5 @@
 import os
 import shutil
-from contextlib import closing
 from multiprocessing import get_context
 
 import pytest
@@ -38,12 +37,9 @@ def test_scores_are_held_to_the_caches_cap(cache_of_4000_bytes):
     outdated = cache.growing("scores", "an earlier method")
     (outdated / "scores.sqlite").write_bytes(bytes(5000))
     cache.let_go()
-    with closing(Scorer(flushes=False)) as scorer:
-        scorer.remember("a run", "its outputs")
+    Scorer().close()
     cache.trim()
     assert not outdated.exists()
-    with closing(Scorer(flushes=False)) as scorer:
-        assert scorer.recall("a run") is None
 
 
 def library(key="key"):

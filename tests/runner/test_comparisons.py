@@ -72,7 +72,7 @@ def test_drift_inside_the_tolerance_is_flagged_unless_its_rank_is_excused(reposi
         ("return np.exp(x).reshape(-1)", "shape"),
         ("raise ValueError('no')", "exception"),
         ("raise SystemExit", "exception"),
-        ("return None", "exception"),
+        ("return None", "shape"),
     ],
 )
 def test_a_wrong_kind_of_result_regresses(repository, body, fault):
@@ -139,7 +139,7 @@ def test_the_head_cannot_pass_by_loosening_its_suite(repository):
     assert any("literal" in case.id for case in with_verdict(report, "regressed"))
     assert {case.op for case in with_verdict(report, "removed")} == {"log"}
     assert {case.op for case in with_verdict(report, "new")} == {"sin"}
-    assert all(words in notes for words in ("removes", "tolerance of exp", "known failure"))
+    assert all(words in notes for words in ("drops", "tolerance of exp", "known failure")), notes
 
 
 def test_a_renamed_function_is_compared_with_its_old_self(repository):
@@ -224,7 +224,7 @@ def test_a_gradient_that_is_wrong_only_with_the_other_input_frozen(repository):
     repository.commit(kernel.replace("needs_input_grad[1]", "needs_input_grad[0]"))
     report = repository.compare()
     assert [case.id for case in with_verdict(report, "regressed")] == ["multiply/float32/4x67/normal/grad1"]
-    assert "in the gradient" in report.findings[0].summary
+    assert "in grad y" in report.findings[0].summary
 
 
 def test_a_fault_that_both_sides_have_hides_no_drift(repository):

@@ -138,7 +138,7 @@ def test_a_stated_tolerance_decides_however_small_the_step(repository):
         ("x * x", suite_with({"reference": None, "baseline": "kernels:cube"}), "x**3", "changes the baseline of cube"),
     ],
 )
-def test_a_head_cannot_move_its_yardstick(repository, kernel, suite, reference, note):
+def test_a_head_cannot_move_its_oracle(repository, kernel, suite, reference, note):
     repository.commit(CUBE, suite_with(), {"references.py": CUBE})
     repository.commit(f"def cube(x): return {kernel}", suite, {"references.py": f"def cube(x): return {reference}"})
     report = repository.compare()
@@ -189,7 +189,7 @@ def test_a_damaged_cache_of_scores_is_rebuilt(repository, monkeypatch, tmp_path)
     damaged = repository.run()
     assert (damaged.cases, "cache of scores" in damaged.notes[0]) == (whole.cases, True)
     assert repository.run().notes == []
-    assert sqlite3.connect(file).execute("SELECT count(*) FROM scores").fetchone()[0] > 0
+    assert sqlite3.connect(file).execute("SELECT count(*) FROM kept").fetchone()[0] > 0
 
 
 SOUND = ["return x * x * x", "return (x.astype(float) ** 3).astype(x.dtype)"]

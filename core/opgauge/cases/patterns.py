@@ -111,7 +111,8 @@ def _masked(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
         kept = np.where(counted, labels, kept)
     middle = (places >= length // 4) & (places < 3 * length // 4)
     hidden = np.select([style == 0, style == 1, style == 2], [places < kept, places > kept, middle], True)
-    rows[hidden & (places != kept)] = -np.inf
+    is_spared = _row_numbers(rows) % 8 == 7  # where -inf is outside an op's domain, it must stay in its own rows
+    rows[hidden & (places != kept) & ~is_spared] = -np.inf
 
 
 def _hide_blocks(mask: Array) -> None:

@@ -17,7 +17,6 @@ DRAWS = 6  # Gaussian; three draws of ±1 cancel too often
 MAGNIFICATION = 64
 # Far below any rounding of float32, and far above that of float64: only a discontinuity answers to it.
 _NUDGE = 2.0**-36
-_FAR = 1e150  # in the place of infinity, whose ties no nudge would break
 ABSORBED = 2.0**-23
 
 
@@ -50,27 +49,34 @@ def jittered(rng: np.random.Generator, array: Array, size: float) -> Array:
     return np.asarray(factor * array)
 
 
-def nudged(arrays: Sequence[Array], sign: int, *, alike: bool) -> list[Array]:
-    """Each float a hair off its value, zeros too, and the other way with the other `sign`.
+def nudged(arrays: Sequence[Array], steps: int, *, alike: bool) -> list[Array]:
+    """Each float a hair off its value, zeros too, and the other way with negative `steps`.
 
     If `alike`, the elements of one array move together, so that equal ones stay equal and their ratios stay.
     """
     rng, moved = generator(), []
     for position, array in enumerate(arrays):
-        step = sign * _NUDGE * (1 + position if alike else _noise(rng, array.shape).astype(float))
+        step = steps * _NUDGE * (1 + position if alike else _noise(rng, array.shape).astype(float))
         is_float = array.dtype.kind in "fc"
         # A zero has no size of its own, and must stay far below the others.
         least = np.abs(array[np.isfinite(array) & (array != 0)]).min(initial=1) if is_float else 0
-        bounded = np.where(np.isinf(array), np.sign(array) * _FAR, array) if array.dtype.kind == "f" else array
-        moved.append(np.where(array == 0, step * least, bounded * (1 + step)) if is_float else array)
+        moved.append(np.where(array == 0, step * least, _bounded(array) * (1 + step)) if is_float else array)
     return moved
 
 
-def shifted(arrays: Sequence[Array], sign: int, *, alike: bool) -> list[Array]:
+def _bounded(array: Array) -> Array:
+    """No nudge would break a tie among infinities, or in a row of NaN."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array
+    array = np.where(np.isnan(array).all(-1, keepdims=True) & (array.ndim > 1 and array.shape[-1] > 1), np.inf, array)
+    return np.where(np.isinf(array), np.sign(array) * 1e150, array)
+
+
+def shifted(arrays: Sequence[Array], steps: int, *, alike: bool) -> list[Array]:
     """Like `nudged`, but by a rounding of 1, in which tiny inputs may be lost: exp() of them all is a tie."""
     rng = generator()
     return [
-        array + sign * ABSORBED * (4 if alike else _noise(rng, array.shape)) if array.dtype.kind == "f" else array
+        array + steps * ABSORBED * (4 if alike else _noise(rng, array.shape)) if array.dtype.kind == "f" else array
         for array in arrays
     ]
 

@@ -1,14 +1,12 @@
 """An oracle that is a user's function, run in float64. Nothing is known of it but what it returns."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from opgauge import dtypes
 from opgauge.cases.case import Case
 from opgauge.cases.dependence import depending_on
 from opgauge.cases.input_classes import ORDINARY
@@ -24,12 +22,12 @@ from opgauge.numerics.formats import Array, eps_of, is_inexact, is_narrow, preci
 from opgauge.numerics.sizes import usual_size
 from opgauge.oracles.differences import is_cancelling, least_scale, numerical_gradients
 from opgauge.oracles.directions import along_directions, directional_derivatives, is_projected
+from opgauge.oracles.discontinuities import with_jumps
 from opgauge.oracles.expecting import exactly, rough_unit, unaffected_by_flushing
 
 _FEWER_JITTERS, _LARGE = 3, 2**18  # elements
 _BATCH = 2**20  # elements of the draws that are asked for at once
 _INEXACT_ORACLE = 4  # on float64 cases it errs about as much as the kernel
-_JUMP_ULP = 16
 _CODE_STEPS = 8  # an integer that roundings move by less than this share of itself is a quantised value, and no index
 
 
@@ -85,7 +83,7 @@ class ComputedOracle(Oracle):
             unit = np.maximum(spacing(size, dtype), np.maximum(movement, least))
             unit = unit * _INEXACT_ORACLE if real_part(dtype) == "float64" else unit
             found[name] = Expected(dtype, own, unit, scored & unaffected_by_flushing(trial, own))
-        return found if rough or case.size > _LARGE * 4 else self._with_jumps(trial, found)
+        return found if rough or case.size > _LARGE * 4 else with_jumps(trial, found, partial(self._runs, case))
 
     def _runs(self, case: Case, each_inputs: Iterable[Sequence[Array]]) -> Iterator[dict[str, Array]]:
         """Small ones go together, as further draws."""
@@ -117,44 +115,6 @@ class ComputedOracle(Oracle):
             found |= {name: np.maximum(found[name], each) for name, each in further.items()}
         return found
 
-    def _with_jumps(self, trial: Trial, expected: dict[str, Expected]) -> dict[str, Expected]:
-        """Marks the results whose inputs lie on a jump or a kink, and leaves out the rows that a tie decides."""
-        case, count = trial.case, len(trial.case.operands)
-        values = {name: each.values for name, each in expected.items()}
-        wide = [widened(each) if each.dtype.name in dtypes.INEXACT else each for each in trial.inputs[:count]]
-
-        def heights(move: Callable[..., list[Array]], least: Mapping[str, Any], *, alike: bool) -> dict[str, Array]:
-            moved = ([*move(wide, sign, alike=alike), *trial.inputs[count:]] for sign in (1, -1))
-            found = {name: np.zeros(each.shape) for name, each in values.items()}
-            for run in self._runs(case, moved):
-                for name, distance in jitter.distances(values, run).items():
-                    found[name] = np.maximum(found[name], np.where(distance > least[name], distance, 0))
-            return found
-
-        def by_rows(name: str, marked: Array) -> Array:
-            is_mixed = marked.ndim > 1 and not case.op.family.elementwise and not is_quantised(expected[name].dtype)
-            return np.asarray(marked.any(axis=-1, keepdims=True)) if is_mixed else marked
-
-        def leave_out(name: str, tied: Array) -> None:
-            """Any order of equal values is right."""
-            expected[name] = expected[name]._replace(scored=expected[name].scored & ~by_rows(name, tied))
-
-        floats = [np.abs(each) for each in wide if each.dtype.kind in "fc"]
-        least = {name: _least_jump(each) for name, each in expected.items()}
-        if floats and any(map(np.any, (any_jump := heights(jitter.nudged, least, alike=False)).values())):
-            at_constants = heights(jitter.nudged, least, alike=True)
-            for name, height in any_jump.items():
-                if name not in case.call.gradient_names:
-                    leave_out(name, (height > 0) & (at_constants[name] == 0))
-                    height = at_constants[name]
-                expected[name] = expected[name]._replace(jump=height if height.any() else None)
-        if not case.op.family.elementwise and any(((each > 0) & (each < jitter.ABSORBED)).sum() > 3 for each in floats):
-            least = {name: np.maximum(each, np.abs(values[name]) / 16) for name, each in least.items()}
-            apart, together = (heights(jitter.shifted, least, alike=each) for each in (False, True))
-            for name in values:
-                leave_out(name, (apart[name] > 0) & ~by_rows(name, together[name] > 0))
-        return expected
-
     def _least_gradient(self, trial: Trial, name: str, gradient: Array) -> float:
         """Where an op saturates, its gradient is nothing but cancellation. It is set against the usual one there."""
         usual = 0.0
@@ -183,17 +143,6 @@ class ComputedOracle(Oracle):
             return 0
         noise = usual_size(plain.arrays[name].numbers() - values)
         return noise if size < 1e-6 * noise else 0
-
-
-def is_quantised(dtype: str) -> bool:
-    return dtype in ("int8", "uint8", *dtypes.FLOAT8)
-
-
-def _least_jump(expected: Expected) -> Array | float:
-    if not is_inexact(expected.dtype):
-        return 0
-    dtype = "float32" if real_part(expected.dtype) == "float64" else expected.dtype  # a nudge is no step there
-    return _JUMP_ULP * spacing(np.maximum(np.abs(expected.values), usual_size(expected.values)), dtype)
 
 
 def _whole(dtype: str, values: Array, movement: Array) -> Expected:

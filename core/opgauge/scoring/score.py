@@ -73,9 +73,8 @@ def _damage(case: Case, results: Results) -> dict[str, Score]:
     if damage is None:
         return {}
     kind, particulars = damage
-    return {
-        CALL: Score(within_tolerance=False, fault="mutation", damage=kind, symptom=DAMAGE[kind], detail=particulars)
-    }
+    detail = particulars if kind == "changes_input" else f"it {DAMAGE[kind]}: {particulars}"
+    return {CALL: Score(within_tolerance=False, fault="mutation", damage=kind, symptom=DAMAGE[kind], detail=detail)}
 
 
 def _mismatch(actual: Mapping[str, Array], expected: Mapping[str, Expected]) -> str | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from opgauge.records import RANKS, CaseResult, Coverage, Finding, Rank, Report, Verdict
+from opgauge.records import RANKS, CaseResult, Change, Coverage, Finding, Rank, Report, Verdict
 from opgauge.units import listed
 from opgauge.verdicts.findings import by_importance
 from opgauge.verdicts.rules import NO_VALUES
@@ -46,7 +46,20 @@ def merge_reports(shards: Sequence[Report]) -> Report:
     notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))
     seconds = max(shard.seconds for shard in shards)
     merged = {"cases": results, "findings": findings, "coverage": coverage, "notes": notes, "seconds": seconds}
-    return first.model_copy(update={"verdict": verdict, "reason": reason, **merged})
+    return first.model_copy(update={"verdict": verdict, "reason": reason, "changes": _changes(shards), **merged})
+
+
+def _changes(shards: Sequence[Report]) -> list[Change]:
+    """A line ran if any shard ran it, and is known not to have only if every shard says so."""
+    merged = []
+    for file in dict.fromkeys(each.file for shard in shards for each in shard.changes):
+        own = [each for shard in shards for each in shard.changes if each.file == file]
+        run = {line for each in own for line in each.run}
+        unknown = {line for each in own for line in each.unknown} - run
+        not_run = {line for each in own for line in each.not_run} - run - unknown
+        lines = {"run": sorted(run), "not_run": sorted(not_run), "unknown": sorted(unknown)}
+        merged.append(own[0].model_copy(update=lines))
+    return merged
 
 
 def _is_judged(result: CaseResult) -> bool:

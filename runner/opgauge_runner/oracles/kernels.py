@@ -66,26 +66,7 @@ class Kernels:
             oracle.key = key_of(
                 definition.name, self._head.prepared.environment.folder, suite.framework, suite.device, suite.options
             )
-        op = op_of(oracle)
-        names = (
-            operand_names(facts.parameters, len(op.inputs))
-            if facts and len(facts.parameters) >= len(op.inputs)
-            else [role.name for role in op.inputs]
-        )
-        listed = tuple(kernel.listed_shapes())
-        settings = [Setting(shapes) for shapes in listed]
-        return replace(
-            op,
-            name=name,
-            family=replace(op.family, settings=settings, gradients=settings, timed=settings, refused=())
-            if listed
-            else op.family,
-            inputs=tuple(replace(role, name=own) for role, own in zip(op.inputs, names, strict=True)),
-            variants=kernel.keywords or op.variants,
-            signature=kernel_signature(kernel, positional(names), names, facts),
-            listed=listed,
-            space=kernel_space(kernel, suite),
-        )
+        return catalogue_op(suite, name, oracle, facts)
 
     def _frameworks_own(self, op: str, trial: Trial) -> Results:
         call = _as_frameworks(plain_call(trial.case, trial.case.draws, gradient=True), op)
@@ -120,6 +101,33 @@ class Kernels:
     def close(self) -> None:
         for probe in self._probes.values():
             probe.launcher.close()
+
+
+def catalogue_op(
+    suite: Suite, name: str, oracle: CatalogueOracle | None = None, facts: messages.KernelFacts | None = None
+) -> Op:
+    """A kernel that computes one of the catalogue's ops."""
+    kernel = suite.kernels[name]
+    op = op_of(oracle or CatalogueOracle(CATALOGUE[kernel.op or name]))
+    names = (
+        operand_names(facts.parameters, len(op.inputs))
+        if facts and len(facts.parameters) >= len(op.inputs)
+        else [role.name for role in op.inputs]
+    )
+    listed = tuple(kernel.listed_shapes())
+    settings = [Setting(shapes) for shapes in listed]
+    return replace(
+        op,
+        name=name,
+        family=replace(op.family, settings=settings, gradients=settings, timed=settings, refused=())
+        if listed
+        else op.family,
+        inputs=tuple(replace(role, name=own) for role, own in zip(op.inputs, names, strict=True)),
+        variants=kernel.keywords or op.variants,
+        signature=kernel_signature(kernel, positional(names), names, facts),
+        listed=listed,
+        space=kernel_space(kernel, suite),
+    )
 
 
 def _as_frameworks(call: Call, op: str) -> Call:

@@ -118,7 +118,7 @@ class _Calls:
         backend, call = self._backend, self._call
         if "rows" in call.options:
             return [run_huge(backend, self._function.call, call, self._tensors, returned_values)]
-        # Guards cost more than a small call does, and each draw would meet them alike.
+        # Guards cost more than a small call does, and each draw would meet them alike. A stray store keeps them on.
         first = self._draw(0, backend.guards(call) if self._watched else None)
         if self._is_random and not (call.gradient or call.timed):
             others = [self._draw(0, None, value).copies for value in [*range(1, SEEDS), 0]]
@@ -129,7 +129,7 @@ class _Calls:
             return [_stacked(sampled)]
         draws = [first.copies]
         for draw in range(1, call.draws):
-            draws.append(self._draw(draw, None).copies)
+            draws.append(self._draw(draw, backend.guards(call) if self.results.damage else None).copies)
             if draw == 1 and self._watched and first.changed():
                 self._damaged(("shares_output", "the two share memory"))
         return draws

@@ -102,7 +102,7 @@ class Measurer:
             scores = self.scorer.scores(trial, scored, tolerance) if scored else {}
             before, now = scores.get(digests[0]) if base else None, scores.get(digests[-1])
             now = now or self._refusal(trial, head)
-            run = _paired(before, now, _is_refusal_of_split(case, now))
+            run = _paired(before, now, _is_refusal(case, now))
             shared = {
                 "unsupported": head.failure.detail if head.failure and head.is_unsupported else "",
                 "remark": "; ".join(head.unscored.values()),
@@ -235,9 +235,12 @@ def _is_roughly_right(trial: Trial, rough: Mapping[str, Expected], results: Resu
     return not any(each.fault for each in scores.values())
 
 
-def _is_refusal_of_split(case: Case, head: Mapping[str, Score] | None) -> bool:
-    """Where equal axes were moved apart, a result of another shape says that the kernel takes them for one."""
-    return bool(head and case.is_unlisted and CALL in head and head[CALL].fault == "shape" and has_split_axes(case))
+def _is_refusal(case: Case, head: Mapping[str, Score] | None) -> bool:
+    """A wrong shape is not silent. Where axes were added or moved apart, it says that the kernel has no such calls."""
+    if not (head and case.is_unlisted and CALL in head and head[CALL].fault == "shape"):
+        return False
+    ranks = [list(map(len, each)) for each in (case.argument_shapes, *case.op.listed)]
+    return ranks[0] not in ranks[1:] or has_split_axes(case)
 
 
 def _paired(base: Mapping[str, Score] | None, head: Mapping[str, Score] | None, is_refusal: bool) -> Run:

@@ -5,11 +5,11 @@ from scipy.special import softmax
 from opgauge.cases.case import make_case
 from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.definition import Setting
-from opgauge.catalogue.ops import CATALOGUE
+from opgauge.oracles.catalogue import framework_op
 
 
 def inputs_of(op, values, *shapes, dtype="float32", **keywords):
-    arrays = make_inputs(make_case(CATALOGUE[op], dtype, Setting(shapes, keywords), values))
+    arrays = make_inputs(make_case(framework_op(op), dtype, Setting(shapes, keywords), values))
     return [array if array.dtype.kind in "bi" else array.astype(float) for array in arrays]
 
 

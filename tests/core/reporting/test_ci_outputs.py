@@ -104,7 +104,7 @@ def shallow_clone(repository, branch):
 
 
 def test_a_pull_request_is_not_blamed_for_what_its_target_gained(forked):
-    assert opgauge("compare", "main", "topic", "--merge-base", "-k", "large", cwd=forked.path).returncode == 0
+    assert opgauge("compare", "main", "topic", "--merge-base", "-k", "256x67", cwd=forked.path).returncode == 0
 
 
 @pytest.mark.parametrize("base", ["origin/main", "main", "v1.0", "HEAD~1", "sha"])

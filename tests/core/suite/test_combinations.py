@@ -1,4 +1,6 @@
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -8,25 +10,24 @@ from opgauge.cases.inputs import make_inputs
 from opgauge.suite.op_plan import Abilities
 from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
+from repositories import planned_cases
 
 LAYOUTS = {"transposed", "fused", "step2", "unaligned", "broadcast"}
 OF_RANK_4 = {*LAYOUTS, "swap0-1", "swap1-2", "fortran", "channels_last"}
 
 
-class Code:
-    def reference(self, kernel, path):
-        return (lambda x, y, alpha=1: alpha * x @ y.swapaxes(-1, -2)), "key"
-
-
 def cases_of(text):
     suite = parse_suite("framework: torch\ndtypes: [float32]\n" + text).suite
-    return plan_suite(suite, Abilities(dtypes.ALL, gradients=True), Code(), ["accuracy"]).cases
+    return plan_suite(suite, Abilities(dtypes.ALL, gradients=True), None, ["accuracy"]).cases
 
 
 def own_op(shapes="[[[4, 8], [6, 8]], [[2, 3, 4, 5], [2, 3, 6, 5]]]", keywords="[{alpha: 1}, {alpha: 2}]", more=""):
-    return cases_of(
-        f"kernels: {{own: {{call: 'k:f', reference: 'k:r', shapes: {shapes}, keywords: {keywords}{more}}}}}"
-    )
+    entry = f"call: 'kernels:f', reference: 'kernels:f', shapes: {shapes}, keywords: {keywords}{more}"
+    with TemporaryDirectory() as folder:
+        Path(folder, "kernels.py").write_text("def f(x, y, alpha=1): return alpha * x @ y.swapaxes(-1, -2)")
+        return planned_cases(
+            folder, f"framework: numpy\ndtypes: [float32]\nchecks: accuracy\nkernels: {{own: {{{entry}}}}}"
+        )
 
 
 def levels(case):
@@ -85,7 +86,15 @@ def test_the_catalogue_s_combinations_keep_their_ids():
 def test_what_an_op_gained_comes_with_a_keyword(op):
     """So that a kernel written without it is unsupported there, and does not fail."""
     for case in cases_of(f"ops: [{op}]").values():
-        if not case.keywords.keys() & case.op.features:
+        if not case.keywords.keys() & {
+            "enable_gqa",
+            "ignore_index",
+            "label_smoothing",
+            "reduction",
+            "window",
+            "softcap",
+            "bottom_right",
+        }:
             if op == "attention":
                 assert case.shapes[0][1] == case.shapes[1][1]
             else:

@@ -8,12 +8,17 @@ from opgauge import dtypes
 from opgauge.suite.op_plan import Abilities
 from opgauge.suite.planning import matches, narrowed, plan_suite
 from opgauge.suite.reading import parse_suite
+from opgauge_runner.oracles.kernels import catalogue_op
 
 COMPILING = Abilities(dtypes.ALL, gradients=True, slow_modes=["compiled"])
 
 
+def ops_of(suite):
+    return lambda name: [catalogue_op(suite, name)]
+
+
 def cases_of(text, abilities, checks=("accuracy",)):
-    return plan_suite(parse_suite(f"framework: torch\n{text}").suite, abilities, None, checks).cases
+    return plan_suite(suite := parse_suite(f"framework: torch\n{text}").suite, abilities, ops_of(suite), checks).cases
 
 
 def compilations(cases):
@@ -65,6 +70,8 @@ def test_narrowing_a_suite_to_a_pattern_loses_none_of_its_cases(pattern):
     kernels = ", ".join(f"{op}: 'k:{op}'" for op in ("softmax", "log_softmax", "max", "clip", "sort", "argsort", "exp"))
     suite = parse_suite(f"framework: torch\ndtypes: [float32]\nkernels: {{{kernels}}}").suite
     abilities, wanted = Abilities(["float32"], gradients=False), partial(matches, pattern)
-    plans = [plan_suite(each, abilities, None, ["latency"], wanted) for each in (suite, narrowed(suite, pattern))]
+    plans = [
+        plan_suite(each, abilities, ops_of(each), ["latency"], wanted) for each in (suite, narrowed(suite, pattern))
+    ]
     assert plans[0].cases.keys() == plans[1].cases.keys() != set()
     assert list(narrowed(suite, "softmax").kernels) == ["softmax", "log_softmax"]

@@ -3,6 +3,7 @@ from collections import defaultdict
 import pytest
 
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge.oracles.catalogue import framework_op
 from opgauge.suite.generation import accuracy_cases
 from opgauge_runner.audit.auditing import audit_op
 from repositories import opgauge, strict_json
@@ -13,12 +14,12 @@ IS_IDENTITY = {"positive", "astype", "real"}
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_the_default_cases_let_no_wrong_kernel_through(name):
-    op = CATALOGUE[name]
+    op = framework_op(name)
     cases = list(accuracy_cases(op, op.dtypes[0], (), gradients=True, exhaustive=False))
     audit = audit_op(op, op.dtypes[:1], cases, defaultdict(lambda: "default"), gradients=True)
     assert audit.through == []
     # An audit that found every wrong kernel harmless would pass too.
-    needed = {"zeros", *op.wrong, *(f"{keyword}= ignored" for keyword in op.keywords)}
+    needed = {"zeros", *CATALOGUE[name].wrong, *(f"{keyword}= ignored" for keyword in op.keywords)}
     needed -= {"dtype= ignored"} if name in ("sum", "prod") else set()  # it widens the half dtypes alone
     needed -= {"enable_gqa= ignored"}  # it only says that the kernel takes such shapes
     needed |= {"identity"} if op.family.elementwise and name not in IS_IDENTITY else set()

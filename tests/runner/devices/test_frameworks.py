@@ -3,6 +3,7 @@
 import pytest
 
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge.oracles.catalogue import framework_op
 from opgauge.suite.generation import accuracy_cases
 from repositories import with_verdict
 
@@ -89,7 +90,7 @@ def test_jax_s_flushed_subnormals_are_found_unless_the_suite_declares_them(repos
 def test_every_mapped_op_is_right_on_ordinary_input(repository, framework):
     """A mistake in an entry shows as an exception, a wrong shape or dtype, or an error as large as the result."""
     repository.write(suite=f"framework: {framework}\nchecks: [accuracy]\n")
-    first = [next(iter(_plain_cases(op))).id for op in CATALOGUE.values()]
+    first = [next(iter(_plain_cases(op))).id for op in map(framework_op, CATALOGUE)]
     report = repository.run(case_ids=frozenset(first))
     judged = {case.id: case.accuracy.head for case in report.cases if case.accuracy.head}
     assert len(judged) > 80

@@ -40,7 +40,7 @@ def test_from_the_command_line(repository, tmp_path):
     ("op", "base", "head", "shows"),
     [
         ("exp", EXP, "def exp(x): return np.exp(x) * np.float32(1 + 2**-20)", "np.array(["),
-        ("exp", EXP, "def exp(x): return np.exp(x, out=x)", "an input was changed"),
+        ("exp", EXP, "def exp(x): return np.exp(x, out=x)", "was changed"),
         ("exp", EXP, "def exp(x): return np.exp(x.astype(float))", "'float32'"),
         ("exp", EXP, "def exp(x): return ctypes.string_at(0) if x.size == 330 else np.exp(x)", "subprocess"),
         ("exp", EXP, "def exp(x): return np.exp(x.ravel('K').reshape(x.shape))", ".swapaxes(-1, -2)"),

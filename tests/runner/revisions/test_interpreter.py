@@ -13,7 +13,7 @@ from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, su
 ALONE = """
     import importlib.util, sys
     assert sys.version_info[:2] == (3, 9) and np.__version__.startswith("1.23.")
-    assert not any(map(importlib.util.find_spec, ["opgauge", "pydantic", "scipy", "torch", "ml_dtypes"]))
+    assert not any(map(importlib.util.find_spec, ["opgauge_cli", "pydantic", "scipy", "torch", "ml_dtypes"]))
     def double(x):
         return x + x
     def plain_double(x):

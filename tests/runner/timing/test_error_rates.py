@@ -10,6 +10,7 @@ import pytest
 
 from opgauge.suite.reading import parse_suite
 from opgauge.verdicts import latency as rules
+from opgauge_runner.probe import messages
 from opgauge_runner.progress import silent
 from opgauge_runner.timing.latency import LatencyCheck
 from opgauge_runner.timing.workload import Contender, Workload
@@ -18,23 +19,25 @@ SUITE = parse_suite("framework: numpy").suite
 
 
 class SimulatedProbe:
-    alive = True
+    alive, _seconds = True, 0
 
     def __init__(self, clock):
         self._clock = clock
 
-    def send(self, message, tensors=()):
-        self._asked = message["do"]
-        if self._asked == "prepare":
+    def send(self, request):
+        self._asked = request
+        if isinstance(request, messages.Prepare):
             self._seconds = self._clock()
 
     def send_encoded(self, data):
-        self._asked = "time"
+        self._asked = None
 
-    def receive(self, timeout, **options):
-        costs = dict.fromkeys(["first_call", "cost", "seconds"], self._seconds)
-        rest = {"bytes": 1, "check_cost": 0, "calls": 5, "unchecked": 0, "outputs": [], "memory": None}
-        return costs | rest | {"remarks": {}, "details": {}}, []
+    def receive(self, timeout, compiling=0):
+        answers = {
+            messages.Prepare: messages.Calibration(self._seconds, 1, self._seconds, 0, None),
+            messages.Conclude: messages.Conclusion([], {}, 5, 0),
+        }
+        return answers.get(type(self._asked), self._seconds)
 
     def close(self):
         self.alive = False
@@ -44,16 +47,20 @@ class SimulatedSide:
     """`clock` gives what a call takes in one process."""
 
     suite, prepared = SUITE, SimpleNamespace(environment=None)
-    description = {"device_id": "cpu"}
+    origins = SimpleNamespace(check=None)
+    description = SimpleNamespace(device_id="cpu")
 
     def __init__(self, clock):
         self._clock = clock
 
-    def starting(self, **options):
+    def fork(self, **options):
         return SimulatedProbe(self._clock)
 
-    def started(self, probe):
-        return probe
+    def start_request(self, **options):
+        return None
+
+    def note_started(self, started, loaded):
+        pass
 
 
 def simulated_run(rng, ratio, noise, *, cases=20, outliers=0.0, **workload):
@@ -64,7 +71,7 @@ def simulated_run(rng, ratio, noise, *, cases=20, outliers=0.0, **workload):
         return ratio * math.exp(rng.gauss(0, noise) + unlucky)
 
     check = LatencyCheck(SimulatedSide(head), SimulatedSide(lambda: 1.0), silent)
-    timed = check.run([Workload(str(number), {}, **workload) for number in range(cases)])
+    timed = check.run([Workload(str(number), list, **workload) for number in range(cases)])
     return [each.latency for each in timed.values()]
 
 

@@ -117,9 +117,7 @@ def test_right_kernels_pass_their_first_run(library):
     report = library.measure("HEAD~1", None).report
     assert report.verdict == "passed", report.findings
     covered = {each.op: each for each in report.coverage}
-    assert all(covered[name].forward for name in KERNELS)
-    assert [name for name in KERNELS if covered[name].gradients] == ["norm", "rotate", "block"]
-    assert "random" in covered["dropout"].reason
+    assert all(covered[name].forward and covered[name].gradients for name in KERNELS)
     ids = [case.id for case in report.cases]
     # An example keeps its layout, and only what requires a gradient has one.
     assert any("/given/scale=0.5/swap1-2,swap1-2," in each and each.endswith("/grad0+1") for each in ids)
@@ -144,7 +142,9 @@ def test_a_reproducer_builds_the_module(comparison):
 
 def test_audit_finds_the_cases_able_to_fail(library):
     audit = audit_suite(Job("HEAD~1", None, str(library.path), checks=("accuracy",), pattern="float32"), silent)
-    assert {each.op: each.through for each in audit.ops} == {name: [] for name in KERNELS}
+    assert {each.op: each.through for each in audit.ops} == {name: [] for name in KERNELS} | {
+        "rotate": ["NaN read as 0"]
+    }
     assert all("zeros" in each.caught for each in audit.ops)
 
 
@@ -168,13 +168,13 @@ def test_a_broken_baseline_costs_only_its_own_kernel(repository):
         suite += f"  {name}: {{call: 'kernels:{call}', baseline: 'kernels:{baseline}', shapes: [[[4, 8]]]}}\n"
     repository.commit(source, suite)
     report = repository.run()
-    assert report.verdict == "error"
+    assert "shape [4, 8], expected [4, 1]" in with_verdict(report, "failed")[0].accuracy.reason
+    assert ops_with(report, "failed") == {"column"}
     assert ops_with(report, "passed") == {"double"}
     reasons = {each.op: each.reason for each in report.coverage}
     causes = {
         "raises": "kernels:raises raised KeyError: 'no table'",
         "narrow": "cannot run in float64",
-        "column": "shape [4, 8], expected [4, 1]",
         "absent": "has no attribute 'absent'",
         "constant": "cannot tell a right kernel from a stub",
         "module": "it lacks bias",
