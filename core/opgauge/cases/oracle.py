@@ -36,6 +36,10 @@ class Oracle(ABC):
     def expected(self, trial: Trial, *, rough: bool = False) -> dict[str, Expected]:
         """A `rough` answer costs less, and has units so small that a result which is near by them is right."""
 
+    def with_jumps(self, trial: Trial, expected: Mapping[str, Expected]) -> Mapping[str, Expected]:
+        """With its jumps marked and its ties left out, where finding them is too dear for `expected`."""
+        return expected
+
     def comparable(self, trial: Trial, results: Mapping[str, Array]) -> Mapping[str, Array]:
         """A kernel's results in the form of the expected ones."""
         return results

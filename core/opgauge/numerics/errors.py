@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge.numerics.formats import Array, is_inexact, precision, spacing
+from opgauge.numerics.formats import Array, is_inexact, precision, real_part, spacing
+from opgauge.numerics.sizes import usual_size
 
 LARGEST_ERROR = 1e30  # errors are capped, so that their squares stay finite
 # An infinity this near to overflow is an error of that size, not a wrong kind of value.
 _OVERFLOW_MARGIN_ULP = 16
+_JUMP_ULP = 16
 
 
 class Expected(NamedTuple):
@@ -82,3 +84,11 @@ def _beyond_the_range(actual: Array, expected: Expected, ulp: Array, ordinary: A
     ulp = np.where((np.isnan(actual) & np.isnan(values)) | (actual == values), 0, ulp)
     both_finite = np.isfinite(actual) & (np.abs(values) < overflow)
     return ulp, ~(ordinary | both_finite | (ulp <= _OVERFLOW_MARGIN_ULP))
+
+
+def least_jump(expected: Expected) -> Array | float:
+    """Smaller steps in a function count as its rounding."""
+    if not is_inexact(expected.dtype):
+        return 0
+    dtype = "float32" if real_part(expected.dtype) == "float64" else expected.dtype  # a nudge is no step there
+    return _JUMP_ULP * spacing(np.maximum(np.abs(expected.values), usual_size(expected.values)), dtype)

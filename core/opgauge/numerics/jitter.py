@@ -89,22 +89,22 @@ def distances(values: Named, moved: Named) -> dict[str, Array]:
         if other is None or other.shape != value.shape:
             found[name] = np.zeros(value.shape)
         elif value.dtype.kind in "fc":
-            found[name] = np.nan_to_num(np.abs(other - value), copy=False, nan=0, posinf=0)
+            found[name] = distance = np.asarray(np.abs(other - value))
+            distance[~np.isfinite(distance)] = 0
         else:
             found[name] = np.abs(other.astype(float) - value.astype(float))
     return found
 
 
 def movement(values: Named, runs: Iterable[Named]) -> dict[str, Array]:
-    """For each float, the RMS of its distance over the runs. For an integer, the largest."""
+    """For each float, the spread of its Gaussian distances over the runs. For an integer, the largest."""
     totals, count = {name: np.zeros(value.shape) for name, value in values.items()}, 0
     for moved in runs:
         count += 1
         for name, distance in distances(values, moved).items():
-            totals[name] = (np.hypot if values[name].dtype.kind in "fc" else np.maximum)(totals[name], distance)
-    return {
-        name: each / max(count, 1) ** 0.5 if values[name].dtype.kind in "fc" else each for name, each in totals.items()
-    }
+            (np.add if values[name].dtype.kind in "fc" else np.maximum)(totals[name], distance, out=totals[name])
+    spread = 1.25 / max(count, 1)  # from the mean size, since squares could leave the range
+    return {name: each * spread if values[name].dtype.kind in "fc" else each for name, each in totals.items()}
 
 
 def with_noise_if_constant(name: str, parameter: Array) -> Array:

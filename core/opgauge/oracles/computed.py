@@ -26,7 +26,7 @@ from opgauge.oracles.discontinuities import with_jumps
 from opgauge.oracles.expecting import exactly, rough_unit, unaffected_by_flushing
 
 _FEWER_JITTERS, _LARGE = 3, 2**18  # elements
-_BATCH = 2**20  # elements of the draws that are asked for at once
+_BATCH = 2**17  # elements of the draws that are asked for at once
 _INEXACT_ORACLE = 4  # on float64 cases it errs about as much as the kernel
 _CODE_STEPS = 8  # an integer that roundings move by less than this share of itself is a quantised value, and no index
 
@@ -83,7 +83,13 @@ class ComputedOracle(Oracle):
             unit = np.maximum(spacing(size, dtype), np.maximum(movement, least))
             unit = unit * _INEXACT_ORACLE if real_part(dtype) == "float64" else unit
             found[name] = Expected(dtype, own, unit, scored & unaffected_by_flushing(trial, own))
-        return found if rough or case.size > _LARGE * 4 else with_jumps(trial, found, partial(self._runs, case))
+        return found
+
+    @np.errstate(all="ignore")
+    def with_jumps(self, trial: Trial, expected: Mapping[str, Expected]) -> Mapping[str, Expected]:
+        own = trial if self.has_autograd else trial.changed(trial.inputs[: len(trial.case.operands)], gradient=())
+        evaluated = {name: each for name, each in expected.items() if own is trial or not name.startswith("grad ")}
+        return {**expected, **with_jumps(own, evaluated, partial(self._runs, own.case))}
 
     def _runs(self, case: Case, each_inputs: Iterable[Sequence[Array]]) -> Iterator[dict[str, Array]]:
         """Small ones go together, as further draws."""

@@ -8,11 +8,9 @@ import numpy as np
 from opgauge import dtypes
 from opgauge.cases.trial import Trial
 from opgauge.numerics import jitter
-from opgauge.numerics.errors import Expected
-from opgauge.numerics.formats import Array, is_inexact, real_part, spacing, widened
-from opgauge.numerics.sizes import usual_size
+from opgauge.numerics.errors import Expected, least_jump
+from opgauge.numerics.formats import Array, widened
 
-_JUMP_ULP = 16
 _FURTHER = 16  # steps, over which a slope rises and a jump does not
 
 Evaluations = Callable[[Iterable[Sequence[Array]]], Iterator[Mapping[str, Array]]]
@@ -32,7 +30,7 @@ def with_jumps(trial: Trial, expected: Mapping[str, Expected], runs: Evaluations
 
     def heights(move: Move, *, alike: bool) -> dict[str, Array]:
         near = distances(move, 1, alike)
-        near = {name: np.where(each > _least_jump(expected[name]), each, 0) for name, each in near.items()}
+        near = {name: np.where(each > least_jump(expected[name]), each, 0) for name, each in near.items()}
         far = distances(move, _FURTHER, alike) if any(map(np.any, near.values())) else near
         return {name: np.where(far[name] <= 4 * each, each, 0) for name, each in near.items()}
 
@@ -57,12 +55,5 @@ def with_jumps(trial: Trial, expected: Mapping[str, Expected], runs: Evaluations
         apart = heights(jitter.shifted, alike=False)
         together = distances(jitter.shifted, 1, True) if any(map(np.any, apart.values())) else apart
         for name, height in apart.items():
-            leave_out(name, (height > 0) & ~by_rows(name, together[name] > _least_jump(expected[name])))
+            leave_out(name, (height > 0) & ~by_rows(name, together[name] > least_jump(expected[name])))
     return found
-
-
-def _least_jump(expected: Expected) -> Array | float:
-    if not is_inexact(expected.dtype):
-        return 0
-    dtype = "float32" if real_part(expected.dtype) == "float64" else expected.dtype  # a nudge is no step there
-    return _JUMP_ULP * spacing(np.maximum(np.abs(expected.values), usual_size(expected.values)), dtype)

@@ -21,6 +21,7 @@ from opgauge.numerics.errors import Expected, errors_of
 from opgauge.numerics.formats import Array, is_inexact, is_narrow, precision, spacing
 from opgauge.numerics.sizes import median_size, quartile_size, usual_size
 from opgauge.records import Score
+from opgauge.scoring.large import is_large, is_plainly_right
 from opgauge.scoring.score import CALL, numbers_of, scores_of
 from opgauge.thresholds import PERFECT_RMS, THRESHOLDS
 
@@ -44,6 +45,8 @@ def needs_bar(case: Case, head: Score) -> bool:
     """Unless it is so near that no bar could fail it."""
     if case.values == "near_root" and not case.op.domain.is_known:
         return head.fault is not None
+    if is_large(case):
+        return not is_plainly_right(case, head)
     lowest = THRESHOLDS.imprecise_narrow if is_narrow(case.dtype) else THRESHOLDS.drift * PERFECT_RMS
     return head.fault is not None or (head.max_error or 0) > THRESHOLDS.plainly_right or (head.rms_error or 0) > lowest
 

@@ -157,7 +157,7 @@ def _expected(trial: Trial) -> dict[str, Expected]:
     """Of a random op, its baseline's own draws."""
     oracle = trial.case.op.oracle
     if not isinstance(oracle, Distribution):
-        return oracle.expected(trial)
+        return dict(oracle.with_jumps(trial, oracle.expected(trial)))
     draws = {name: (each.dtype, each.numbers()) for name, each in oracle.samples(trial).arrays.items()}
     return {name: Expected(dtype, values, np.ones(()), np.ones((), bool)) for name, (dtype, values) in draws.items()}
 

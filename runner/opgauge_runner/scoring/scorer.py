@@ -22,6 +22,7 @@ from opgauge.records import Score
 from opgauge.scoring.evidence import error_evidence
 from opgauge.scoring.first_run import Bar, bars_of
 from opgauge.scoring.jumps import settled_at_jumps
+from opgauge.scoring.large import is_large, rough_scores
 from opgauge.scoring.score import numbers_of, score_without_values, scores_of
 from opgauge_runner.cache import growing
 from opgauge_runner.probe import wire
@@ -65,6 +66,8 @@ class Scorer:
         """Of the results with each digest: the base's and then the head's, or one side's alone."""
 
         def compute() -> list[dict[str, Score]]:
+            if is_large(trial.case) and (rough := rough_scores(trial, list(sides.values()), tolerance)):
+                return rough
             expected = self._settled(trial, list(sides.values()))
             return [scores_of(trial, each, expected, tolerance) for each in sides.values()]
 

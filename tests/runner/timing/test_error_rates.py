@@ -71,8 +71,8 @@ def simulated_run(rng, ratio, noise, *, cases=20, outliers=0.0, **workload):
         return ratio * math.exp(rng.gauss(0, noise) + unlucky)
 
     check = LatencyCheck(SimulatedSide(head), SimulatedSide(lambda: 1.0), silent)
-    timed = check.run([Workload(str(number), list, **workload) for number in range(cases)])
-    return [each.latency for each in timed.values()]
+    check.run([Workload(str(number), list, **workload) for number in range(cases)])
+    return [each.latency for each in check.results.values()]
 
 
 def verdicts(ratio, noise, runs=10, **options):
