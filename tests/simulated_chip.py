@@ -11,7 +11,7 @@ from pathlib import Path
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 
 IMPORTED_BY = os.getpid()
-_sticky = []
+_sticky, _memory = [], []
 
 
 def announce(folder, name, backend):
@@ -30,6 +30,22 @@ def install(folder, monkeypatch):
 
 def illegal_access():
     _sticky.append("chip runtime: status 700")
+
+
+def out_of_memory():
+    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+
+def hold_memory(all_of_it=False):
+    """As with a caching allocator, a process keeps some for as long as it lives."""
+    if not _memory:
+        _memory.append(Path(__file__).open())  # noqa: SIM115
+    try:
+        fcntl.flock(_memory[0], (fcntl.LOCK_EX | fcntl.LOCK_NB) if all_of_it else fcntl.LOCK_SH)
+    except BlockingIOError:
+        out_of_memory()
+    finally:
+        fcntl.flock(_memory[0], fcntl.LOCK_SH)
 
 
 class ChipBackend(NumpyBackend):

@@ -1,6 +1,5 @@
 """torch.cuda as it is documented to behave, on a made-up timeline: the host queues work, and streams run it later."""
 
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 SYNCHRONIZE = 4e-6
@@ -11,7 +10,7 @@ class SimulatedCuda:
     def __init__(self):
         self.now = 0.0  # on the host
         self.busy_until = {"default": 0.0}
-        self.current, self.capture = "default", None
+        self.event_cost = 0.0  # on the device, of each record
         self.flushes = 0
 
     def kernel(self, seconds, launch=5e-6, *, stream=None, waits=False):
@@ -19,13 +18,7 @@ class SimulatedCuda:
 
         def call():
             self.now += launch
-            if self.capture is None or stream:
-                self._queue(seconds, stream or self.current)
-            elif waits:
-                self.capture.is_invalid = True
-                raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
-            else:
-                self.capture.work.append(seconds)
+            self._queue(seconds, stream or "default")
             if waits:
                 self.synchronize()
 
@@ -37,31 +30,15 @@ class SimulatedCuda:
 
     def flush(self):
         self.flushes += 1
-        self._queue(1e-3, self.current)
+        self._queue(1e-3, "default")
 
     def Event(self, enable_timing):
         event = SimpleNamespace(elapsed_time=lambda end: 1e3 * (end.at - event.at))
-        event.record = lambda: setattr(event, "at", self._queue(0, self.current))
+        event.record = lambda: setattr(event, "at", self._queue(self.event_cost, "default"))
         return event
 
-    def CUDAGraph(self):
-        graph = SimpleNamespace(work=[], is_invalid=False)
-        graph.replay = lambda: self._queue(sum(graph.work), self.current)
-        return graph
-
-    @contextmanager
-    def graph(self, graph):
-        """Only the current stream is captured, and a capture that fails never switches back from it."""
-        self.current, self.capture = "capture", graph
-        try:
-            yield
-        finally:
-            self.capture = None
-            if not graph.is_invalid:
-                self.current = "default"
-
     def _sleep(self, cycles):
-        self._queue(cycles / CYCLES_PER_SECOND, self.current)
+        self._queue(cycles / CYCLES_PER_SECOND, "default")
 
     def synchronize(self):
         self.now = max(self.now, *self.busy_until.values()) + SYNCHRONIZE

@@ -118,6 +118,8 @@ def main() -> None:
     # A run holds tens of thousands of small records, which the default would walk again and again.
     gc.set_threshold(50_000)
     try:
+        if os.name != "posix":
+            raise OpgaugeError("it runs on Linux and macOS; on Windows, use WSL")
         with _head_start():
             app(prog_name="opgauge")
     except OpgaugeError as error:

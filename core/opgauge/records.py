@@ -35,7 +35,7 @@ AccuracyVerdict = Literal[
     "same", "improved", "regressed", "new", "removed", "unsupported", "unjudged", "passed", "failed"
 ]
 # What a report can lack, the worst first: cases with that verdict, or a whole check of an op.
-Part = Literal["unjudged", "accuracy", "gradients", "unsure", "unsupported", "outputs", "search", "timing"]
+Part = Literal["unjudged", "accuracy", "gradients", "unsure", "unsupported", "outputs", "checks", "search", "timing"]
 LatencyVerdict = Literal["same", "faster", "slower", "unsure", "measured"]
 Fault = Literal["tolerance", "nonfinite", "shape", "dtype", "mutation", "exception", "crash", "timeout"]
 Rank = Literal["ordinary", "extreme", "negligible"]
@@ -178,7 +178,7 @@ class Gap(Record):
     cases: int = 0  # 0 where the whole part has no case
 
     def __str__(self) -> str:
-        if self.part in ("outputs", "search"):
+        if self.part in ("outputs", "checks", "search"):
             return self.reason
         if not self.cases:
             return f"{self.part} not checked ({self.reason})"

@@ -31,6 +31,10 @@ class Thresholds:
     imprecise_narrow: float = 1
     plainly_right: float = 8  # a largest error below this needs no bar
 
+    # Where a suite allows TF32, errors count in units of so many ULP. `imprecise` is then 4 of TF32's own.
+    tf32: float = 1024
+    like_tf32: tuple[float, float] = (200, 40_000)  # the RMS errors that 10 bits give
+
     # PyTorch's tolerance for its own ops is meant for two results of one precision, and knows nothing of conditioning.
     beyond_pytorch: float = 16
 

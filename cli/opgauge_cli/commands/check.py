@@ -56,6 +56,10 @@ def check(
     seed: Seed = 0,
     search: SearchOption = None,
     size: SizeOption = None,
+    invariant: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="deterministic or batch. May be repeated.")
+    ] = None,
+    tf32: Annotated[bool, typer.Option("--tf32", help="Allow TF32 in float32 products.")] = False,
     as_json: Json = False,
     python: Python = None,
 ) -> None:
@@ -81,6 +85,8 @@ def check(
                 seed=seed,
                 search=search,
                 sizes=sizes_of(size),
+                invariants=invariant or (),
+                tf32=tf32,
                 progress=progress,
                 found=print_found,
                 is_stopped=is_stopped,

@@ -29,6 +29,11 @@ DAMAGE = {
     "lazy_array": "returns no plain array",
     "unfinished": "returns before its work is finished",
     "remembers": "remembers an earlier output",
+    "not_deterministic": "gives other bits on another call",
+    "depends_on_batch": "gives a row other bits in another batch",
+    "schema": "does what its schema does not declare",
+    "fake_kernel": "differs from its fake kernel",
+    "autograd_key": "has no kernel registered for autograd",
 }
 # "refused" by the kernel, and "unsupported" by the framework or the device. A call that was "skipped" says nothing of
 # the kernel. A user's oracle is "broken" where it cannot be used as one.
@@ -81,6 +86,8 @@ class Trace(NamedTuple):
     branches: Mapping[str, tuple[tuple[int, int, int], ...]] = {}
     launches: tuple[str, ...] = ()  # device kernels, each with its compile-time arguments
     numbers: tuple[float, ...] = ()  # those in the code that ran
+    configurations: tuple[str, ...] = ()  # all that its autotuners have
+    custom_ops: tuple[str, ...] = ()  # of torch.library
 
 
 @dataclass
@@ -93,6 +100,7 @@ class Results:
     unscored: dict[str, str] = field(default_factory=dict)  # what cannot be judged, and why
     fallback: str | None = None  # how it ran, if not as it was asked to
     trace: Trace | None = None
+    tf32: str = ""  # how it used TF32, where that is known
 
     @property
     def is_unsupported(self) -> bool:

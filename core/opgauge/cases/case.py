@@ -18,6 +18,8 @@ TIMED = "timed"
 SEARCHED = "searched"
 LITERAL = "literal"
 GIVEN = "given"  # the values of a user's example
+# Options that change how a call is launched or watched, and not its inputs.
+LAUNCH_OPTIONS = ("config", "opcheck", "invariant", "batched", "batches")
 _DRAWS_WHEN_EXACT = 40  # one wrong output decides, so there are no statistics to pool for
 
 
@@ -127,6 +129,8 @@ class Case:
     @cached_property
     def inputs_id(self) -> str:
         """Seeds the inputs. Every mode gets the same ones."""
+        if self.options and all(name in LAUNCH_OPTIONS for name in self.options):
+            return replace(self, options={}).inputs_id
         if not self.shares_inputs:
             return self.id_in_any_mode
         operands = tuple(operand._replace(layout=CONTIGUOUS) for operand in self.operands)

@@ -67,6 +67,7 @@ class Op:
     signature: Signature | None = None  # None for the framework's own op
     listed: tuple[Shapes, ...] = ()  # the shapes that its suite or its example gives
     space: Space | None = None  # None where the listed calls are all that is asked
+    tf32: bool = False  # its suite allows that
     label: str = ""  # tells it from the other ops of its name
     settings: Keywords = field(default_factory=dict)  # those that it was adjusted by
     adjust: Callable[[Keywords], "Op"] | None = None  # raises OpgaugeError where they make no valid call

@@ -19,7 +19,7 @@ _LEVEL = 1.25
 
 
 def arranged(case: Case, arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
-    if case.values not in PATTERNS or not (_free(case) or _alike(case)):
+    if case.values not in PATTERNS or not (_free(case) or _alike(case) or (case.values == "unread" and _floats(case))):
         return list(arrays)
     wide = [
         array.astype(float) if each.dtype in dtypes.FLOATS + dtypes.FLOAT8 else array.copy()
@@ -36,7 +36,7 @@ def applies(case: Case) -> bool:
         return False  # the rows would be alike, and their labels not
     if case.values == "confident":
         return has_labels
-    needs = {"zero_blocks": _free, "equal": _alike}.get(case.values, _scores)
+    needs = {"zero_blocks": _free, "equal": _alike, "unread": _floats}.get(case.values, _scores)
     return case.values not in PATTERNS or bool(needs(case))
 
 
@@ -52,6 +52,14 @@ def _free(case: Case) -> list[int]:
     """The operands whose values are ours to choose."""
     arranged_otherwise = [role.draw or role.repair or role.form for role in case.op.inputs]
     return [index for index, shape in enumerate(case.shapes) if math.prod(shape) > 1 and not arranged_otherwise[index]]
+
+
+def _floats(case: Case) -> list[int]:
+    """Those that could be a cache, whatever form their values keep."""
+    pairs = enumerate(zip(case.operands, case.op.inputs, strict=True))
+    return [
+        at for at, (each, role) in pairs if each.dtype in dtypes.FLOATS + dtypes.FLOAT8 and each.shape and not role.draw
+    ]
 
 
 def _alike(case: Case) -> list[int]:
@@ -190,7 +198,7 @@ def _cancelling(case: Case, arrays: list[Array], rng: np.random.Generator) -> No
 
 def _unread(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
     """NaN lies where the oracle does not look, such as in a cache's unused slots."""
-    for index in _scores(case):
+    for index in _floats(case):
         arrays[index][unread_elements(case, arrays, index)] = np.nan
 
 

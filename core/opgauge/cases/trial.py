@@ -40,7 +40,9 @@ class Trial:
     def inputs_digest(self) -> str:
         """Of all that the right results depend on."""
         case = self.case
-        return digest_of(f"{case.inputs_id} {case.all_keywords} {case.op.oracle.key} {self.flushes}", self.tensors)
+        return digest_of(
+            f"{case.inputs_id} {case.all_keywords} {case.op.oracle.key} {self.flushes} {case.op.tf32}", self.tensors
+        )
 
     @property
     def digest(self) -> str:

@@ -80,7 +80,7 @@ def with_indices(case: Case, move: str) -> Case:
 def with_settings(case: Case, settings: Keywords) -> Case:
     """Flags, and the sizes of a function that builds whole calls. These may change the operands themselves."""
     assert case.op.adjust is not None
-    op, old = case.op.adjust(settings), case.op
+    op, old = replace(case.op.adjust(settings), tf32=case.op.tf32), case.op
     is_alike = op.listed == old.listed and len(op.arguments) == len(old.arguments)
     shapes = case.argument_shapes if is_alike else op.listed[0]
     made = make_case(op, case.dtype, Setting(shapes, case.keywords), "normal" if case.values == GIVEN else case.values)

@@ -76,6 +76,7 @@ def spacing(magnitude: Array, dtype: str) -> Array:
     return np.asarray(np.ldexp(magnitude.dtype.type(limits.eps / 2), exponent))
 
 
+@np.errstate(invalid="ignore")  # an example's empty buffer may hold a signalling NaN
 def widened(values: Array) -> Array:
     return values.astype(complex if values.dtype.kind == "c" else float, copy=False)
 

@@ -26,7 +26,7 @@ from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import Array, is_inexact, precision, real_part, spacing, widened
 from opgauge.oracles.differences import numerical_gradients
 from opgauge.oracles.directions import along_directions, directional_derivatives, is_projected
-from opgauge.oracles.expecting import exactly, output_dtypes, rough_unit, unaffected_by_flushing
+from opgauge.oracles.expecting import allowing_tf32, exactly, output_dtypes, rough_unit, unaffected_by_flushing
 
 
 @cache
@@ -99,7 +99,7 @@ class CatalogueOracle(Oracle):
                 point, at = [array[0, ...] for array in wide], partial(self._outputs_at, case, wide)
                 take = directional_derivatives if self._is_projected(case) else numerical_gradients
                 found |= take(trial, point, at, undefined[0][0, ...])
-        return found
+        return allowing_tf32(case, found)
 
     def _is_projected(self, case: Case) -> bool:
         """The catalogue's own shapes were chosen to be affordable element by element."""

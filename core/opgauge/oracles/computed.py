@@ -23,7 +23,7 @@ from opgauge.numerics.sizes import usual_size
 from opgauge.oracles.differences import is_cancelling, least_scale, numerical_gradients
 from opgauge.oracles.directions import along_directions, directional_derivatives, is_projected
 from opgauge.oracles.discontinuities import with_jumps
-from opgauge.oracles.expecting import exactly, rough_unit, unaffected_by_flushing
+from opgauge.oracles.expecting import allowing_tf32, exactly, rough_unit, unaffected_by_flushing
 
 _FEWER_JITTERS, _LARGE = 3, 2**18  # elements
 _BATCH = 2**17  # elements of the draws that are asked for at once
@@ -43,7 +43,7 @@ class ComputedOracle(Oracle):
     def expected(self, trial: Trial, *, rough: bool = False) -> dict[str, Expected]:
         case = trial.case
         if self.has_autograd or not case.gradient:
-            return self._evaluated(trial, rough)
+            return allowing_tf32(case, self._evaluated(trial, rough))
         forward = trial.changed(trial.inputs[:-1], gradient=())
         wide = [widened(each) if is_inexact(each.dtype.name) else each for each in forward.inputs]
 
@@ -53,7 +53,7 @@ class ComputedOracle(Oracle):
 
         take = directional_derivatives if is_projected(case) else numerical_gradients
         gradients = take(trial, [each[0, ...] for each in wide], outputs_at, np.zeros((), bool))
-        return self._evaluated(forward, rough) | gradients
+        return allowing_tf32(case, self._evaluated(forward, rough) | gradients)
 
     def _evaluated(self, trial: Trial, rough: bool) -> dict[str, Expected]:
         case = trial.case

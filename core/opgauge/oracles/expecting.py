@@ -10,6 +10,7 @@ from opgauge.cases.trial import Trial
 from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import Array, is_inexact, precision, real_part, spacing
 from opgauge.numerics.sizes import quartile_size
+from opgauge.thresholds import THRESHOLDS
 
 
 def exactly(dtype: str, values: Array, scored: Array) -> Expected:
@@ -62,3 +63,13 @@ def output_dtypes(case: Case, outputs: Sequence[Array]) -> list[str]:
         else:
             names.append(fixed.get(kind, kind))
     return names
+
+
+def allowing_tf32(case: Case, expected: dict[str, Expected]) -> dict[str, Expected]:
+    """If the suite does, and the op has sums that a tensor core could take."""
+    if not case.op.tf32 or case.op.family.elementwise or real_part(case.dtype) != "float32":
+        return expected
+    return {
+        name: each._replace(unit=each.unit * THRESHOLDS.tf32) if is_inexact(each.dtype) else each
+        for name, each in expected.items()
+    }

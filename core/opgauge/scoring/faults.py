@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgauge.cases.case import Case
 from opgauge.cases.tolerances import Compared, Criterion, Sqnr, Ulp
 from opgauge.cases.trial import Trial
 from opgauge.numerics.errors import Errors
 from opgauge.numerics.formats import Array, Shape, is_inexact, precision, real_part
 from opgauge.records import Fault, Score
 from opgauge.scoring.lossy import sqnr_of
+from opgauge.thresholds import THRESHOLDS
 from opgauge.units import counted, format_ulp
 
 _NO_DIGIT_ULP = 1e17
@@ -27,6 +29,18 @@ WRONG_VALUES = "wrong values"
 def faulty(fault: Fault, detail: str) -> Score:
     """The score of a call whose fault is not in its values."""
     return Score(within_tolerance=False, fault=fault, symptom=_SYMPTOMS[fault], detail=detail)
+
+
+def with_tf32_named(case: Case, score: Score, dtype: str, known_use: str) -> Score:
+    """Where the errors are of the size that 10 bits give, and spread as roundings are."""
+    (least, most), rms = THRESHOLDS.like_tf32, score.rms_error or 0
+    is_alike = least < rms < most and (score.max_error or 0) < THRESHOLDS.far * rms and score.fault == "tolerance"
+    if not (is_alike and dtype == case.dtype == "float32") or case.op.tf32 or case.op.family.elementwise:
+        return score
+    cause = f"it uses TF32 {known_use}" if known_use else "that is what TF32 or half precision gives"
+    detail = f"{score.detail}; {cause}, and a suite allows TF32 with 'tf32: true'"
+    symptom = f"{score.symptom}, {'since it uses TF32' if known_use else 'as from TF32 or half precision'},"
+    return score.model_copy(update={"detail": detail, "symptom": symptom})
 
 
 class Elements(NamedTuple):

@@ -107,6 +107,7 @@ def _for_any_algorithm(
     if not floating:
         return dict(expected)
     on_nan, on_special = depending_on(trial, np.isnan), depending_on(trial, lambda each: ~np.isfinite(each))
+    on_special = None if case.values == "unread" else on_special  # there it is the very question
     # A sum overflows where a running mean does not.
     limit = precision("float32" if is_narrow(case.dtype) or not is_inexact(case.dtype) else case.dtype).largest / max(
         case.terms, 2

@@ -15,7 +15,7 @@ from opgauge.numerics.errors import Errors, Expected, errors_of, flat_part
 from opgauge.numerics.formats import Array, is_inexact
 from opgauge.numerics.sizes import median_size
 from opgauge.records import Score
-from opgauge.scoring.faults import Elements, compared_of, fault_of, faulty
+from opgauge.scoring.faults import Elements, compared_of, fault_of, faulty, with_tf32_named
 from opgauge.scoring.lossy import lost_slice, sqnr_of
 from opgauge.thresholds import PERFECT_RMS, THRESHOLDS
 
@@ -46,6 +46,7 @@ def scores_of(
             found[name] = _with_dtype(
                 _score(trial, name, actual[name], own, criterion), results.arrays[name].dtype, own
             )
+        found[name] = with_tf32_named(case, found[name], own.dtype, results.tf32)
     how = {"fallback": results.fallback, "wrapped": results.is_wrapped, "flat": oracle.is_flat}
     return damage | {name: each.model_copy(update=how) if any(how.values()) else each for name, each in found.items()}
 

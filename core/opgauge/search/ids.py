@@ -34,6 +34,11 @@ def as_searched(case: Case) -> Case:
 
 def rebuilt_case(plans: Sequence[OpPlan], case_id: str) -> tuple[Case, OpPlan] | None:
     """`plans` are those of its kernel."""
+    if launch := re.search(r"/with:(config|opcheck)=([^/]*)", case_id):
+        own = case_id.replace(launch[0], "")
+        planned = ((case, plan) for plan in plans for case in plan.cases(["accuracy"]) if case.id == own)
+        host = rebuilt_case(plans, own) or next(planned, None)
+        return host and (replace(host[0], options={launch[1]: launch[2]}), host[1])
     parts = case_id.split("/")
     for plan in plans if len(parts) > 3 else ():
         with suppress(OpgaugeError, ValueError, IndexError):  # it is no case of this example
@@ -54,7 +59,7 @@ def _searched(plan: OpPlan, parts: Sequence[str]) -> Iterator[Case]:
         each.partition(":")[0]: _assigned(each.partition(":")[2]) for each in rest if each.startswith(("at:", "with:"))
     }
     if "at" in marked and op.adjust:
-        op = op.adjust(marked["at"])
+        op = replace(op.adjust(marked["at"]), tf32=op.tf32)
     keywords = next(
         (_assigned(each) for each in rest if "=" in each and ":" not in each.partition("=")[0] and each != op.label), {}
     )

@@ -13,6 +13,7 @@ class Observation(NamedTuple):
     status: Literal["invalid", "refused", "right", "shared", "wrong"]
     trace: Trace | None = None
     seconds: float = 0.0
+    reason: str = ""  # why it was not taken
 
     @property
     def was_taken(self) -> bool:

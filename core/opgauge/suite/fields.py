@@ -184,7 +184,9 @@ OpName = Annotated[str, one_of("op", lambda: CATALOGUE)]
 BuiltinName = Annotated[str, one_of("built-in suite", builtin_suites)]
 InputClass = Annotated[str, one_of("input class", lambda: input_classes.NAMES)]
 FormName = Annotated[str, one_of("form", lambda: FORMS)]
-Mode = Annotated[str, one_of("mode", lambda: ("eager", "compiled", "static"))]
+Mode = Annotated[str, one_of("mode", lambda: ("eager", "compiled", "static", "graph"))]
+INVARIANTS = ("deterministic", "batch")
+Invariant = Annotated[str, one_of("invariant", lambda: INVARIANTS)]
 Length = Annotated[int, Field(ge=0)]
 ShapeField = Annotated[tuple[Length, ...], AfterValidator(_shape)]
 NamedShape = Annotated[

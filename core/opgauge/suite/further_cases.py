@@ -6,6 +6,7 @@ from dataclasses import replace
 from opgauge.calls.call import Keywords
 from opgauge.calls.layouts import CONTIGUOUS
 from opgauge.cases.case import GIVEN, Case
+from opgauge.cases.patterns import applies
 from opgauge.suite.hosts import HOST_SIZE
 from opgauge.suite.huge import huge_cases
 
@@ -13,7 +14,7 @@ from opgauge.suite.huge import huge_cases
 _FOR_DEFAULTS = ("normal", "tiny")
 
 
-def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool) -> Iterator[Case]:
+def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool, unread: bool) -> Iterator[Case]:
     """`cases` are one op's, and `defaults` those of the kernel's own signature, in the base where there is one."""
     plain = [case for case in cases if _is_plain(case)]
     normal = [case for case in plain if case.values == "normal"] or [case for case in plain if case.values == GIVEN]
@@ -24,6 +25,8 @@ def further_cases(cases: Sequence[Case], defaults: Keywords, *, huge: bool) -> I
         yield replace(first, draws=2, options={"calls": 2})
     if first.op.signature and first.op.signature.untrusted:
         yield replace(first, draws=1, options={"calls": "repeated"})
+    if unread and applies(with_nan := replace(first, draws=1, values="unread")):  # or else the search tries it
+        yield with_nan
     # Every other case passes the reference's defaults, and so would not see the function's own change.
     own = {name: value for name, value in defaults.items() if _is_alike(value, first.op.keywords.get(name, ...))}
     if omitted := sorted(own.keys() - first.keywords.keys()):

@@ -23,7 +23,7 @@ def held_suite(base: Suite, head: Suite, *, only_tolerances: bool = False) -> Su
         if _tolerance(base, name) != _tolerance(head, name):
             kernel = kernel.model_copy(update={"tolerance": _tolerance(base, name)})
         kernels[name] = kernel
-    return head.model_copy(update={"kernels": kernels})
+    return head.model_copy(update={"kernels": kernels, "tf32": base.tf32})
 
 
 def changed_keys(name: str, earlier: Kernel, kernel: Kernel) -> Iterator[str]:
@@ -34,6 +34,8 @@ def changed_keys(name: str, earlier: Kernel, kernel: Kernel) -> Iterator[str]:
 
 
 def tolerance_notes(base: Suite, head: Suite) -> Iterator[str]:
+    if base.tf32 != head.tf32:
+        yield f"The head changes tf32 from {base.tf32} to {head.tf32}; the base's is used."
     for name in (name for name in head.kernels if name in base.kernels):
         before, after = (_tolerance(suite, name).value for suite in (base, head))
         if before != after:

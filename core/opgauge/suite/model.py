@@ -27,6 +27,7 @@ from opgauge.suite.fields import (
     Framework,
     ImportPath,
     InputClass,
+    Invariant,
     KeywordValues,
     Length,
     Many,
@@ -110,6 +111,7 @@ class Kernel(Section):
     sizes: dict[str, SizeEntry] = {}
     search: SearchTime | None = None
     scratch: Many[str] = []  # arguments that it may leave in any state
+    invariants: Many[Invariant] = []
     inputs: Many[InputEntry] = []
     keywords: Many[KeywordValues] = []
     dtypes: Many[Dtype] | None = None
@@ -228,6 +230,7 @@ class Suite(Selection):
     exhaustive: bool = False
     huge: bool = False
     flushes_subnormals: bool = False
+    tf32: bool = False  # products of float32 may keep 10 bits of each factor
     known_failures: Many[KnownFailure] = []
     fail_on: Annotated[Rank, one_of("rank", lambda: RANKS)] = "negligible"
     timeout: float = Field(30, gt=0)

@@ -19,6 +19,7 @@ from opgauge.suite.further_cases import further_cases
 from opgauge.suite.generation import accuracy_cases, few_signatures, timed_cases
 from opgauge.suite.hosts import hosted, hosts_of, pooled_draws
 from opgauge.suite.huge import is_huge
+from opgauge.suite.invariant_cases import invariant_cases
 from opgauge.suite.model import Selection, Suite
 from opgauge.thresholds import THRESHOLDS
 
@@ -34,7 +35,7 @@ class Abilities:
     dtypes: Collection[str]  # those that are tried unless the suite names others
     gradients: bool
     without_axis: Collection[str] = ()  # kernels that take no `axis`
-    lacks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by mode: "strides", and call forms
+    lacks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by mode: "strides", "gradients", forms
     slow_modes: Collection[str] = ()  # where each shape, layout and set of keywords costs seconds of compiling
     defaults: Mapping[str, Keywords] = field(default_factory=dict)  # of each kernel's own signature
 
@@ -47,6 +48,7 @@ class OpPlan:
         self._suite, self._abilities, self._is_varied = suite, abilities, varied
         self._kernel = kernel = suite.kernels.get(op.name)
         self.op = _rows_as_draws(op) if op.name in abilities.without_axis and op.keywords.get("axis", 0) is None else op
+        self.op = replace(self.op, tf32=True) if suite.tf32 else self.op
         self._named = (kernel and kernel.dtypes) or selection.dtypes or suite.dtypes
         self._has_example = any(role.example is not None for role in op.arguments)
         self.dtypes = [each for each in op.dtypes if self._has_example or each in (self._named or abilities.dtypes)]
@@ -98,6 +100,8 @@ class OpPlan:
         kernel, lacks = self._kernel, self._abilities.lacks.get(mode, ())
         if is_strided(case) and case.values != GIVEN and ("strides" in lacks or (kernel and not kernel.layouts)):
             return False
+        if case.gradient and "gradients" in lacks:
+            return False
         if case.timed:
             return True
         if isinstance(self.tolerance, Sqnr) and _has_no_signal(case):
@@ -140,7 +144,10 @@ class OpPlan:
     def _further(self, cases: Sequence[Case]) -> list[Case]:
         kernel = self._kernel
         huge = self._suite.huge if kernel is None or kernel.huge is None else kernel.huge
-        return list(further_cases(cases, self._abilities.defaults.get(self.op.name, {}), huge=huge))
+        defaults, is_searched = self._abilities.defaults.get(self.op.name, {}), bool(self.search_seconds or not kernel)
+        found = further_cases(cases, defaults, huge=huge, unread=not is_searched and self.op.oracle.has_values)
+        invariants = invariant_cases(cases, kernel.invariants) if kernel and kernel.invariants else ()
+        return [*(each for each in found if each.values != "unread" or self.admits(each)), *invariants]
 
     def _marked(self, case: Case, mode: str) -> Case:
         op, origin = self.op, case.origin

@@ -132,6 +132,8 @@ def _circumstances(case: Case) -> list[str]:
     if any(operand.scalar for operand in case.operands) or "scalar" in case.options:
         form = "a Python number" if any(operand.scalar for operand in case.operands) else "a 0-d array"
         notes.append(f"with {case.options['scalar']:g} as {form}" if "scalar" in case.options else f"with {form}")
+    if configuration := case.options.get("config"):
+        notes.append(f"in the configuration {', '.join(configuration.split('+')[1:])}")
     notes += ["with its own defaults"] if "omitted" in case.options else []
     notes += [f"repeated to {case.options['rows']:,} rows, past 2³¹ elements"] if case.options.get("rows") else []
     return notes + ([f"in {case.mode} mode"] if case.mode != "eager" else [])

@@ -32,6 +32,8 @@ def check(
     seed: int = 0,
     search: float | None = None,
     sizes: Mapping[str, Any] | None = None,
+    invariants: Sequence[str] = (),
+    tf32: bool = False,
     progress: Progress = silent,
     found: Callable[[Finding], None] = lambda finding: None,
     is_stopped: Callable[[], bool] = lambda: False,
@@ -44,7 +46,8 @@ def check(
     OPGAUGE_PYTHON names the interpreter that has the framework.
     """
     with tempfile.TemporaryDirectory(prefix="opgauge-check-") as folder:
-        settings = {"shapes": shapes, "init": init, "dtypes": dtype, "sizes": dict(sizes or {})}
+        settings: dict[str, Any] = {"shapes": shapes, "init": init, "dtypes": dtype, "sizes": dict(sizes or {})}
+        settings |= {"invariants": list(invariants), "tf32": tf32}
         inputs = examples, Path(workloads) if workloads else None, overrides or {}
         suite = write_suite(Path(folder), str(candidate), str(baseline), *inputs, framework, device, settings, search)
         job = Job(".", repository=folder, suite_text=suite, checks=only and (only,), seed=seed)

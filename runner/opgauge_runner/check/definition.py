@@ -17,7 +17,8 @@ from opgauge_runner.probe.examples import MOST_EXAMPLES
 
 NOTES = "notes.txt"  # for the report; a probe may add to them
 _FIXED_ABOVE = 2**22  # elements; a weight that is larger is made once in each process, and no case carries it
-_CLASSES_BESIDE_FIXED = ["normal", "large"]  # each case costs a dozen passes over the weights in float64
+# Each case costs a dozen calls of the reference in float64, so one that is large at any size gets few.
+_FEW_CLASSES, _FEW_ABOVE = ["normal", "large", "unread"], 2**17
 _MOST_FIXED_BYTES = 2**32
 _BUILT_UP_TO = 2**26  # bytes of weights, which a builder makes anew for each size
 _MOST_OF_ALL_WORKLOADS = 2**28
@@ -120,9 +121,10 @@ def read_definition(
         raise OpgaugeError(f"the weights of {path} have {amounts}; shorten an axis with --set")
     workspaces = [name for name in definition.inputs if "workspace" in name]
     kept = _within_memory(rows, definition, constants, fixed)
-    notes = [
-        f"For their size, {listed(fixed)} kept one set of values and were not watched for writes. "
-        "The other inputs got normal and large values only."
+    is_large = sum(_sizes(definition, dict.fromkeys(definition.axes, 1) | constants).values()) > _FEW_ABOVE
+    notes = ["Its smallest call is large, so it got only normal values, large ones, and NaN where it does not read."]
+    notes = notes * is_large + [
+        f"For their size, {listed(fixed)} kept one set of values, and were not watched for writes."
     ] * bool(fixed)
     if len(kept) < len(rows):
         notes.append(
@@ -157,7 +159,7 @@ def read_definition(
         "layouts": False,  # the format has no strides
     }
     (folder / NOTES).write_text("".join(f"{each}\n" for each in notes), encoding="utf-8")
-    return modules, entry, {"input_classes": _CLASSES_BESIDE_FIXED} if fixed else {}
+    return modules, entry, {"input_classes": _FEW_CLASSES} if is_large else {}
 
 
 def _text(path: Path) -> str:

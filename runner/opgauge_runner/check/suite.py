@@ -82,8 +82,9 @@ def write_suite(
 ) -> str:
     """Fills the folder, and returns the suite's text. `settings` are further keys of its one kernel."""
     kernel, settings = _read(candidate), {key: value for key, value in settings.items() if value}
+    tf32 = settings.pop("tf32", False)
     if baseline.lower().endswith(".json"):
-        if examples or settings.keys() - {"sizes"} or framework not in (None, "torch"):
+        if examples or settings.keys() - {"sizes", "invariants"} or framework not in (None, "torch"):
             raise OpgaugeError(
                 "a definition gives the inputs, their dtypes and the framework; use --size or --workloads"
             )
@@ -104,6 +105,7 @@ def write_suite(
     suite = {
         "framework": framework,
         "device": device,
+        "tf32": tf32,
         **more,
         **({} if search is None else {"search": search}),
         "timeout": _BUILD_SECONDS if device != "cpu" else 60,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
@@ -12,11 +12,20 @@ import numpy as np
 
 from opgauge.calls import layouts
 from opgauge.calls.call import Call
+from opgauge.calls.invariants import other_batches, shared_rows
 from opgauge.calls.naming import named_leaves, outline_of
 from opgauge.calls.results import Damage, Results, Tensor
 from opgauge_runner.probe.after_calls import Kept, after_backward
-from opgauge_runner.probe.arguments import Placed, arguments_for, as_list, out_arrangement, upstream_arguments
+from opgauge_runner.probe.arguments import (
+    Placed,
+    arguments_for,
+    as_list,
+    out_arrangement,
+    same_bits,
+    upstream_arguments,
+)
 from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
+from opgauge_runner.probe.devices import is_driver_error
 from opgauge_runner.probe.differentiation import Differentiation
 from opgauge_runner.probe.functions import Function, describe_error
 from opgauge_runner.probe.guards import Guards
@@ -25,6 +34,7 @@ from opgauge_runner.probe.sampling import SEEDS, seed, thinned
 from opgauge_runner.probe.tracing import Tracer
 from opgauge_runner.probe.untrusted import Shortcut
 
+_REPEATS = 4  # of a call that must be deterministic
 _NO_SUCH_KEYWORD = ("takes no keyword", "unexpected keyword", "invalid keyword", "incompatible function arguments")
 
 
@@ -58,8 +68,11 @@ def run_call(
             raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
         raise
     finally:
-        calls.results.trace = tracer.take() if tracer else None
+        if tracer:
+            calls.results.tf32 = tracer.tf32
+            calls.results.trace = tracer.take()._replace(custom_ops=calls.custom_ops)
     results = calls.results
+    results.tf32 = results.tf32 or backend.tf32_in_use()
     results.arrays = with_wide_indices(backend, call, _stacked(draws))
     if not call.signature:
         backend.check_native_result(call, list(results.arrays.values()))
@@ -113,6 +126,7 @@ class _Calls:
         self._tracer, self._watched = tracer, watched
         self._is_random = bool(call.signature and call.signature.random)
         self.results = Results(unscored=dict(function.unscored))
+        self.custom_ops: tuple[str, ...] = ()
 
     def draws(self) -> list[dict[str, Tensor]]:
         backend, call = self._backend, self._call
@@ -120,6 +134,8 @@ class _Calls:
             return [run_huge(backend, self._function.call, call, self._tensors, returned_values)]
         # Guards cost more than a small call does, and each draw would meet them alike. A stray store keeps them on.
         first = self._draw(0, backend.guards(call) if self._watched else None)
+        if "invariant" in call.options:
+            self._damaged(self._broken_invariant(first.copies))
         if self._is_random and not (call.gradient or call.timed):
             others = [self._draw(0, None, value).copies for value in [*range(1, SEEDS), 0]]
             sampled = [
@@ -130,9 +146,46 @@ class _Calls:
         draws = [first.copies]
         for draw in range(1, call.draws):
             draws.append(self._draw(draw, backend.guards(call) if self.results.damage else None).copies)
-            if draw == 1 and self._watched and first.changed():
+            if draw == 1 and self._watched and self._is_overwritten(first):
                 self._damaged(("shares_output", "the two share memory"))
         return draws
+
+    def _is_overwritten(self, first: Kept) -> bool:
+        try:
+            return first.changed()
+        except RuntimeError as error:
+            # The CUDA graphs of torch.compile take an output back at the next call, and refuse whoever reads it then.
+            if "output of CUDAGraphs that has been overwritten" not in str(error):
+                raise
+            return False
+
+    def _broken_invariant(self, first: Mapping[str, Tensor]) -> Damage | None:
+        call, own = self._call, {name: each.data for name, each in first.items()}
+
+        def results_on(tensors: Sequence[Tensor]) -> dict[str, Any]:
+            found = _Calls(self._backend, self._function, call, tensors, None, False)._draw(0, None)
+            return {name: each.data for name, each in found.copies.items()}
+
+        if "batched" not in call.options:
+            again = (results_on(self._tensors) for _ in range(_REPEATS))
+            name = next((name for each in again for name in own if not same_bits(own[name], each[name])), None)
+            return ("not_deterministic", f"{name} differs between two calls on the same inputs") if name else None
+        batched, tensors = call.options["batched"], list(enumerate(self._tensors))
+        count = call.shapes[batched[0]][0]
+        for where, rows in other_batches(count, call.options["batches"]):
+            try:
+                others = results_on(
+                    [x._replace(data=x.data[:, rows].copy()) if at in batched else x for at, x in tensors]
+                )
+            except Exception as error:
+                if is_driver_error(str(error)):
+                    raise
+                self.results.unscored["batch"] = f"rows were not compared {where}, as it raises {describe_error(error)}"
+                continue
+            for name, expected, found in shared_rows(own, others, rows, count):
+                if not same_bits(expected, found):
+                    return "depends_on_batch", f"a row of {name} has other bits {where} than in its batch of {count}"
+        return None
 
     def _damaged(self, damage: Damage | None) -> None:
         self.results.damage = self.results.damage or damage
@@ -175,6 +228,8 @@ class _Calls:
         ):
             self._damaged(("writes_gaps", "memory between the output's elements was written"))
         self._damaged(guards.damage())
+        self.custom_ops += tuple(guards.custom_ops)
+        self.results.unscored |= guards.unchecked
         return kept
 
     def _named(self, result: Any, arguments: Sequence[Placed]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import uuid
+from typing import Any
 
 # Each of these renumbers the devices of one kind for one process.
 _VISIBLE = {
@@ -19,6 +20,11 @@ _VISIBLE = {
 _DRIVER_ERROR = re.compile(
     r"(CUDA|HIP|cuDNN) error|Triton Error \[|CUDA_ERROR_|cudaError|hipError|CUDNN_STATUS_|NPU function error"
 )
+_OUT_OF_MEMORY = re.compile(r"out.of.memory|RESOURCE_EXHAUSTED|ResourceExhausted|ALLOC_FAILED|Failed to allocate", re.I)
+
+
+def is_out_of_memory(text: str) -> bool:
+    return _OUT_OF_MEMORY.search(text) is not None
 
 
 def is_driver_error(text: str) -> bool:
@@ -36,11 +42,23 @@ def identity_of(device: str) -> str:
     return f"{kind}:{visible[index] if index < len(visible) else number or 0}"
 
 
-def _nvidia_uuid(index: int) -> str | None:
+def _nvidia_driver() -> Any:
+    """It numbers the GPUs as CUDA does. nvidia-smi goes by their bus, and knows nothing of CUDA_VISIBLE_DEVICES."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    found = ctypes.create_string_buffer(16)
-    failed = driver.cuInit(0) or driver.cuDeviceGetUuid_v2(found, index)
-    return None if failed else f"GPU-{uuid.UUID(bytes=found.raw)}"
+    return None if driver.cuInit(0) else driver
+
+
+def _nvidia_uuid(index: int) -> str | None:
+    driver, found = _nvidia_driver(), ctypes.create_string_buffer(16)
+    return None if not driver or driver.cuDeviceGetUuid_v2(found, index) else f"GPU-{uuid.UUID(bytes=found.raw)}"
+
+
+def nvidia_models() -> list[str]:
+    """Of cuda:0, cuda:1 and so on."""
+    driver, name, models = _nvidia_driver(), ctypes.create_string_buffer(256), list[str]()
+    while driver and not driver.cuDeviceGetName(name, len(name), len(models)):
+        models.append(name.value.decode())
+    return models

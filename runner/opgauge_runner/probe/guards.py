@@ -28,8 +28,18 @@ def damage_to(name: str, word: int, before: bytes, after: bytes, size: int) -> D
     return None
 
 
+def is_custom_op(op: Any) -> bool:
+    """Of those that reach a dispatch mode of torch's, any that does not come with torch."""
+    own = ("aten", "prim", "prims", "higher_order", "profiler", "quantized", "mkl", "mkldnn", "onednn", "inductor")
+    return op.namespace not in own and "c10d" not in op.namespace
+
+
 class Guards:
     """Those of one call. This class guards nothing, as for a framework whose arrays cannot be written."""
+
+    def __init__(self) -> None:
+        self.custom_ops: dict[str, None] = {}  # those of torch.library that the call ran
+        self.unchecked: dict[str, str] = {}  # what could not be watched, and why
 
     def around(self, value: Any, name: str) -> Any:
         """A copy of the array between guard bands."""
@@ -46,6 +56,7 @@ class Guards:
 
 class NumpyGuards(Guards):
     def __init__(self) -> None:
+        super().__init__()
         self._buffers: list[tuple[str, int, Any, int]] = []
 
     def around(self, value: Any, name: str) -> Any:

@@ -118,6 +118,7 @@ class Description:
     script: str  # the start of each reproducer
     imports: list[str]  # slow ones that the parent may make for all probes
     gradient_imports: tuple[str, ...]
+    ruled_out: list[str]  # checks, each with what rules it out
 
 
 @sendable

@@ -47,6 +47,10 @@ class Oracles:
             self._backends[kind, device] = kind(device, start.threads, options)
         return self._backends[kind, device]
 
+    def release_memory(self) -> None:
+        for backend in self._backends.values():
+            backend.release_memory()
+
     def _wide_backend(self) -> Backend:
         """Where the device has no float64, the oracle runs on the CPU."""
         backend = self.backend()
@@ -65,6 +69,7 @@ class Oracles:
             self._functions[key] = Functions(backend, {call.op: request.path} if request.path else {}, [])
         call = replace(call, options={**call.options, "wide": True}) if request.wide else call
         function = self._functions[key].resolve(call)
+        backend.keep_float32()  # its module may have turned TF32 on
         if lifts and array_module(backend) == "numpy":
             function = function._replace(call=partial(float64.on_wide_arrays, function.call))
         if request.seed is not None:

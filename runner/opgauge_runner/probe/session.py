@@ -16,7 +16,7 @@ import numpy as np
 
 from opgauge.calls.results import Failure, Results
 from opgauge_runner.probe import devices, loaded, messages, opinfo_messages, system, wire
-from opgauge_runner.probe.backends import triton_interpreter
+from opgauge_runner.probe.backends import triton_interpreter, triton_tuning
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.clock_check import check_clock
@@ -85,12 +85,17 @@ class _Session:
         except BaseException as error:  # a kernel may even call sys.exit
             answer = self._failure(error)
         # A kernel may import only once it is called.
-        return messages.Reply(answer, loaded.newly_loaded(), self._is_device_lost(answer))
+        is_lost = self._is_device_lost(answer)
+        if isinstance(request, (messages.MakeCall, messages.Evaluate)) and not is_lost:
+            self.oracles.release_memory()
+        return messages.Reply(answer, loaded.newly_loaded(), is_lost)
 
     def _failure(self, error: BaseException) -> Failure:
         for kind in (Refused, Unsupported, BadOption, Broken):
             if isinstance(error, kind):
                 return Failure(kind.failure, str(error))
+        if isinstance(error, triton_tuning.RejectedConfiguration):
+            return Failure("skipped", f"{error} rejects them")
         if lacking := _lacking_package(error):
             return Failure("unsupported", f"it needs {lacking}, which is not installed; see 'requirements'")
         if hasattr(self, "backend") and self.backend.means_unsupported(error):
@@ -160,6 +165,7 @@ class _Session:
             script=backend.script(),
             imports=imports + [name for mode in request.modes for name in backend.mode_imports.get(mode, ())],
             gradient_imports=backend.gradient_imports,
+            ruled_out=backend.ruled_out(),
         )
 
     def _make_call(self, request: messages.MakeCall) -> Results:
@@ -169,6 +175,8 @@ class _Session:
     def _write_call(self, request: messages.WriteCall) -> messages.CallSource:
         function = self.functions.resolve(request.call)
         source = f'in_mode({function.source}, "{request.call.mode}")' if function.is_staged else function.source
+        if configuration := request.call.options.get("config"):
+            source = f"pinned({configuration!r}, {source})"
         return messages.CallSource([*self.backend.before_imports(), *function.imports], source, function.form)
 
     @property
@@ -185,18 +193,21 @@ class _Session:
     def _prepare(self, request: messages.Prepare) -> messages.Calibration | None:
         self._timed = None
         gc.collect(0)
+        triton_tuning.share_choices(os.environ["OPGAUGE_TUNING_DIR"])
         self._timed = TimedCall(partial(self._subject, request.subject), request)
         return self._timed.calibrate() if request.clocked else None
 
     def _opinfo(self, request: Any) -> Any:
         from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import
 
+        self.backend.keep_float32()
         return opinfo.answer(self.backend, request)
 
     @cached_property
     def _models(self) -> Any:
         from opgauge_runner.probe.models.host import ModelHost  # it imports torch
 
+        self.backend.keep_float32()
         return ModelHost(self.backend)
 
 

@@ -1,4 +1,4 @@
-"""What the probe asks of Linux and its C library. Elsewhere each of these does nothing."""
+"""What the probe asks of Linux and its C library. Elsewhere most of these do nothing."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ import os
 import re
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 _LINUX = sys.platform == "linux"
-_libc = ctypes.CDLL(None)
+_libc: Any = ctypes.CDLL(None) if os.name == "posix" else None
 _PR_SET_PDEATHSIG, _PR_SET_PTRACER = 1, 0x59616D61
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 
@@ -21,6 +24,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 def die_with_parent() -> None:
     if _LINUX:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        return
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def has_one_thread() -> bool:
@@ -49,6 +60,10 @@ def steady_allocator() -> None:
 def release_free_memory() -> None:
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)
+
+
+def can_poison() -> bool:
+    return hasattr(_libc, "gnu_get_libc_version")
 
 
 def poison_new_memory() -> None:

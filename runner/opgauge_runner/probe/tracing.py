@@ -12,6 +12,7 @@ from typing import Any
 
 from opgauge.calls.results import Trace
 from opgauge_runner.probe import loaded
+from opgauge_runner.probe.backends.triton_tuning import configuration_names, has_tf32_dot
 
 _MOST_NUMBERS = 200
 
@@ -35,6 +36,8 @@ class Tracer:
         self._codes: dict[CodeType, None] = {}
         self._launches: dict[str, None] = {}
         self._numbers: list[float] = []
+        self._configurations: dict[str, None] = {}
+        self.tf32 = ""  # how a device kernel used that
 
     def take(self) -> Trace:
         """All since the last one."""
@@ -47,6 +50,7 @@ class Tracer:
             {file: tuple(sorted(own)) for file, own in self._branches.items() if own},
             tuple(self._launches),
             tuple(dict.fromkeys(numbers))[:_MOST_NUMBERS],
+            tuple(self._configurations),
         )
         self._forget()
         return trace
@@ -126,6 +130,7 @@ class Tracer:
         def noted(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
             if configs := getattr(kernel, "configs", None):
                 self._numbers += _numbers_in(tuple(tuple(each.kwargs.values()) for each in configs), 2)
+                self._configurations |= dict.fromkeys(configuration_names(kernel))
             elif code := getattr(getattr(kernel, "fn", None), "__code__", None):
                 given = {**dict(zip(code.co_varnames[: code.co_argcount], arguments)), **keywords}
                 marked = [name for name, kind in kernel.fn.__annotations__.items() if "constexpr" in str(kind)]
@@ -133,7 +138,10 @@ class Tracer:
                 self._numbers += _numbers_in(tuple(fixed.values()), 1)
                 settings = ",".join(f"{name}={value}" for name, value in fixed.items())
                 self._launches[f"{code.co_filename}:{code.co_name}:{settings}"] = None
-            return run(kernel, *arguments, **keywords)
+            compiled = run(kernel, *arguments, **keywords)
+            if not self.tf32 and has_tf32_dot(compiled):
+                self.tf32 = f"in tl.dot of {compiled.name}, whose default that is"
+            return compiled
 
         return noted
 

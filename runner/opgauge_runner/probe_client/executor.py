@@ -20,7 +20,7 @@ _COMPILING_UNLISTED = 60  # seconds; a call that nobody listed may spin for ever
 
 def digest_of_results(results: Results) -> str:
     said = results.failure, results.damage, results.changed, results.unscored, results.fallback, results.is_wrapped
-    return digest_of(f"{said} {list(results.arrays)}", results.arrays.values())
+    return digest_of(f"{said} {results.tf32} {list(results.arrays)}", results.arrays.values())
 
 
 class Executor:

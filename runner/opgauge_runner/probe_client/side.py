@@ -122,13 +122,15 @@ class Side:
         is_kept_off = (
             for_oracles and suite.latency.exclusive
         )  # a device that one process alone can hold is the kernel's
+        tuning = cache_folder("tuning", key_of("description" in vars(self) and self.description.accelerator))
+        own = {"OPGAUGE_TUNING_DIR": str(tuning), "OPGAUGE_TF32": "1" * (suite.tf32 and not for_oracles)}
         return messages.Start(
             folders=[str(folder) for folder in prepared.import_folders],
             own_packages=str(prepared.environment.packages) if prepared.installs else None,
             suite_folder=str(prepared.beside_suite) if prepared.beside_suite else None,
             after_suite_folder=[str(folder) for folder in prepared.after_suite_folder],
             folder=str(prepared.root or self.parents.of(prepared.environment).scratch.name),
-            variables={name: str(self._jit / name.lower()) for name in _JIT_CACHES},
+            variables={name: str(self._jit / name.lower()) for name in _JIT_CACHES} | own,
             device="cpu" if is_kept_off else suite.device,
             threads=suite.latency.threads,
             options={} if is_kept_off else suite.options,
@@ -144,6 +146,8 @@ class Side:
     def start_error(self, failed: ProbeFailed) -> OpgaugeError:
         if failed.kind in ("crash", "timeout"):
             return OpgaugeError(f"importing the kernels of {self.prepared.name} failed: {failed}")
+        if failed.kind == "unsupported":
+            return OpgaugeError(str(failed))
         if failed.kind == "bad_option":
             return OpgaugeError(f"the suite's options do not fit {self.suite.framework}: {failed}")
         return OpgaugeError(f"cannot use the device {self.suite.device}: {failed}")

@@ -41,6 +41,7 @@ if not all(torch.allclose(one, other, rtol=0.05, atol=0.01 * float(one.abs().max
     return "a second backward pass gives another gradient"
 """
 _OF_THE_BACKWARD_PASS = ("changes_upstream", "changes_output", "changes_saved", "second_backward")
+OF_INVARIANTS = ("not_deterministic", "depends_on_batch")
 
 
 class Limit(NamedTuple):
@@ -98,6 +99,8 @@ def of_the_call(trial: Trial, form: str, head: Score | None) -> list[str]:
             call,
             complaint,
         ]
+    if damage in OF_INVARIANTS:
+        return _of_invariant(trial, form)
     if damage in _OF_THE_BACKWARD_PASS:
         twice = _BACKWARD_TWICE.format(
             wanted=", ".join(names[index] for index in case.gradient), arguments=", ".join(names)
@@ -131,6 +134,33 @@ def of_the_call(trial: Trial, form: str, head: Score | None) -> list[str]:
             'return f"got {found}, expected {expected}" if found != expected else None',
         ]
     return [*lines, *before, last]
+
+
+def _of_invariant(trial: Trial, form: str) -> list[str]:
+    case, names = trial.case, variables(len(trial.case.operands))
+    batched = case.options.get("batched", ())
+    count = case.shapes[batched[0]][0] if batched else 0
+    once = [
+        *operand_lines(trial),
+        *(f"{names[at]} = {names[at]}[rows]" for at in batched),
+        *["seed(0)"] * bool(case.op.signature and case.op.signature.random),
+        *calling_lines(trial, form),
+        "return {name: to_numpy(each)[0] for name, each in results.items() if hasattr(each, 'shape')}",
+    ]
+    others, pairs = (
+        (f"other_batches({count}, {case.options['batches']})", f"shared_rows(first, once(rows), rows, {count})")
+        if batched
+        else ('[("on another call", None)] * 50', "((name, first[name], each) for name, each in once(rows).items())")
+    )
+    return [
+        "def once(rows):",
+        *(f"    {line}" for line in once),
+        f"first = once(np.arange({count}))",
+        f"for where, rows in {others}:",
+        f"    for name, expected, found in {pairs}:",
+        "        if expected.tobytes() != found.tobytes():",
+        '            return f"{name} has other bits {where}"',
+    ]
 
 
 _BLANKED = [

@@ -13,6 +13,7 @@ _GUARDS = {
     "numpy": ("NumpyGuards", ["guards.py"]),
     "torch": ("TorchGuards", ["guards.py", "backends/torch_guards.py"]),
 }
+_OPCHECK = ("OpcheckGuards", ["guards.py", "backends/torch_opcheck.py"])
 _GUARDED = """
 def guarded(main=main, plain=to_native):
     global to_native
@@ -50,11 +51,11 @@ main = in_sequence
 """
 
 
-def guards(framework: str) -> list[str]:
+def guards(framework: str, *, opcheck: bool = False) -> list[str]:
     """Source that has `main` run as in the probe, with poison and guard bands. Empty where there are none."""
-    if framework not in _GUARDS:
+    if framework not in _GUARDS and not opcheck:
         return []
-    name, files = _GUARDS[framework]
+    name, files = _OPCHECK if opcheck else _GUARDS[framework]
     modules = [resources.files("opgauge_runner.probe").joinpath(file).read_text(encoding="utf-8") for file in files]
     return [*map(_without_own_imports, modules), _GUARDED.format(guards=name)]
 

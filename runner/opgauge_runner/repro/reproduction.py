@@ -93,14 +93,14 @@ class Reproduction:
         """The plainest first."""
         case, guards, damage = (
             trial.case,
-            circumstances.guards(self.setup.head.suite.framework),
+            circumstances.guards(self.setup.head.suite.framework, opcheck="opcheck" in trial.case.options),
             self._seen and self._seen.damage,
         )
         if is_huge(case):
             yield self._written(trial, self._gross_limit(trial), [] if "last_of" in case.options else guards)
             return
         is_random = bool(case.op.signature and case.op.signature.random)
-        if is_random and case.gradient:
+        if (is_random and case.gradient) or damage in checks.OF_INVARIANTS:
             yield self._written(trial, [], [])
             return
         start = next(filter(self._fails, single_draws(trial, 2 if damage == "shares_output" else 1)), None)

@@ -4,15 +4,16 @@ import ast
 import inspect
 from functools import cache
 
-from opgauge.calls import naming
+from opgauge.calls import invariants, naming
 from opgauge.numerics import directions, distributions
 from opgauge_runner.probe import module_calls, oracle, sampling, untrusted
+from opgauge_runner.probe.backends import triton_tuning
 
 
 @cache
 def _sources() -> dict[str, str]:
     sources = {"complaint": inspect.getsource(oracle.complaint).strip()}
-    for module in (naming, sampling, module_calls, untrusted, distributions, directions):
+    for module in (naming, sampling, module_calls, untrusted, distributions, directions, invariants, triton_tuning):
         whole = inspect.getsource(module)
         for node in ast.parse(whole).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):

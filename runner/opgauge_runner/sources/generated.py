@@ -19,6 +19,7 @@ from opgauge.search.observing import path_of
 from opgauge.suite.hosts import HOST_SIZE, small_shapes
 from opgauge.suite.huge import is_huge
 from opgauge.suite.left_out import left_out
+from opgauge.thresholds import THRESHOLDS
 from opgauge.units import counted, listed
 from opgauge.verdicts.case_info import case_info
 from opgauge.verdicts.judging import is_wrong, judge_timed
@@ -28,6 +29,7 @@ from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.executor import digest_of_results
 from opgauge_runner.progress import Repeating
+from opgauge_runner.sources.launching import Launches
 from opgauge_runner.sources.measuring import Measurer
 from opgauge_runner.sources.searching import Searcher
 from opgauge_runner.sources.source import Source
@@ -57,6 +59,7 @@ class GeneratedSource(Source):
         self._cases = {name: case for name, case in plan.cases.items() if self.owns(case)}
         self._tolerances = setup.tolerances
         self._searcher = Searcher(job, setup, self._measurer, progress, self._adopt)
+        self._launches = Launches(job, setup, self._measurer, progress, self._adopt)
         self._gaps: dict[str, list[Gap]] = defaultdict(list)
 
     def owns(self, case: Case) -> bool:
@@ -107,15 +110,13 @@ class GeneratedSource(Source):
             for name in kernels:
                 yield from self._on_other_paths(name, verdicts)
             for name in kernels:
-                yield from self._searcher.search(
-                    name,
-                    [
-                        (case, verdicts[case.id])
-                        for case in self._cases.values()
-                        if case.op.name == name and case.id in verdicts
-                    ],
-                    verdicts,
-                )
+                yield from self._searcher.search(name, self._judged(name, verdicts), verdicts)
+                yield from self._launches.check(name, self._judged(name, verdicts), verdicts)
+
+    def _judged(self, name: str, verdicts: Mapping[str, Accuracy]) -> list[tuple[Case, Accuracy]]:
+        return [
+            (case, verdicts[case.id]) for case in self._cases.values() if case.op.name == name and case.id in verdicts
+        ]
 
     def _on_other_paths(self, name: str, verdicts: Mapping[str, Accuracy]) -> Iterator[Sequence[CaseInfo]]:
         """Values and layouts were varied at small sizes. A listed call that takes another path gets its own."""
@@ -190,10 +191,14 @@ class GeneratedSource(Source):
         gaps = left_out(
             suite, checks, self._by_op[op], has_gradients=gradients, filtered=filtered, interpreter=interpreter
         )
-        return [*gaps, *self._gaps[op], *self._searcher.gaps[op]]
+        ruled_out = [Gap(part="checks", reason=each) for each in self._setup.head.description.ruled_out]
+        return [*gaps, *ruled_out, *self._launches.gaps[op], *self._gaps[op], *self._searcher.gaps[op]]
 
     def notes(self) -> Iterator[str]:
         yield from self._measurer.notes
+        yield from self._launches.notes()
+        if any(case.op.tf32 for case in self._cases.values()):
+            yield f"The suite allows TF32, so errors in float32 sums count in units of {THRESHOLDS.tf32:,} ULP."
         if spared := [name for name in self._by_op if name in self._untouched]:
             count = counted(len(spared), "kernel")
             yield (

@@ -53,6 +53,7 @@ class HugeSource(GeneratedSource):
             )
             assert head is not None
             sides, trial = BothSides(base, head), self._measurer.trial(case, seed)
+            self._setup.kernels.close()  # its processes may hold the device's memory
             (results,) = sides.run_alone(sides.head, [trial])
             lacking = (
                 results.failure.detail if results.failure and _OUT_OF_MEMORY.search(results.failure.detail) else ""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,7 +38,7 @@ _ROUGHLY_RIGHT, _ROUGHLY_RIGHT_NARROW = 64, 4  # in ULP
 class Measurer:
     def __init__(self, setup: Setup, *, keeps_all: bool) -> None:
         self._setup, self._keeps_all = setup, keeps_all
-        self.sides = BothSides(setup.base, setup.head)
+        self.sides = BothSides(setup.base, setup.head, setup.kernels.close)
         self.traces: dict[str, Trace] = {}  # of the cases on ordinary values
 
     @cached_property
@@ -200,7 +200,8 @@ class Measurer:
             is_drift = is_slight and found.base and found.head and not is_far_worse(found.base, found.head)
             return Observation("right" if is_drift else "wrong", sides[-1].trace, seconds)
         if found.verdict in ("unsupported", "removed") or (found.verdict == "unjudged" and not found.base):
-            return Observation("invalid" if found.verdict == "unjudged" else "refused", sides[-1].trace, seconds)
+            status: Literal["invalid", "refused"] = "invalid" if found.verdict == "unjudged" else "refused"
+            return Observation(status, sides[-1].trace, seconds, found.reason)
         is_shared = (
             found.base
             and found.head

@@ -9,6 +9,7 @@ from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
 from opgauge.records import Accuracy, Latency, Score
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
+from opgauge_runner.probe.devices import is_out_of_memory
 from opgauge_runner.timing.profiling import Slowdown
 from opgauge_runner.timing.series import Samples, Series
 from opgauge_runner.timing.throughput import timing_of
@@ -73,7 +74,8 @@ def explained(timed: Timed, slowdown: Slowdown) -> Timed:
 
 def _accuracy(series: Series) -> Accuracy | None:
     *bases, head = series.sides
-    if head.failure and not any(base.failure for base in bases):
+    # Both sides hold the device's memory while they are timed. The call has run by itself before.
+    if head.failure and not is_out_of_memory(head.failure.detail) and not any(base.failure for base in bases):
         detail = f"when called repeatedly: {head.failure.detail}"
         score = Score(within_tolerance=False, fault=head.failure.fault, symptom="fails when timed", detail=detail)
         return Accuracy(

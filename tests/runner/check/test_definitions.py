@@ -129,7 +129,7 @@ def test_a_builder_that_raises_and_weights_that_are_fixed_are_told_of(folder):
     (folder / "shift.json").write_text(json.dumps(SHIFTING | axes | inputs | reference))
     (folder / "large.py").write_text(reference["reference"].replace("-1", "-2"))
     report = check("large.py", "shift.json", only="accuracy")
-    assert (report.verdict, "by kept one set of values" in report.notes[0]) == ("failed", True), report.reason
+    assert (report.verdict, "by kept one set of values" in report.notes[1]) == ("failed", True), report.reason
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import torch
 from packaging.requirements import Requirement
 
 from opgauge_runner.probe.backends import cuda as timing
+from opgauge_runner.probe.backends import event_clock
 from opgauge_runner.probe.backends.torch_backend import TorchBackend
 from opgauge_runner.timing.clock_choice import needs_wall_clock
 from repositories import opgauge
@@ -19,7 +20,7 @@ from simulated_cuda import SimulatedCuda
 @pytest.fixture
 def device(monkeypatch):
     device = SimulatedCuda()
-    monkeypatch.setattr(timing, "perf_counter", lambda: device.now, raising=False)
+    monkeypatch.setattr(event_clock, "perf_counter", lambda: device.now)
     monkeypatch.setattr(timing, "cuda", device)
     monkeypatch.setattr(timing, "_l2_buffer", lambda: SimpleNamespace(zero_=device.flush))
     answer = SimpleNamespace(stdout="1410, 1980, 0x0000000000000024\n")
@@ -80,6 +81,47 @@ def test_a_cold_cache_is_flushed_before_each_call_and_outside_its_time(device):
     assert (device.flushes, timer.details()["cache"]) == (3, "cold L2")
 
 
+def test_the_cost_of_a_pair_of_events_does_not_thin_out_a_slowdown(device):
+    device.event_cost = 3e-6
+    clocks = [timing.CudaClock(device.kernel(seconds), lambda: None, "cold") for seconds in (2e-6, 4e-6)]
+    assert [clock.seconds(5) / 5 for clock in clocks] == pytest.approx([2e-6, 4e-6])
+
+
+def test_a_plugin_s_device_is_held_back_by_products(device, monkeypatch):
+    monkeypatch.setattr(event_clock, "_product", lambda length, _: device.kernel(length**3 * 1e-13, 20e-6))
+    clocks = [event_clock.plugin_clock(device, "npu", device.kernel(seconds, 20e-6), None) for seconds in (3e-6, 6e-6)]
+    assert [clock.seconds(50) / 50 for clock in clocks] == pytest.approx([3e-6, 6e-6])
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"), [("xpu", "XPUEvent elapsed_time is not supported yet"), ("mps", "End event was not recorded")]
+)
+def test_events_that_give_no_time_leave_it_to_the_host(device, monkeypatch, kind, said):
+    asked = []
+
+    def elapsed_time(end):
+        asked.append(kind)
+        raise RuntimeError(said)
+
+    device.Event = lambda enable_timing: SimpleNamespace(record=lambda: None, elapsed_time=elapsed_time)
+    monkeypatch.setattr(event_clock, "_product", lambda length, _: device.kernel(1e-3))
+    backend = TorchBackend("cpu", torch.get_num_threads())
+    backend._device, backend._module = torch.device(kind), device
+    assert backend.clock(device.kernel(1e-4), None, "warm").details()["clock"] == "host"
+    assert asked == ["xpu"] * (kind == "xpu")  # Metal's fail only now and then, so they are never asked
+
+
+def test_rocm_s_versions_are_recorded_and_its_last_cache_is_cleared(monkeypatch, tmp_path):
+    (tmp_path / "version").write_text("6.8.5\n")
+    properties = SimpleNamespace(L2_cache_size=4 << 20)
+    monkeypatch.setattr(timing, "cuda", SimpleNamespace(current_device=int, get_device_properties=lambda _: properties))
+    monkeypatch.setattr(timing, "_AMD_DRIVER", tmp_path / "version")
+    monkeypatch.setattr(torch.version, "hip", "6.2.41133")
+    monkeypatch.setattr(torch, "empty", lambda size, **_: size)
+    assert [timing.cuda_settings()[name] for name in ("hip", "driver")] == ["6.2.41133", "6.8.5"]
+    assert timing._l2_buffer.__wrapped__() == 2 * (256 << 20)
+
+
 def test_clocks_and_throttling_are_noted(device):
     details = timing.CudaClock(device.kernel(1e-4), None, "warm").details()
     assert (details["sm clock"], details["throttled"]) == ("1410 of 1980 MHz", "power cap, thermal")
@@ -91,6 +133,7 @@ def test_the_real_torch_has_what_is_simulated():
 
 
 def test_tf32_is_read_whichever_way_it_was_set(device):
+    torch.backends.cudnn.allow_tf32 = True  # torch's default
     assert [timing.cuda_settings()[f"tf32 in {part}"] for part in ("matmul", "cudnn")] == ["False", "True"]
     matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     before = matmul.fp32_precision, conv.fp32_precision

@@ -66,6 +66,28 @@ def test_a_device_that_a_forked_or_a_second_process_cannot_use_is_compared(repos
     assert all(case["accuracy"][side]["within_tolerance"] for case in report["cases"] for side in ("base", "head"))
 
 
+def test_a_kernel_is_out_of_memory_only_if_it_is_so_with_the_device_to_itself(repository, chip):
+    source = """
+        import numpy as np, simulated_chip
+        def plain(x):
+            simulated_chip.hold_memory()
+            return x + x
+        def hungry(x):
+            simulated_chip.hold_memory(all_of_it=x.ndim == 2)
+            return 2 * x
+        def greedy(x):
+            return {}
+    """
+    entry = "{{call: kernels:{}, baseline: kernels:plain, shapes: [[[9]], [[3, 9]]], input_classes: [normal]}}"
+    kernels = "".join(f"  {name}: {entry.format(name)}\n" for name in ("hungry", "greedy"))
+    suite = suite_of(framework="chip", more="device: chip\nsearch: false\n") + kernels
+    repository.commit(source.format("2 * x"), suite)
+    repository.commit(source.format("simulated_chip.out_of_memory() if x.ndim == 2 else 2 * x"))
+    report = compared(repository, "--all", "-k", "9/normal")
+    assert {name.partition("/")[0] for name in regressed(report)} == {"greedy"}
+    assert {case["accuracy"]["verdict"] for case in report["cases"] if case["op"] == "hungry"} == {"same"}
+
+
 def test_a_device_is_one_device_however_a_process_numbers_it(monkeypatch):
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "2,3")
     second = identity_of("npu:1")
@@ -80,7 +102,7 @@ def test_a_device_is_one_device_however_a_process_numbers_it(monkeypatch):
 def test_a_job_waits_only_for_the_same_device_when_it_needs_it_alone(other, exclusive, waits):
     def side(device_id, exclusive):
         suite = parse_suite(f"framework: torch\ndevice: cuda\nlatency: {{exclusive: {exclusive}}}").suite
-        return SimpleNamespace(suite=suite, description={"device_id": device_id})
+        return SimpleNamespace(suite=suite, description=SimpleNamespace(device_id=device_id))
 
     def give_up(*progress):
         raise TimeoutError

@@ -47,12 +47,13 @@ ASCEND = """
 IPU = """
 import json, numpy
 import paddle
-from opgauge.cases.case import Case, Operand
-from opgauge.catalogue.ops import CATALOGUE
+from opgauge.calls.call import Operand
+from opgauge.cases.case import Case
+from opgauge.cases.trial import Trial
+from opgauge.oracles.catalogue import framework_op
 from opgauge_runner.probe.backends.paddle_backend import PaddleBackend
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.functions import Functions
-from opgauge_runner.probe_client.outcomes import Trial
 
 class Strategy(dict):
     set_graph_config = set_precision_config = dict.update
@@ -81,7 +82,8 @@ for dtype, mode in (("float32", "static"), ("float16", "static"), ("float64", "s
     trial = Trial.of(Case(framework_op("maximum"), dtype, operands, "normal", mode=mode, options={"legacy_axis": 1}), 0)
     seen = found[f"{dtype} {mode}"] = {}
     try:
-        (output,) = run_call(backend, Functions(backend, {}, []).resolve(trial.call), trial.call, trial.tensors)[1]
+        call = trial.case.call
+        output = run_call(backend, Functions(backend, {}, []).resolve(call), call, trial.tensors).arrays["out"]
         seen["right"] = bool((output.data == trial.inputs[0].clip(trial.inputs[1][:, None])).all())
     except Exception as error:
         seen["error"] = str(error)
@@ -89,7 +91,7 @@ functions, found["back to the first"] = Functions(backend, {}, []), []
 for name, shape in (("maximum", (5,)), ("maximum", (6,)), ("maximum", (5,)), ("minimum", (5,)), ("maximum", (5,))):
     trial = Trial.of(Case(framework_op(name), "float32", (Operand("float32", shape),) * 2, "normal", mode="static"), 0)
     seen = {}
-    (output,) = run_call(backend, functions.resolve(trial.call), trial.call, trial.tensors)[1]
+    output = run_call(backend, functions.resolve(trial.case.call), trial.case.call, trial.tensors).arrays["out"]
     found["back to the first"].append(bool((output.data == getattr(numpy, name)(*trial.inputs)).all()))
 found["survives a fork"] = [backend.survives_fork(name) for name in ("cpu", "gpu:0", "cuda")]
 print(json.dumps(found))
@@ -157,7 +159,7 @@ def test_ascend_formats_are_cast_and_its_events_time_the_calls(repository):
 
     repository.commit(suite=suite + "ops: [exp]\ndtypes: [float32, float64, bfloat16]\nlatency: {shapes: [[8]]}")
     timed, *refused = repository.run(pattern="timed").cases
-    assert timed.latency.head.details["clock"] == "device events"
+    assert timed.latency.head.details["clock"] == "host"  # it has events, and no queue to hold back
     assert [case.accuracy.verdict for case in refused] == ["unsupported"] * 2
 
 

@@ -20,6 +20,11 @@ def _npu() -> Any:
     return getattr(torch, "npu")  # noqa: B009
 
 
+def keep_float32() -> None:
+    """HF32 is Ascend's TF32, and is on for convolutions."""
+    _npu().matmul.allow_hf32 = _npu().conv.allow_hf32 = False
+
+
 def check_dtype(dtype: str) -> None:
     if dtype in ("float64", "complex128"):
         raise Unsupported(f"an Ascend device turns {dtype} into single precision")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -82,6 +84,7 @@ class Backend(ABC):
     helpers: ClassVar[Mapping[str, Any]] = {}  # names that entries use and that `script` defines too
     # For the self-test, each as the body of a kernel that has `inputs` and a sound `op`: see docs/own-backend.md.
     planted_faults: Mapping[str, str] = {}
+    least_versions: ClassVar[Mapping[str, tuple[int, ...]]] = {}  # by module; an older one is refused
     imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use
     entries: ClassVar[Mapping[str, Entry]]
 
@@ -92,6 +95,30 @@ class Backend(ABC):
                 known = f"has {', '.join(self.default_options)}" if self.default_options else "has none"
                 raise BadOption(f"there is no option {name!r}; this framework {known}")
         self.options = {**self.default_options, **(options or {})}
+        for name, least in self.least_versions.items():
+            version = sys.modules[name].__version__
+            if tuple(map(int, re.findall(r"\d+", version))) < least:
+                needed = ".".join(map(str, least))
+                raise Unsupported(f"{name} {version} is too old to be judged: opgauge needs {name} {needed} or later")
+        self.allows_tf32 = bool(os.environ.get("OPGAUGE_TF32"))
+        if not self.allows_tf32:
+            self.keep_float32()
+
+    def keep_float32(self) -> None:
+        """Has float32 products keep all their bits. NVIDIA's libraries read this variable, whoever calls them."""
+        if self.device != "cpu":
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+
+    def tf32_in_use(self) -> str:
+        """Asked after a call: by which switch the kernel has turned TF32 on, as in "through allow_tf32"."""
+        return ""
+
+    def ruled_out(self) -> list[str]:
+        """The checks that this version or platform cannot make, each as a sentence for the report."""
+        return []
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Comes after each case. Gives back what an allocator has cached, since other processes share the device."""
 
     def chosen(self, option: str, *valid: Any) -> Any:
         """The option's value, which must be one of those given."""
@@ -113,7 +140,7 @@ class Backend(ABC):
 
     def before_imports(self) -> list[str]:
         """For reproducers: statements that must run before a kernel is imported. `os` is at hand."""
-        return []
+        return ['os.environ["NVIDIA_TF32_OVERRIDE"] = "0"'] * (os.environ.get("NVIDIA_TF32_OVERRIDE") == "0")
 
     def software(self) -> dict[str, str]:
         """Versions and settings that can change a result."""

@@ -29,6 +29,7 @@ _CASES_BETWEEN_CLEARINGS = 500
 _SCRIPT = """import jax
 
 jax.config.update("jax_enable_x64", {x64})
+jax.config.update("jax_default_matmul_precision", {precision!r})
 
 
 def to_native(array, dtype):
@@ -70,6 +71,7 @@ class JaxBackend(Backend):
         "special": "from jax.scipy import special",
     }
     entries = ENTRIES
+    least_versions: ClassVar = {"jax": (0, 4, 30)}
 
     def __init__(self, device: str, threads: int, options: Mapping[str, Any] | None = None) -> None:
         super().__init__(device, threads, options)
@@ -90,6 +92,9 @@ class JaxBackend(Backend):
         jax.config.update("jax_default_device", self._device)
         self._cases = 0
 
+    def keep_float32(self) -> None:
+        jax.config.update("jax_default_matmul_precision", "highest")
+
     def to_native(self, tensor: Tensor) -> Any:
         return jax.device_put(tensor.as_array().copy(), self._device)
 
@@ -97,7 +102,9 @@ class JaxBackend(Backend):
         return Tensor.of(value)
 
     def script(self) -> str:
-        return _SCRIPT.format(x64=self._x64, platform=self._platform, index=self._index)
+        return _SCRIPT.format(
+            x64=self._x64, precision=None if self.allows_tf32 else "highest", platform=self._platform, index=self._index
+        )
 
     def software(self) -> dict[str, str]:
         return {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__, "jax x64": str(self._x64)}

@@ -70,6 +70,9 @@ class NumpyBackend(Backend):
     def to_numpy(self, value: Any) -> Tensor:
         return Tensor.of(value)
 
+    def ruled_out(self) -> list[str]:
+        return [] if system.can_poison() else ["an unwritten output may go unseen, as only glibc can poison new memory"]
+
     def guards(self, call: Call) -> Guards:
         return NumpyGuards()
 

@@ -10,6 +10,7 @@ import onnxruntime
 
 from opgauge.calls.call import Call
 from opgauge.calls.results import Tensor
+from opgauge_runner.probe import devices
 from opgauge_runner.probe.backends import numpy_backend, onnx_graphs
 from opgauge_runner.probe.backends.base import BadOption, Unsupported
 from opgauge_runner.probe.backends.onnx_entries import ENTRIES
@@ -62,7 +63,10 @@ class OnnxBackend(StagingBackend):
         return versions | {f"onnx {name}": str(self._settings[name]) for name in self.options if self._settings[name]}
 
     def accelerator(self) -> str | None:
-        return None if self.device == "cpu" else str(self._settings["provider"]).removesuffix(_SUFFIX)
+        provider, index = str(self._settings["provider"]).removesuffix(_SUFFIX), int(str(self._settings["device_id"]))
+        if provider in ("CUDA", "Tensorrt") and index < len(models := devices.nvidia_models()):
+            return f"{models[index]} ({provider})"
+        return None if self.device == "cpu" else provider
 
     def framework_call(self, call: Call, names: list[str]) -> tuple[list[str], str, str, dict[str, str]]:
         found = super().framework_call(call, names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -16,18 +17,22 @@ from opgauge.calls.call import Call
 from opgauge.calls.results import BITS, Tensor
 from opgauge_runner.probe import system
 from opgauge_runner.probe.arguments import as_list
-from opgauge_runner.probe.backends import ascend, torch_profiling, triton_interpreter
+from opgauge_runner.probe.backends import ascend, torch_profiling, triton_interpreter, triton_tuning
 from opgauge_runner.probe.backends.base import Backend, BadOption, Refused, Unsupported
-from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid
+from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid, uses_tf32
+from opgauge_runner.probe.backends.event_clock import plugin_clock
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
-from opgauge_runner.probe.backends.torch_devices import EventClock, open_device, ops_on_the_cpu, planted_faults
+from opgauge_runner.probe.backends.torch_devices import open_device, ops_on_the_cpu, planted_faults
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
+from opgauge_runner.probe.backends.torch_graphs import replayed
 from opgauge_runner.probe.backends.torch_guards import TorchGuards
+from opgauge_runner.probe.backends.torch_opcheck import OpcheckGuards
 from opgauge_runner.probe.clocks import Clock, Thunk
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.profiling import OpTime
 
 _SIGNED_BITS = {"uint16": (np.int16, torch.int16), "uint8": (np.int8, torch.int8)}
+_MOST_CACHED_BYTES = 1 << 28
 _UNSUPPORTED = (
     "not implemented for",
     "is not implemented",
@@ -54,7 +59,7 @@ def to_numpy(value):
 
 
 def in_mode(function, mode):
-    return torch.compile(function, **{compiling})
+    return {graph}torch.compile(function, **{compiling})
 
 
 def gradients(function, inputs, wanted, upstream):
@@ -77,8 +82,9 @@ def _dtype_name(dtype: torch.dtype) -> str:
 class TorchBackend(Backend):
     dtypes = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128", "int8", "int16", "int32",
               "int64", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")  # fmt: skip
-    modes = ("eager", "compiled")
-    slow_modes = ("compiled",)
+    modes = ("eager", "compiled", "graph")
+    slow_modes = ("compiled", "graph")
+    least_versions: ClassVar = {"torch": (2, 5)}
     has_gradients = has_autograd = True
     gradient_imports = ("torch.fx.experimental.symbolic_shapes",)
     mode_imports: ClassVar = {"compiled": COMPILER_IMPORTS}
@@ -105,6 +111,34 @@ class TorchBackend(Backend):
         self._compiler = Compiler({"backend": self.options["compile_backend"], "mode": self.options["compile_mode"]})
         self.planted_faults = planted_faults(has_views=self.has_views)
         self._signature: object = None  # of the present case: all but its values
+        self._is_timed = False
+        if self._on_ascend and not self.allows_tf32:
+            ascend.keep_float32()
+
+    @property
+    def _has_graphs(self) -> bool:
+        return hasattr(self._module, "CUDAGraph")
+
+    def keep_float32(self) -> None:
+        """By torch's switches, so that a kernel which sets them is run as it will be in use."""
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
+
+    def tf32_in_use(self) -> str:
+        parts = [part for part, is_on in uses_tf32().items() if is_on] if self._device.type == "cuda" else []
+        return f"by torch's switch for {parts[0]}" if parts else ""
+
+    def ruled_out(self) -> list[str]:
+        return (
+            [] if self.has_views else ["stores outside an array go unseen, as the device has no views for guard bands"]
+        )
+
+    def release_memory(self) -> None:
+        if hasattr(self._module, "memory_reserved") and self._module.memory_reserved() > _MOST_CACHED_BYTES:
+            self._module.empty_cache()
+
+    def lacks(self, mode: str) -> list[str]:
+        return super().lacks(mode) + ["gradients"] * (mode == "graph")
 
     def interpreter(self) -> str | None:
         return triton_interpreter.NAME if triton_interpreter.is_on() else None
@@ -115,6 +149,10 @@ class TorchBackend(Backend):
         if self._on_ascend:
             ascend.check_dtype(call.dtype)
             ascend.check_dtype(call.keywords.get("dtype", ""))
+        triton_tuning.pin(call.options.get("config"))
+        self._is_timed = call.timed
+        if call.mode == "graph" and not self._has_graphs:
+            raise Unsupported("only a CUDA device has graphs")
         if call.mode == "compiled":
             self._signature = [call.operands, call.out_layout, call.gradient, call.options]
         elif "torch._dynamo" in sys.modules:  # a kernel may be compiled by its own decorator
@@ -156,7 +194,10 @@ class TorchBackend(Backend):
             stored=f"torch_npu.npu_format_cast(tensor, {self._format})" if self._format else "tensor",
             compiling=self._compiler.settings,
             threads=self.threads,
+            graph='replayed(function, torch.cuda) if mode == "graph" else ' * self._has_graphs,
         )
+        text += "" if self.allows_tf32 or self._on_host else "torch.backends.cudnn.allow_tf32 = False\n"
+        text += f"\n\n{inspect.getsource(replayed)}" * self._has_graphs
         return text + ascend.SCRIPT * self._on_ascend + triton_interpreter.script()
 
     def before_imports(self) -> list[str]:
@@ -165,7 +206,6 @@ class TorchBackend(Backend):
     def software(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__), "torch cpu capability": torch.backends.cpu.get_cpu_capability()}
         versions |= {name: str(value) for name, value in self.options.items() if value != self.default_options[name]}
-        versions |= {} if self.has_views else {"guard bands": "none, since the device has no views"}
         versions |= triton_interpreter.software()
         if self._on_ascend:
             return versions | ascend.settings()
@@ -187,6 +227,8 @@ class TorchBackend(Backend):
     def in_mode(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         if mode == "eager":
             return function
+        if mode == "graph":
+            return replayed(function, self._module, self._is_timed)
         signature, self._signature = self._signature, None
         return self._compiler.compiled(function, signature)
 
@@ -201,6 +243,8 @@ class TorchBackend(Backend):
             found.append(eagerly)
 
     def guards(self, call: Call) -> Guards:
+        if "opcheck" in call.options:
+            return OpcheckGuards(autograd=call.options["opcheck"] == "all")
         # A compiled graph plans its own memory, and a storage format its own bytes.
         if call.mode != "eager" or self._format or {"format", "named"} & set(call.options):
             return Guards()
@@ -266,9 +310,10 @@ class TorchBackend(Backend):
     def clock(self, call: Thunk, restore: Thunk | None, cache: str) -> Clock:
         if self._device.type == "cuda":
             return CudaClock(call, restore, cache)
-        if hasattr(self._module, "Event") and cache == "warm":
-            return EventClock(self._module, call, restore)
-        return super().clock(call, restore, cache)
+        # Metal stamps its events in callbacks on the host, which may come out of order.
+        has_events = hasattr(self._module, "Event") and self._device.type != "mps" and cache == "warm"
+        own = plugin_clock(self._module, self._device, call, restore) if has_events else None
+        return own or super().clock(call, restore, cache)
 
     def profile_ops(self, call: Thunk, restore: Thunk | None, calls: int) -> tuple[list[OpTime], float]:
         return torch_profiling.profile_ops(call, restore, self.finish, calls, self._device.type)

@@ -1,4 +1,4 @@
-"""Devices that plug into torch: opening them, timing on them, and noticing when an op runs on the CPU instead."""
+"""Devices that plug into torch: opening them, and noticing when an op runs on the CPU instead."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from opgauge_runner.probe.backends.torch_guards import OWN_WORK
-from opgauge_runner.probe.clocks import Thunk
 
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 # What torch's own CPU fallback, which most plugins use, calls to fetch an op's inputs.
@@ -67,35 +66,6 @@ def planted_faults(*, has_views: bool) -> dict[str, str]:
     return {"unwritten": unwritten, "device_error": device_error} | (
         {"past_the_end": past_the_end} if has_views else {}
     )
-
-
-class EventClock:
-    """The device's own events, around a block of launches or around each call where it needs preparing."""
-
-    def __init__(self, module: Any, call: Thunk, restore: Thunk | None) -> None:
-        self._module, self._call, self._restore = module, call, restore
-
-    def seconds(self, calls: int) -> float:
-        if self._restore is None:
-            return self._between_events(calls)
-        total = 0.0
-        for _ in range(calls):
-            self._restore()
-            total += self._between_events(1)
-        return total
-
-    def _between_events(self, calls: int) -> float:
-        start, end = (self._module.Event(enable_timing=True) for _ in range(2))
-        self._module.synchronize()
-        start.record()
-        for _ in range(calls):
-            self._call()
-        end.record()
-        self._module.synchronize()
-        return float(start.elapsed_time(end)) / 1e3
-
-    def details(self) -> dict[str, str]:
-        return {"clock": "device events", "cache": "warm"}
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opgauge.calls.results import Damage
-from opgauge_runner.probe.guards import BAND_BYTES, Guards, damage_to, guard_word
+from opgauge_runner.probe.guards import BAND_BYTES, Guards, damage_to, guard_word, is_custom_op
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _FILLED = {
@@ -60,6 +60,7 @@ def bytes_in(tensor: torch.Tensor) -> bytes:
 class TorchGuards(Guards):
     def __init__(self, has_views: bool = True, watches: bool = True) -> None:
         """A device without views gets poison alone. The allocations of torch's own ops cannot be watched."""
+        super().__init__()
         self._has_views, self._watches = has_views, watches
         self._buffers: list[tuple[str, int, torch.Tensor, int, Any, Any]] = []
         self._count = self._held = 0
@@ -120,10 +121,8 @@ class TorchGuards(Guards):
 
     @contextlib.contextmanager
     def allocations(self) -> Iterator[None]:
-        compiler = "torch._dynamo" in sys.modules
-        # An older compiler would give up where it meets a mode, and the compiled code would go untested.
-        if self._watches and (not compiler or hasattr(TorchDispatchMode, "ignore_compile_internals")):
-            with guarding_mode(compiler)(self):
+        if self._watches:
+            with guarding_mode("torch._dynamo" in sys.modules)(self):
                 yield
             return
         for _, word, buffer, size, _, _ in self._buffers:
@@ -161,9 +160,15 @@ def guarding_mode(compiler: bool) -> Any:
         def ignore_compile_internals(cls) -> bool:
             return True
 
+        @classmethod
+        def is_infra_mode(cls) -> bool:
+            """Before torch 2.9 the compiler gives up under any other mode, and compiled code would go untested."""
+            return not hasattr(TorchDispatchMode, "ignore_compile_internals")
+
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs = kwargs or {}
-            if func.namespace not in ("aten", "prims", "higher_order") and not types:
+            if is_custom_op(func) and not types:
+                self.guards.custom_ops[func.name()] = None
                 return self.custom_op(func, args, kwargs)
             name = getattr(func, "_opname", "")
             if name in _UNINITIALISED or name in _FILLED:
@@ -184,9 +189,11 @@ def guarding_mode(compiler: bool) -> Any:
             """A mode is off inside the op that it handles, and that is where a registered kernel allocates."""
             device = next((each.device for each in args if isinstance(each, torch.Tensor)), None)
             key = torch._C._dispatch_key_for_device(device.type) if device else ""
-            if not key or func.namespace == "profiler":
+            if not key:
                 return func(*args, **kwargs)
             with self:
                 return func.redispatch(torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)), *args, **kwargs)
 
+    if compiler and not hasattr(TorchDispatchMode, "_should_skip_dynamo"):
+        Guarding.__torch_dispatch__ = torch.compiler.disable(Guarding.__torch_dispatch__)  # type: ignore[method-assign, no-untyped-call]
     return Guarding
