@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 
-.PHONY: install develop demo test lint
+.PHONY: install develop demo gpu test lint
 
 # pip leaves an editable install uncompiled, and where PYTHONDONTWRITEBYTECODE is set every start would compile it.
 install: .venv/installed
@@ -20,6 +20,10 @@ develop: install .venv/developed
 
 demo: install
 	$(BIN)/opgauge demo $(ARGS)
+
+gpu: install
+	$(BIN)/python -c 'import triton' 2>/dev/null || $(PIP) triton
+	$(BIN)/python benchmarks/gpu_all.py $(ARGS)
 
 test: develop
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

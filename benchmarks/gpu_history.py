@@ -19,7 +19,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1, help="comparisons at once")
     parser.add_argument("-k", default="", help="only the cases whose id holds this")
+    parser.add_argument("tags", nargs="*", help="only these changes")
     options = parser.parse_args()
+    changes = [each for each in (*history.SLIPS, *history.HARMLESS) if each.tag in options.tags or not options.tags]
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(options.jobs) as pool:
         repository = Path(name, "kernels")
         history.build(repository)
@@ -34,8 +36,8 @@ def main():
             )
             return report["verdict"]
 
-        verdicts = list(pool.map(compare, [*history.SLIPS, *history.HARMLESS]))
-    sys.exit(verdicts != ["regressed"] * len(history.SLIPS) + ["passed"] * len(history.HARMLESS))
+        verdicts = list(pool.map(compare, changes))
+    sys.exit(verdicts != ["regressed" if each in history.SLIPS else "passed" for each in changes] or not changes)
 
 
 if __name__ == "__main__":
