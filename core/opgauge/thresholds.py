@@ -44,6 +44,10 @@ class Thresholds:
     other_function: float = 2**-8  # the relative error, and at least `imprecise` ULP, that no other precision explains
     unjudged_float64_bits: int = 10  # nothing more precise runs a model
 
+    # Of a test's row that its author never ran.
+    far_outside: float = 4  # times the test's tolerance
+    vanishing: float = 0.01  # of the usual size of its expected values
+
     low_share: float = 0.5  # of a kernel's outputs that were held to a value
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -106,6 +107,17 @@ class ChangedCode:
         is_python = all(name.endswith(".py") or is_document(name) for name in self.files)
         return not is_python or any(trace.steps.keys() & self.lines.keys() for trace in traces)
 
+    @cached_property
+    def is_inside_functions(self) -> bool:
+        """Whether the commit changes only what runs when it is called, and no constant that other files may read."""
+        with suppress(SyntaxError, ValueError):
+            statements = {name: statements_by_line("\n".join(text)) for name, text in self._texts.items()}
+            return bool(self.files) and all(
+                lines and all(statements[name][line].at_import is False for line in lines if line in statements[name])
+                for name, lines in self.lines.items()
+            )
+        return False
+
     def note(self, trace: Trace) -> None:
         for name in trace.steps.keys() & self.lines.keys():
             self._ran[name] |= {line for _, line, _ in trace.steps[name]}
@@ -169,7 +181,7 @@ class ChangedCode:
                 state = "run" if ran & set(own.lines) and not (own.has_branches and line in one_way) else "not_run"
             if state == "not_run" and has_untraced:
                 state = "unknown"
-                remarks.append("tests, models and compiled modes are not traced")
+                remarks.append("models and compiled modes are not traced")
             found[state].append(line)
         return Change(file=name, remark="; ".join(dict.fromkeys(remarks)) * bool(found["unknown"]), **found)
 

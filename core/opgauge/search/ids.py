@@ -56,12 +56,12 @@ def _shapes(op: Op, text: str) -> Shapes:
 def _searched(plan: OpPlan, parts: Sequence[str]) -> Iterator[Case]:
     op, rest = plan.op, [each for each in parts[4:-1] if each != plan.op.label]
     marked = {
-        each.partition(":")[0]: _assigned(each.partition(":")[2]) for each in rest if each.startswith(("at:", "with:"))
+        each.partition(":")[0]: assigned(each.partition(":")[2]) for each in rest if each.startswith(("at:", "with:"))
     }
     if "at" in marked and op.adjust:
         op = replace(op.adjust(marked["at"]), tf32=op.tf32)
     keywords = next(
-        (_assigned(each) for each in rest if "=" in each and ":" not in each.partition("=")[0] and each != op.label), {}
+        (assigned(each) for each in rest if "=" in each and ":" not in each.partition("=")[0] and each != op.label), {}
     )
     for dtype in plan.dtypes:
         case = make_case(op, dtype, Setting(_shapes(op, parts[2]), keywords), parts[3])
@@ -72,7 +72,7 @@ def _searched(plan: OpPlan, parts: Sequence[str]) -> Iterator[Case]:
         yield as_searched(case)
 
 
-def _assigned(text: str) -> dict[str, Any]:
+def assigned(text: str) -> dict[str, Any]:
     return {name: _value(value) for name, value in re.findall(r"(\w+)=(\([^)]*\)|[^,]*)", text)}
 
 

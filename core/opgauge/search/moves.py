@@ -25,11 +25,18 @@ from opgauge.search.sizing import STARTING_SIZE, Sizing
 from opgauge.suite.op_plan import OpPlan
 
 _BELOW_A_TILE = (1, 2, 3, 7)
-_PAST_A_TILE = (17, 33, 65, 129, 257)
-_LONG = (1025, 2049, 8193, 65537)
+PAST_A_TILE = (17, 33, 65, 129, 257)
+LONG = (1025, 2049, 8193, 65537)
 _FURTHER_CLASSES = ("unread", "equal", "cancelling", "one_nan")
 _MOST_NUMBERS = 12
 _MOST_VALUES = 6
+
+
+def whole_numbers(numbers: Sequence[float]) -> list[int]:
+    """Tile sizes and thresholds, and then the products of two, such as lanes times their width."""
+    own = [int(each) for each in numbers if type(each) is int and 4 <= each <= 2**17][:_MOST_NUMBERS]
+    products = [one * other for one, other in combinations(own[:4], 2) if one * other <= 2**13]
+    return list(dict.fromkeys([*sorted(own, reverse=True), *products]))
 
 
 class Moves:
@@ -48,12 +55,6 @@ class Moves:
         """A case of gradients has the outputs too."""
         return with_gradient(case) if self._gradients and case.op.has_gradient and case.dtype in dtypes.FLOATS else case
 
-    def _whole_numbers(self) -> list[int]:
-        """Tile sizes and thresholds, and then the products of two, such as lanes times their width."""
-        own = [int(each) for each in self.numbers if type(each) is int and 4 <= each <= 2**17][:_MOST_NUMBERS]
-        products = [one * other for one, other in combinations(own[:4], 2) if one * other <= 2**13]
-        return list(dict.fromkeys([*sorted(own, reverse=True), *products]))
-
     def lengths(self, axis: Axis) -> Iterator[tuple[int, bool]]:
         """Each with whether the code names it."""
         now, step, seen = axis.value(self.sizing.small), self.sizing.step(axis), set()
@@ -66,14 +67,14 @@ class Moves:
             return max(units, 1) * step
 
         def pending() -> Iterator[tuple[int, bool]]:
-            own = self._whole_numbers()
+            own = whole_numbers(self.numbers)
             yield from ((each, False) for each in (now + step, step, now - step))
             yield from ((around(each), True) for each in own)
             yield from ((each * step, False) for each in _BELOW_A_TILE)
             yield from ((around(2 * each), True) for each in own)
-            yield from ((around(each - 1), False) for each in _PAST_A_TILE)
+            yield from ((around(each - 1), False) for each in PAST_A_TILE)
             yield from ((around(each - 1), True) for each in own)
-            yield from ((around(each - 1), False) for each in _LONG)
+            yield from ((around(each - 1), False) for each in LONG)
             yield from (
                 (length, True)
                 for each in own

@@ -190,6 +190,8 @@ class PytestSettings(Section):
     tests: Many[str] = []  # paths, node ids or installed modules; by default what pytest finds
     args: Arguments = []
     assertions: Many[Annotated[str, Field(pattern=r"^(\w+(\.\w+)*:)?\w+(\.\w+)*$")]] = []  # further comparisons
+    search: SearchTime | None = None
+    sizes: dict[str, SizeEntry] = {}  # limits of the tests' parameters, which bind the search
 
     @model_validator(mode="before")
     @classmethod

@@ -195,7 +195,8 @@ def overruled(file: SuiteFile, search: float | None, sizes: Mapping[str, Any], *
         for kernel in named:
             own = kernel.setdefault("sizes", {})
             own[name] = own.get(name, {}) | (given if isinstance(given, dict) else {"values": given})
-    for section in [document, *kernels, *document.get("models", {}).values()] if search is not None else ():
+    sections = [document, *kernels, *document.get("models", {}).values(), document.get("pytest", {})]
+    for section in sections if search is not None else ():
         section["search"] = search
     text = yaml.safe_dump(document, sort_keys=False)
     suite = _parse(Suite, text, "the suite, with the command's options")

@@ -24,9 +24,9 @@ def suite_notes(base: Plan, head: Plan) -> Iterator[str]:
     for name in {*base.suite.include} - {*head.suite.include}:
         yield f"The head's suite removes {name}."
     if base.suite.pytest and head.suite.pytest is None:
-        yield "The head's suite removes the tests under 'pytest'."
+        yield "The head's suite removes the tests under 'pytest'; the base's ran on it all the same."
     elif base.suite.pytest and base.suite.pytest != head.suite.pytest:
-        yield "The head changes the suite's 'pytest' section, and both sides run the head's."
+        yield "The head changes the suite's 'pytest' section, and runs the base's as well as its own."
     settings = {
         "latency threshold": (base.suite.latency.threshold, head.suite.latency.threshold),
         "fail_on": (base.suite.fail_on, head.suite.fail_on),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -13,7 +13,6 @@ from opgauge.calls import layouts
 from opgauge.calls.call import Argument, variables
 from opgauge.calls.results import Tensor
 from opgauge_runner.probe import messages
-from opgauge_runner.probe.after_calls import read_back
 from opgauge_runner.probe.backends.base import Backend, Broken
 from opgauge_runner.probe.functions import array_module, literal, load
 from opgauge_runner.probe.sampling import seed
@@ -41,7 +40,7 @@ def _read_examples(backend: Backend, request: messages.ReadExamples) -> list[mes
     for example in make(**request.keywords):
         if len(found) == MOST_EXAMPLES:
             raise Broken(f"yields more than {MOST_EXAMPLES} examples")
-        found.append(_Reader(backend).read(*_parts(example), request.parameters))
+        found.append(example_of(*_parts(example), request.parameters, backend.to_numpy))
     return found
 
 
@@ -52,9 +51,26 @@ def _parts(example: Any) -> tuple[Iterable[Any], Mapping[str, Any]]:
     return example[0], example[1]
 
 
+def _on_the_host(value: Any) -> Tensor:
+    if type(value).__module__.startswith("torch"):
+        from opgauge_runner.probe.backends.torch_backend import TorchBackend
+
+        return TorchBackend.to_numpy(None, value)  # type: ignore[arg-type]
+    return Tensor.of(value)
+
+
+def example_of(
+    positional: Iterable[Any],
+    keywords: Mapping[str, Any],
+    parameters: Sequence[str],
+    to_numpy: Callable[[Any], Tensor] = _on_the_host,
+) -> messages.Example:
+    return _Reader(to_numpy).read(positional, keywords, parameters)
+
+
 class _Reader:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, to_numpy: Callable[[Any], Tensor]) -> None:
+        self._to_numpy = to_numpy
         self.arrays: dict[str, Any] = {}
         self.values: list[str] = []  # the Python values, for the case's id
 
@@ -74,9 +90,8 @@ class _Reader:
                 values[name] = tuple(value) if isinstance(value, (tuple, list)) else value
         arrays = self.arrays.values()
         # A generator may go on to change what it has yielded.
-        tensors = {
-            name: Tensor(dtype, data.copy()) for name, (dtype, data) in read_back(self._backend, self.arrays).items()
-        }
+        read = {name: self._to_numpy(each) for name, each in self.arrays.items()}
+        tensors = {name: Tensor(dtype, data.copy()) for name, (dtype, data) in read.items()}
         differentiated = [bool(getattr(each, "requires_grad", False)) for each in arrays]
         return messages.Example(tuple(arguments), values, tensors, list(map(_layout, arrays)), differentiated)
 
@@ -110,7 +125,7 @@ class _Reader:
             return f"xp.Generator('{value.device}').manual_seed({_FRESH_SEED})"
         if kind.startswith("key<"):
             return f"__import__('jax').random.key({_FRESH_SEED})"
-        is_old_key = kind == "uint32" and value.shape == (2,) and array_module(self._backend) == "jax.numpy"
+        is_old_key = kind == "uint32" and value.shape == (2,) and type(value).__module__.startswith("jax")
         return f"__import__('jax').random.PRNGKey({_FRESH_SEED})" if is_old_key else None
 
 

@@ -193,6 +193,7 @@ class Example:
     tensors: dict[str, Tensor]
     layouts: list[str]
     differentiated: list[bool]
+    init: Keywords | None = None  # what a test built the kernel's module with
 
 
 @sendable
@@ -238,6 +239,48 @@ class Generate(Request[Tensor]):
 @dataclass
 class ListOwnFiles(Request[list[str]]):
     """Of the loaded modules that are neither installed, nor Python's, nor opgauge's."""
+
+
+# A project's own tests. Their answers are in testing/records.py.
+
+
+@sendable
+@dataclass
+class OpenTests(Request[Any]):
+    folder: str
+    arguments: Sequence[str]  # for pytest
+    assertions: Sequence[str]
+    seed: int
+    python_path: str
+    fatal_files: Sequence[str]  # that have ended an earlier process
+    importing: str  # a file that is to name the file of tests being imported
+
+
+@sendable
+@dataclass
+class WantedCalls:
+    kernel: str
+    plain: str | None  # the function that must take them too
+    most: int
+
+
+@sendable
+@dataclass
+class RunTest(Request[Any]):
+    test: str
+    name: str  # of the row
+    moved: Keywords
+    seed: int
+    seconds: float | None
+    traced: bool = False
+    watched: bool = False  # for kernels and their baselines
+    wanted: WantedCalls | None = None
+
+
+@sendable
+@dataclass
+class CloseTests(Request[None]):
+    pass
 
 
 # Timing.

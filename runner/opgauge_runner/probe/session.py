@@ -37,7 +37,7 @@ def serve(channel: socket.socket, backend_class: type[Backend], session: _Sessio
         except EOFError:
             return None
         if isinstance(request, messages.BecomeParent):
-            wire.send(channel, messages.Reply(can_fork := system.has_one_thread()))
+            wire.send(channel, messages.Reply(can_fork := system.can_fork()))
             if can_fork:
                 return serve_forks(channel, backend_class, lambda own: serve(own, backend_class, session))
             continue
@@ -65,6 +65,9 @@ class _Session:
             messages.Validate: validate,
             messages.Generate: generate,
             messages.ListOwnFiles: lambda request: loaded.own_files(),
+            messages.OpenTests: self._open_tests,
+            messages.RunTest: lambda request: self._tests.run(request),
+            messages.CloseTests: lambda request: self._tests.close(),
             messages.Prepare: self._prepare,
             messages.TimeBlock: lambda request: self.timed.time(request),
             messages.Replay: lambda request: self.timed.replay(request.calls),
@@ -196,6 +199,12 @@ class _Session:
         triton_tuning.share_choices(os.environ["OPGAUGE_TUNING_DIR"])
         self._timed = TimedCall(partial(self._subject, request.subject), request)
         return self._timed.calibrate() if request.clocked else None
+
+    def _open_tests(self, request: messages.OpenTests) -> Any:
+        from opgauge_runner.probe.testing.host import PytestHost  # it imports pytest
+
+        self._tests = PytestHost(request, self._tracer)
+        return self._tests.collected()
 
     def _opinfo(self, request: Any) -> Any:
         from opgauge_runner.probe import opinfo  # PyTorch's op database takes seconds to import

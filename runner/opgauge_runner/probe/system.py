@@ -34,9 +34,14 @@ def die_with_parent() -> None:
     threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
-def has_one_thread() -> bool:
-    """Then no device's driver or pool of workers has started, which a fork would lose."""
-    return len(list(Path("/proc/self/task").glob("*"))) == 1
+def can_fork(*, has_threads: bool = False) -> bool:
+    """Whether no pool of workers has started and no device is open, either of which a fork would lose.
+
+    It `has_threads` where the child can do without them.
+    """
+    files = (os.path.realpath(each) for each in Path("/proc/self/fd").glob("*"))
+    has_device = any(re.match(r"/dev/(?!null|tty|pts|u?random|shm)", each) for each in files)
+    return (has_threads or len(list(Path("/proc/self/task").glob("*"))) == 1) and not has_device
 
 
 def allow_tracing_by(pid: int) -> None:

@@ -24,7 +24,8 @@ class Tracer:
         On the `watched` lines, or with None on all, branches within a line are seen too. A file with such lines is
         known by its path in the repository.
         """
-        self._own_packages, self._watched = own_packages, watched
+        self.own_packages, self._watched = own_packages, watched
+        self._root = os.getcwd()  # noqa: PTH109  (a test may leave it)
         self._files: dict[str, tuple[str, Container[int]] | None] = {}
         self._jumps_of: dict[CodeType, set[int]] = {}
         self._numbers_of: dict[CodeType, list[float]] = {}
@@ -106,13 +107,13 @@ class Tracer:
         return [name for name, _ in known if name in (self._watched or ())]
 
     def _known_as(self, file: str) -> tuple[str, Container[int]] | None:
-        is_installed = bool(self._own_packages and file.startswith(self._own_packages))
+        is_installed = bool(self.own_packages and file.startswith(self.own_packages))
         if not (is_installed or loaded.is_own_file(file)):
             return None
         if self._watched is None:
             return file, range(2**31)
         # An installed copy has lost the folders above its package.
-        own = file[len(self._own_packages or "") :] if is_installed else os.path.relpath(file)
+        own = file[len(self.own_packages or "") :] if is_installed else os.path.relpath(file, self._root)
         names = [name for name in self._watched if name == own or (is_installed and f"/{name}".endswith(own))]
         return (names[0], set(self._watched[names[0]])) if names else (file, ())
 

@@ -59,12 +59,12 @@ class Parents:
         for parent in self._running.values():
             parent.preload(self._modules)
 
-    def _forget_imports(self) -> None:
+    def forget_imports(self) -> None:
         while self.with_imports:
             self.with_imports.popitem()[1].close()
 
     def close(self) -> None:
-        self._forget_imports()
+        self.forget_imports()
         while self._running:
             self._running.popitem()[1].close()
 
@@ -72,7 +72,7 @@ class Parents:
         return self
 
     def __exit__(self, *details: object) -> None:
-        self._forget_imports()
+        self.forget_imports()
         while self._running:
             self._running.popitem()[1].release()
         for folder in self.jit_folders:
@@ -80,7 +80,9 @@ class Parents:
 
 
 class Side:
-    def __init__(self, prepared: Prepared, suite: Suite, parents: Parents, sides: Sequence[Prepared] = ()) -> None:
+    def __init__(
+        self, prepared: Prepared, suite: Suite, parents: Parents, sides: Sequence[Prepared] = (), jit_key: str = ""
+    ) -> None:
         """`suite` is the head's, whose cases both `sides` run."""
         if suite.device.partition(":")[0] == "ipu":  # a second process cannot attach it
             suite = suite.model_copy(update={"latency": suite.latency.model_copy(update={"exclusive": True})})
@@ -96,7 +98,9 @@ class Side:
         self.watched: Mapping[str, Sequence[int]] = {}  # the lines on which a trace has every branch, by file
         # The framework's own ops compile alike in every revision that shares its environment.
         has_own_code = self._entries or suite.models
-        self._jit = cache_folder("jit") / (prepared.key if has_own_code else key_of(prepared.environment.folder))
+        self._jit = cache_folder("jit") / (
+            jit_key or (prepared.key if has_own_code else key_of(prepared.environment.folder))
+        )
         parents.jit_folders |= {self._jit, cache_folder("jit") / prepared.key}
         parents.of(prepared.environment)
 
@@ -111,10 +115,14 @@ class Side:
         suite_file = replace(prepared.suite_file, suite=prepared.suite.model_copy(update=changes))
         return Side(replace(prepared, suite_file=suite_file), self.suite.model_copy(update=changes), self.parents)
 
+    @property
+    def has_kept_imports(self) -> bool:
+        return self in self.parents.with_imports and self.parents.with_imports[self].is_alive
+
     def fork(self, *, with_imports: bool = False) -> Probe:
         clear_abandoned_builds(self._jit / "torch_extensions_dir")
-        if with_imports and (parent := self.parents.with_imports.get(self)) and parent.is_alive:
-            return Probe(parent, self.memory_limit)
+        if with_imports and self.has_kept_imports:
+            return Probe(self.parents.with_imports[self], self.memory_limit)
         return Probe(self.parents.of(self.prepared.environment), self.memory_limit, self.suite.device)
 
     def start_request(self, *, for_oracles: bool, poison: bool, core: int | None) -> messages.Start:

@@ -32,7 +32,7 @@ def _wanted(job: Job, setup: Setup, progress: Repeating) -> Iterator[Source]:
     # Starting either takes seconds, which a bisection of other cases would pay at every step.
     asked = [each for each in job.case_ids or () if each.partition("/")[0] not in suite.models]
     in_opinfo = [each.startswith(f"{OPINFO}/") for each in asked if each not in setup.plan.cases]
-    if suite.pytest and (job.case_ids is None or not all(in_opinfo)):
-        yield PytestSource(job, setup, suite.pytest, progress, progress.deadline)
+    if (suite.pytest or setup.held.pytest) and (job.case_ids is None or not all(in_opinfo)):
+        yield PytestSource(job, setup, progress)
     if OPINFO in suite.include and (job.case_ids is None or any(in_opinfo)):
         yield OpinfoSource(job, setup, progress)

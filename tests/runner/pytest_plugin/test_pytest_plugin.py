@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opgauge.records import Report
-from opgauge_runner.pytest_plugin.assertions import Call
+from opgauge_runner.probe.testing.assertions import Call
 
 TESTS = """
     import functools, unittest
@@ -97,6 +97,27 @@ def test_the_seed_chooses_the_inputs(tmp_path):
     assert recorded(tmp_path)[0] != recorded(tmp_path, "--opgauge-seed=1")[0]
 
 
+def test_the_search_prints_a_failing_row_and_outlives_one_that_crashes(tmp_path, monkeypatch):
+    test = """
+        import os, numpy as np, pytest
+
+        def assert_close(label, ref, got):
+            assert np.abs(ref - got).max() < 1e-6, label
+
+        @pytest.mark.parametrize("shift", [False])
+        @pytest.mark.parametrize("rows, width", [(4, 16)])
+        def test_it(rows, width, shift):
+            x = np.random.randn(rows, width)
+            rows == 1 and os.abort()
+            assert_close("sum", x.sum(1), x[:, :32].sum(1))
+    """
+    (tmp_path / "test_it.py").write_text(textwrap.dedent(test))
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    done = run_pytest(tmp_path, "--opgauge-search")
+    assert (done.returncode, "    (4, 33),  # rows, width" in done.stdout) == (1, True), done.stdout
+    assert run_pytest(tmp_path, "--opgauge-row=width=33").returncode == 1
+
+
 def test_without_the_option_nothing_is_imported(tmp_path):
     test = "import sys\ndef test_it():\n    assert not {'numpy', 'pydantic', 'opgauge'} & set(sys.modules)\n"
     (tmp_path / "test_it.py").write_text(test)
@@ -106,7 +127,7 @@ def test_without_the_option_nothing_is_imported(tmp_path):
 
 
 def measured(actual, expected, **tolerance):
-    return Call(assert_allclose, (actual, expected), tolerance).measure(passed=True, held_to=None)
+    return Call(assert_allclose, (actual, expected), tolerance).measure(passed=True)
 
 
 def test_errors_are_in_ulp_of_the_narrower_side():

@@ -46,6 +46,11 @@ def verdicts(report):
     return {case.id.removeprefix(f"{FILE}::"): case.accuracy.verdict for case in report.cases}
 
 
+def shows_the_fault(project, report, case):
+    script = reproduce(report, case, None, silent)
+    return subprocess.run([sys.executable, "-Bc", script], cwd=project.path, capture_output=True).returncode == 1
+
+
 @pytest.fixture(autouse=True)
 def _no_other_plugins(monkeypatch):
     """Importing them would take most of each pytest's time."""
@@ -87,9 +92,115 @@ def test_a_loosened_tolerance_and_a_moved_assertion_hide_nothing(project):
     )
     project.commit(SLOPPY_EXP.replace("1.00002", "1.01"), files={FILE: edited})
     report = project.compare(pattern="test_exp[1000]")
-    assert verdicts(report) == {"test_exp[1000]#1": "new", "test_exp[1000]#2": "regressed"}
-    assert "allowed rtol 0.001" in report.cases[1].accuracy.reason
-    assert "changes the tolerance" in report.notes[0]
+    assert verdicts(report) == {
+        "test_exp[1000]#1": "regressed",
+        "test_exp[1000]/edited#1": "new",
+        "test_exp[1000]/edited#2": "new",
+    }
+    assert "allowed rtol 0.001" in report.cases[0].accuracy.reason
+    assert "edits tests/test_kernels.py::test_exp" in report.notes[0]
+    assert shows_the_fault(project, report, report.cases[0].id)
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        {"files": {FILE: TESTS.replace("    def test_exp", "    @pytest.mark.skip\n    def test_exp")}},
+        {"files": {FILE: TESTS.replace("test_exp", "exp_is_not_tested")}},
+        {"files": {"pytest.ini": "[pytest]\naddopts = -k 'not exp'"}},
+        {"suite": "framework: numpy\nops: [exp]\n"},
+    ],
+    ids=["skipped", "dropped", "deselected", "no section"],
+)
+def test_the_bases_tests_run_on_the_head(project, hiding):
+    project.commit(SLOPPY_EXP.replace("1.00002", "1.01"), **hiding)
+    assert verdicts(project.compare(pattern="test_exp[20]")) == {"test_exp[20]#1": "regressed"}
+
+
+def test_a_test_that_the_heads_code_turns_into_a_skip_is_a_regression(project):
+    project.commit(files={FILE: TESTS.replace("import kernels", "kernels = pytest.importorskip('kernels')")})
+    project.commit(KERNELS + "    import no_such_module\n")
+    (finding,) = project.compare().findings
+    assert (finding.cases, "is skipped" in finding.summary) == ([FILE], True)
+
+
+def test_what_is_renamed_is_still_compared_and_what_is_gone_is_removed(project):
+    tests = TESTS.replace("kernels.exp", "kernels.power").partition("def test_total")[0]
+    project.commit(SLOPPY_EXP.replace("def exp", "def power").partition("def total")[0], files={FILE: tests})
+    found = verdicts(project.compare(search=0))
+    assert (found["test_exp[1000]#1"], found["test_total#1"]) == ("regressed", "removed")
+    assert "regressed" not in (found.get("test_total"), found.get("test_double"))
+
+
+def test_a_comparison_says_which_changed_lines_the_tests_ran(project):
+    project.commit(KERNELS.replace("return x + x", "if x == 7:\n            return 14\n        return 2 * x"))
+    (change,) = project.compare().changes
+    assert (change.run, change.not_run, change.unknown) == ([10], [8, 9], [])
+
+
+def test_the_budget_ends_the_tests_and_one_that_it_did_not_reach_is_no_pass(project):
+    slow = "import time\ndef test_slow():\n    time.sleep(600)\n"
+    project.write(files={"tests/test_z.py": slow})
+    report = project.run(budget=6)
+    assert (report.verdict, "test_z.test_slow" in report.reason) == ("error", True)
+
+
+ROWS = """
+    import numpy as np, pytest
+    import kernels
+
+    @pytest.mark.parametrize(("rows", "width"), [(4, 64), (8, 1024)])
+    def test_total(rows, width):
+        x = np.random.randn(rows, width).astype("float32")
+        assert np.allclose(kernels.total(x), x.astype(float).sum(-1), rtol=1e-4, atol=1e-4)
+
+    @pytest.mark.parametrize(("n", "twice"), [(2, 4), (3, 6)])
+    def test_written_out(n, twice):
+        np.testing.assert_allclose(kernels.double(float(n)), twice)
+
+    @pytest.mark.parametrize("n", [5])
+    def test_vanishing(n):
+        x = np.random.rand(9, n).astype("float32")
+        np.testing.assert_allclose(x + 1 - x.mean(-1, keepdims=True) - 1, x - x.mean(-1, keepdims=True), rtol=0.1)
+"""
+NO_TAIL = KERNELS.replace("x.sum(-1)", "x[:, : x.shape[1] // 8 * 8].sum(-1)")
+
+
+def test_rows_are_searched_and_a_row_that_says_nothing_is_no_finding(repository):
+    repository.commit(KERNELS, SUITE, {FILE: ROWS})
+    repository.commit(NO_TAIL)
+    for report in (repository.run(), repository.compare()):
+        (finding,) = report.findings
+        assert finding.cases == [f"{FILE}::test_total[4-64]/at:width=1#1"]
+        assert finding.depends_on == "wrong at width=1; the row to add is (4, 1)"
+    assert shows_the_fault(repository, report, finding.cases[0])
+    assert repository.compare(case_ids=frozenset(finding.cases)).verdict == "regressed"
+
+
+def test_a_row_that_the_kernel_refuses_or_the_suite_rules_out_is_no_case(repository):
+    repository.write(NO_TAIL, "framework: numpy\npytest: {sizes: {width: {multiple_of: 8}}}", {FILE: ROWS})
+    assert repository.run(pattern="test_total").verdict == "passed"
+    repository.write(NO_TAIL.replace("return x[", "assert x.shape[1] % 8 == 0; return x["), SUITE)
+    report = repository.run(pattern="test_total")
+    assert (report.verdict, report.coverage[0].searched > 20) == ("passed", True)
+    repository.write(NO_TAIL, "framework: numpy\npytest: {search: false}")
+    assert repository.run(pattern="test_total").verdict == "passed"
+
+
+def test_guard_bands_and_poison_apply_inside_tests(repository):
+    tests = """
+        import ctypes, torch
+
+        def test_unwritten():
+            torch.testing.assert_close(torch.empty(4) * 0, torch.zeros(4))
+
+        def test_stray():
+            x = torch.zeros(4)
+            ctypes.memset(x.data_ptr(), 0, 20)
+            torch.testing.assert_close(x, torch.zeros(4))
+    """
+    repository.write(suite="framework: numpy\npytest: tests\n", files={FILE: tests})
+    assert [case.accuracy.head.fault for case in with_verdict(repository.run(), "failed")] == ["nonfinite", "mutation"]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +223,7 @@ def test_a_file_that_no_longer_imports_is_a_regression(project):
     report = project.compare()
     assert report.verdict == "regressed"
     assert [(case.id, case.accuracy.reason) for case in with_verdict(report, "regressed")] == [
-        (FILE, "ModuleNotFoundError: No module named 'no_such_module'")
+        (FILE, "ModuleNotFoundError: No module named 'no_such_module', at kernels.py:9")
     ]
 
 

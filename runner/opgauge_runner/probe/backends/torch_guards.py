@@ -31,6 +31,7 @@ _FILLED = {
     "full_like",
     "new_full",
     "clone",
+    *("rand", "randn", "rand_like", "randn_like", "randint"),  # a test's inputs
 }
 # Their storages can be sliced, so that a tensor has a band before it and still starts at offset 0.
 _SLICEABLE = ("cpu", "cuda")

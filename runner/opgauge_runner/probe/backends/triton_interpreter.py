@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -37,6 +38,16 @@ def lacks(error: BaseException) -> bool:
     return type(error).__name__ == "InterpreterError" and "NotImplementedError(" in str(error)
 
 
+def is_running() -> bool:
+    return is_on() and "triton" in sys.modules
+
+
+def amend_if_on() -> None:
+    """For tests, whose framework is not known."""
+    if is_on() and all(map(importlib.util.find_spec, ("torch", "triton"))):
+        amend()
+
+
 @cache
 def amend() -> None:
     """Before the kernels are imported, since many ask for their device then."""
@@ -50,8 +61,13 @@ def tune_without_timing():  # type: ignore[no-untyped-def]
 
     from triton.runtime.autotuner import Autotuner
     from triton.runtime.errors import InterpreterError
+    from triton.runtime.interpreter import interpreter_builder as builder
 
     prune = Autotuner.prune_configs
+
+    def first_programs_only(*index):  # type: ignore[no-untyped-def]
+        assert sum(index) < 2, "enough for a trial"
+        builder.grid_idx = index
 
     def rotated(tuner, keywords):  # type: ignore[no-untyped-def]
         configs = prune(tuner, keywords)
@@ -63,10 +79,14 @@ def tune_without_timing():  # type: ignore[no-untyped-def]
         def bench(call, quantiles):  # type: ignore[no-untyped-def]
             # One trial call, as a GPU makes many: a kernel that lacks reset_to_zero must go wrong here too.
             if not works:
+                builder.set_grid_idx = first_programs_only
                 try:
                     call()
-                except InterpreterError:  # such as a static_assert that rules this configuration out
-                    return [float("inf")]
+                except InterpreterError as error:  # such as a static_assert that rules this configuration out
+                    if "enough for a trial" not in str(error):
+                        return [float("inf")]
+                finally:
+                    del builder.set_grid_idx
                 works.append(True)
             return [0.0]
 
@@ -126,7 +146,7 @@ def pass_floats_as_tensors():  # type: ignore[no-untyped-def]
 
 
 def refuse_narrow_floats():  # type: ignore[no-untyped-def]
-    """Also where a kernel or a test makes them itself. The table behind this is otherwise rebuilt for each operation."""
+    """Also where a kernel or a test makes them. The table behind this is otherwise rebuilt for each operation."""
     from triton.runtime import interpreter
 
     look_up, known = interpreter._get_np_dtype, {}  # type: ignore[var-annotated]

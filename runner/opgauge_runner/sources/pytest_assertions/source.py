@@ -2,25 +2,27 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
-from fnmatch import translate
+import zlib
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
-from opgauge.records import Accuracy, CaseResult
-from opgauge.suite.model import PytestSettings
+from opgauge.records import Accuracy, CaseResult, Gap
+from opgauge.search.exploring import effort_for
+from opgauge.search.rows import Row, listed_and_moved
+from opgauge.suite.planning import matches
 from opgauge.units import counted
-from opgauge.verdicts.judging import OUT_OF_TIME
+from opgauge.verdicts.judging import OUT_OF_TIME, is_wrong, judge
 from opgauge.verdicts.scores import CaseInfo, Run, Scores, whole
 from opgauge_runner.job_setup import Job, Setup
-from opgauge_runner.probe_client.side import Side
-from opgauge_runner.progress import Progress
-from opgauge_runner.pytest_plugin.assertions import Tolerance
-from opgauge_runner.pytest_plugin.cases import RecordedCase, cases_of, named, recording_notes
-from opgauge_runner.pytest_plugin.journal import RecordedTest, Request, owning_test
-from opgauge_runner.sources.pytest_assertions.process import CannotRun, Recording, record_tests
+from opgauge_runner.progress import OutOfTime, Repeating
+from opgauge_runner.pytest_plugin.cases import RecordedCase, is_same_run, named, recording_notes
+from opgauge_runner.pytest_plugin.trials import INTERPRETED_SECONDS, Ran, RowRequest, Trials
 from opgauge_runner.sources.pytest_assertions.script import pytest_script
+from opgauge_runner.sources.pytest_assertions.sides import Pairing, TestSides, row_of
 from opgauge_runner.sources.source import Source
 
-Cases = dict[str, RecordedCase]
+_SHARE_FOR_LISTING = 0.8  # of a budget; the rest is for making sure of suspects
 
 
 class PytestSource(Source):
@@ -31,97 +33,178 @@ class PytestSource(Source):
     mixes_ops = True
     runs_to_list = True
 
-    def __init__(self, job: Job, setup: Setup, settings: PytestSettings, progress: Progress, deadline: float) -> None:
-        self._job, self._setup, self._settings, self._progress = job, setup, settings, progress
-        self._deadline = deadline
-        self._held_to: dict[str, Tolerance] = {}
-        self._found: Cases = {}
-        self._is_handed_over = False
-        self._notes: list[str] = []
+    def __init__(self, job: Job, setup: Setup, progress: Repeating) -> None:
+        self._job, self._setup, self._progress, self._deadline = job, setup, progress, progress.deadline
+        self._sides = TestSides(setup, job.seed, progress.again)
+        self._held: dict[str, Trials] = {}  # by function
+        self._edited: dict[str, Trials] = {}
+        self._first: dict[str, RecordedCase] = {}  # what the engine has not had yet
+        self._rows: dict[str, Row] = {}  # by case
+        self._files: dict[str, RecordedCase] = {}
+        self._spared: list[str] = []
+        self._is_open = False
 
     def cases(self) -> list[CaseInfo]:
-        job, setup = self._job, self._setup
-        request = Request(
-            tests=None if job.case_ids is None else sorted(set(map(owning_test, job.case_ids))),
-            pattern=translate(f"*{(job.pattern or '').partition('#')[0].replace('[', '[[]')}*"),
-            shard=job.shard,
-        )
-        head, base = self._record(setup.head, request, job.seed, share=2 if setup.base else 1), Recording()
+        sides, progress, now = self._sides, self._progress, time.monotonic()
         try:
-            base = self._record(setup.base, request, job.seed) if setup.base else base
-        except CannotRun as error:  # as before the tests were written
-            self._notes.append(f"The tests have nothing to be compared with: {str(error).splitlines()[-1]}")
-        self._found = self._cases(base, head)
-        self._held_to = {case.id: case.base_tolerance for case in self._found.values() if case.base_tolerance}
-        if self._held_to:
-            self._notes.append(f"The head changes the tolerance of {named(list(self._held_to))}; the base's is used.")
-            head.tests |= self._record(setup.head, self._only(self._held_to), job.seed).tests
-            self._found = self._cases(base, head)
-        # A suspect that was dropped for want of time would pass.
-        self._deadline = math.inf
-        cases = [
-            case.info if case.scores.head else case.info._replace(settled=_without_head(case, head))
-            for case in self._found.values()
-        ]
-        self._notes += _notes(cases, base, head)
-        return cases
+            with progress.until(self._deadline):
+                progress("Importing the tests", 0, 0)
+                sides.open()
+        except OutOfTime:
+            return [CaseInfo("pytest", "pytest", "", settled=OUT_OF_TIME)]
+        self._is_open = True
+        self._held = self._plan(sides.held, lambda name: True)
+        self._edited = self._plan(sides.edited, sides.is_edited) if sides.edited else {}
+        unfinished = self._run_listed(max(now + (self._deadline - now) * _SHARE_FOR_LISTING, time.monotonic() + 1))
+        # A file that cannot be imported is seen by every shard.
+        files = [] if self._job.shard[0] else sides.cases_of_files(self._job.case_ids or ())
+        self._files = {case.id: case for case in files if self._job.wants(case.id)}
+        infos = [case.info for case in self._files.values()]
+        for name in {**self._held, **self._edited}:
+            own = [each[name] for each in (self._held, self._edited) if name in each]
+            rows = {ran.row.id: ran.row for each in own for ran in each.listed.values()}
+            found = [info for row in rows.values() for info in self._adopt(row, self._cases(row))]
+            is_lost = any(each in unfinished and not each.is_judged for each in own)
+            nothing = OUT_OF_TIME if is_lost else None if found else own[0].why_unjudged()
+            infos += [*found, *[CaseInfo(name, own[0].rows[0].op, "", settled=nothing)] * bool(nothing)]
+        return list(map(self._as_it_stands, infos)) if progress.is_stopped() else infos
+
+    def _plan(self, pairing: Pairing, is_due: Callable[[str], bool]) -> dict[str, Trials]:
+        job, found = self._job, {}
+        limits = {name: each.limits for name, each in self._sides.settings.sizes.items()}
+        asked = [listed_and_moved(row_of(each)) for each in sorted(job.case_ids or [job.pattern or ""])]
+        for name, rows in pairing.functions.items():
+            # By hash, since the two sides of a comparison need not have the same tests.
+            if is_due(name) and zlib.crc32(rows[0].op.encode()) % job.shard[1] == job.shard[0]:
+                listed = {row.test: row for row in rows}
+                chosen = [listed[test].at(moved) for test, moved in asked if test in listed]
+                if wanted := chosen or [row for row in rows if job.case_ids is None and matches(asked[0][0], row.test)]:
+                    rationed, run = pairing.is_interpreted and not chosen, partial(self._run, pairing)
+                    found[name] = Trials(
+                        wanted, run, job.seed, pairing.is_interpreted, rationed, bool(pairing.base), limits
+                    )
+        return found
+
+    def _run(self, pairing: Pairing, request: RowRequest) -> Ran:
+        self._progress.again()
+        ran = self._sides.run(pairing, request)
+        if self._setup.changed and ran.trace:
+            self._setup.changed.note(ran.trace)
+        return ran
+
+    def _run_listed(self, deadline: float) -> list[Trials]:
+        """Under a budget, a row of each test comes first. It returns those that the time did not let it finish."""
+        suite = self._setup.plan.suite
+        seconds = suite.timeout if "timeout" in suite.model_fields_set else INTERPRETED_SECONDS
+        pending = {each: each.run_listed(seconds) for each in (*self._held.values(), *self._edited.values())}
+        total = len(pending)
+        with suppress(OutOfTime), self._progress.until(deadline):
+            self._sides.run_base_ahead([row for each in self._held.values() for row in each.rows])
+            for is_whole in (False, True) if deadline < math.inf else (True,):
+                for trials, steps in list(pending.items()):
+                    self._progress(f"Running {trials.rows[0].op}", total - len(pending), total)
+                    if all(is_whole or not trials.is_judged for _ in steps):
+                        del pending[trials]
+        unfinished = [each for each in pending if each.is_rationed or len(each.listed) < len(each.rows)]
+        for trials in unfinished:
+            trials.gaps.append(f"the time was up after {len(trials.listed)} of its {counted(len(trials.rows), 'row')}")
+        return unfinished
+
+    def _cases(self, row: Row, seed: int | None = None) -> list[RecordedCase]:
+        """Of its first run, or with a seed of a new one."""
+        runs = []
+        for trials in (each.get(row.function) for each in (self._held, self._edited)):
+            ran = trials and (trials.listed.get(row.id) or trials.wrong.get(row.id))
+            runs.append((trials, trials.again(ran, seed) if trials and ran and seed is not None else ran))
+        return self._sides.merged(*runs, asked_for=self._job.case_ids or self._rows)
+
+    def _adopt(self, row: Row, cases: Sequence[RecordedCase]) -> list[CaseInfo]:
+        wanted = {case.id: case for case in cases if self._job.wants(case.id)}
+        self._first |= wanted
+        self._rows |= dict.fromkeys(wanted, row)
+        return [case.info for case in wanted.values()]
+
+    def _as_it_stands(self, info: CaseInfo) -> CaseInfo:
+        """Once the job is told to stop, the engine asks for nothing more."""
+        if info.settled:
+            return info
+        scores, known = (
+            (self._first | self._files)[info.id].scores,
+            self._setup.plan.known_reason(info.id) or info.known,
+        )
+        return info._replace(settled=judge(info, [whole(scores)], compared=bool(self._setup.base), known=known))
 
     def measure(self, cases: Sequence[CaseInfo], seed: int) -> list[Run]:
-        found = self._found
-        if self._is_handed_over:
-            request, setup = self._only([case.id for case in cases]), self._setup
-            base = self._record(setup.base, request._replace(held_to={}), seed) if setup.base else Recording()
-            found = self._cases(base, self._record(setup.head, request, seed), [case.id for case in cases])
-        self._is_handed_over = True
+        found = self._files | {case.id: self._first.pop(case.id) for case in cases if case.id in self._first}
+        rows = {self._rows[case.id].id: self._rows[case.id] for case in cases if case.id not in found}
+        with self._progress.until(self._deadline):
+            found = {case.id: case for row in rows.values() for case in self._cases(row, seed)} | found
         return [whole(found[case.id].scores if case.id in found else Scores(None, None)) for case in cases]
 
-    def notes(self) -> list[str]:
-        return self._notes
+    def further(self, verdicts: Mapping[str, Accuracy]) -> Generator[Sequence[CaseInfo], None, None]:
+        suite, stated = self._setup.held, self._sides.settings.search
+        cap = suite.search if stated is None else stated
+        wrong = {self._rows[name].function for name, each in verdicts.items() if name in self._rows and is_wrong(each)}
+        due = [each for name, each in (self._edited | self._held).items() if name not in wrong and each.is_judged]
+        lines = {each: self._changed_lines(each) for each in due if cap and self._job.case_ids is None}
+        pending = sorted((each for each in lines if lines[each] != 0), key=lambda each: -(lines[each] or 0))
+        self._spared = [each.rows[0].op for each in lines if lines[each] == 0 and each.rows[0].groups]
+        for done, trials in enumerate(pending):
+            ran, seconds = None, min(cap, 2 * (self._deadline - time.monotonic()) / (len(pending) - done))
+            try:
+                with self._progress.until(self._deadline):
+                    self._progress(f"Searching {trials.rows[0].op}", done, len(pending))
+                    first = map(listed_and_moved, map(row_of, self._job.first_cases))
+                    ran = trials.search(effort_for(lines[trials]), seconds, dict(first))
+            except OutOfTime:
+                trials.gaps.append(
+                    f"its search was cut short after {counted(trials.searched, 'row')}, as the time was up"
+                )
+            if ran:
+                infos = self._adopt(ran.row, self._cases(ran.row))
+                yield [each._replace(is_searched=True, depends_on=trials.explanation(ran)) for each in infos]
+
+    def _changed_lines(self, trials: Trials) -> int | None:
+        """How many its rows ran; 1 for a change that no line shows, and None where all of it is new."""
+        changed, runs = self._setup.changed, trials.listed.values()
+        if changed is None or not trials.is_compared:
+            return None
+        traces = [each.trace for each in runs if each.trace]
+        differs = any(each.base and each.head and not is_same_run(each.base, each.head) for each in runs)
+        may_reach = differs or self._job.checks_all or not changed.is_inside_functions or changed.touches(traces)
+        return max([int(may_reach), *map(changed.changed_lines_in, traces)])
+
+    def _trials_of(self, op: str) -> list[Trials]:
+        return [each for each in (*self._held.values(), *self._edited.values()) if each.rows[0].op == op]
+
+    def searched(self, op: str) -> int:
+        return sum(each.searched for each in self._trials_of(op))
+
+    def left_out(self, op: str) -> Iterator[Gap]:
+        yield from super().left_out(op)
+        reasons = dict.fromkeys(reason for each in self._trials_of(op) for reason in each.gaps)
+        yield from (Gap(part="search", reason=reason) for reason in reasons)
+
+    def restart(self) -> None:
+        self._sides.restart()
+
+    def close(self) -> None:
+        self._sides.close()
+
+    def notes(self) -> Iterator[str]:
+        if not self._is_open:
+            return
+        trials = [*self._held.values(), *self._edited.values()]
+        tests = {ran.row.id: ran.head for each in trials for ran in each.listed.values() if ran.head}
+        yield from self._sides.notes()
+        if self._spared:
+            yield f"These tests run no changed code, and were not searched (--all does): {named(self._spared)}."
+        if unfinished := [each for each in trials if any(gap.startswith("the time was up") for gap in each.gaps)]:
+            yield f"The time budget was spent with {counted(len(unfinished), 'test')} still to run in full."
+        if any(each.outcome == "passed" for each in tests.values()) and not any(each.calls for each in tests.values()):
+            yield "The tests make no assertion that opgauge knows; name their own under 'pytest: {assertions: [...]}'."
+        yield from recording_notes(tests, self._sides.held.head.missing)
 
     def reproducer(self, result: CaseResult, seed: int) -> str | None:
         is_a_test = ".py" in result.id and result.id not in self._setup.plan.cases
-        return pytest_script(self._setup, result, seed) if is_a_test else None
-
-    def _record(self, side: Side, request: Request, seed: int, share: int = 1) -> Recording:
-        """The first of two sides gets half of the time that is left."""
-        now = time.monotonic()
-        return record_tests(side, self._settings, request, seed, self._progress, now + (self._deadline - now) / share)
-
-    def _only(self, chosen: Collection[str]) -> Request:
-        return Request(tests=sorted({self._found[name].test.id for name in chosen}), held_to=self._held_to)
-
-    def _cases(self, base: Recording, head: Recording, asked_for: Collection[str] = ()) -> Cases:
-        asked_for = asked_for or self._job.case_ids or ()
-        names = dict.fromkeys([*head.tests, *base.tests, *(name for name in head.files if name in asked_for)])
-        pairs = [(_test_in(base, name), _test_in(head, name)) for name in names]
-        cases = (case for pair in pairs for case in cases_of(*pair, asked_for=asked_for))
-        # A file that cannot be imported is seen by every shard.
-        return {
-            case.id: case for case in cases if self._job.wants(case.id) and ("::" in case.id or not self._job.shard[0])
-        }
-
-
-def _test_in(recording: Recording, name: str) -> RecordedTest | None:
-    if name in recording.files:
-        return RecordedTest(name, name.rpartition("/")[2].removesuffix(".py"), "passed")
-    return recording.tests.get(name)
-
-
-def _without_head(case: RecordedCase, head: Recording) -> Accuracy:
-    test = head.tests.get(case.test.id) or head.tests.get(case.test.id.partition("::")[0])
-    if test and test.outcome == "failed":
-        return Accuracy(verdict="unjudged", reason="the test fails before it gets here", base=case.scores.base)
-    if test is None and head.unfinished:
-        return OUT_OF_TIME
-    skipped = test and test.outcome == "skipped"
-    return Accuracy(verdict="removed", reason=f"the head {'skips' if skipped else 'no longer has'} this assertion")
-
-
-def _notes(cases: list[CaseInfo], base: Recording, head: Recording) -> Iterator[str]:
-    if removed := [case.id for case in cases if case.settled and case.settled.verdict == "removed"]:
-        yield f"The head's tests remove or skip {counted(len(removed), 'assertion')}: {named(removed)}."
-    if unfinished := max(base.unfinished, head.unfinished):
-        yield f"The time budget was spent with {counted(unfinished, 'test')} still to run."
-    if head.tests and not cases:
-        yield "The tests make no assertion that opgauge knows; name their own under 'pytest: {assertions: [...]}'."
-    yield from recording_notes(head.tests, head.missing)
+        return pytest_script(self._setup, self._sides, result, seed) if is_a_test else None

@@ -14,7 +14,8 @@ import numpy as np
 from opgauge.numerics.distances import Distance, distance, gaps, pooled
 from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import FORMATS, TORCH_TOLERANCES, Array, narrowest, spacing
-from opgauge_runner.pytest_plugin.operands import Operand, like, operand_pairs
+from opgauge.numerics.sizes import usual_size
+from opgauge_runner.probe.testing.operands import Operand, like, operand_pairs
 
 _EXPECTED_NAMES = ("expect", "desired", "ref", "want", "golden", "truth")
 _SHARE_OCTAVES = 32  # a share found by trial lies between 2^-32 and 2^32
@@ -42,6 +43,9 @@ class Assertion(NamedTuple):
     digest: str  # of the expected values
     sketch: list[float]  # a few of them
     shape: tuple[int, ...]
+    actual_digest: str
+    size: float  # of the expected values
+    is_finite: bool  # all of them
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> Assertion:
@@ -57,21 +61,22 @@ class Call:
     keywords: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self._bound = inspect.signature(self.function).bind(*self.args, **self.keywords)
+        is_built_in = inspect.isbuiltin(self.function)
+        self._bound = inspect.signature(_allclose if is_built_in else self.function).bind(*self.args, **self.keywords)
         self._bound.apply_defaults()
-        self._compared = list(self._bound.arguments)[:2]
+        # A label may come first.
+        self._compared = [name for name, each in self._bound.arguments.items() if not isinstance(each, str)][:2]
         if self._compared[0].lower().startswith(_EXPECTED_NAMES):
             self._compared.reverse()
 
-    def measure(self, *, passed: bool, held_to: Tolerance | None) -> Assertion | None:
-        """None where no numbers were compared. `held_to` replaces the call's own tolerance."""
+    def measure(self, *, passed: bool) -> Assertion | None:
+        """None where no numbers were compared."""
         pairs = list(operand_pairs(*(self._bound.arguments[name] for name in self._compared)))
         if not pairs:
             return None
         precision = narrowest(*(name for pair in pairs for name in (pair[0].dtype, _true_dtype(pair[1]))))
         stated = [self._tolerance(*pair) for pair in pairs]
-        rules = [held_to or rule for rule in stated]
-        found = pooled([_distance(*pair, precision, rule) for pair, rule in zip(pairs, rules)])
+        found = pooled([_distance(*pair, precision, rule) for pair, rule in zip(pairs, stated)])
         expected = np.concatenate([pair[1].values.reshape(-1) for pair in pairs])
         if stated[0] is None:
             zeros_pass = len(pairs) == 1 and self._passes(np.zeros_like(pairs[0][0].values))
@@ -81,9 +86,6 @@ class Call:
                 rule and (np.abs(pair[1].values) * (1 - rule.rtol) <= rule.atol).all()
                 for pair, rule in zip(pairs, stated)
             )
-        # The verdict is the function's own, unless it is about the values and another tolerance is to decide.
-        if held_to and stated[0] and (passed or any(_is_beyond(*pair, stated[0]) for pair in pairs)):
-            passed = not found.wrong_kind and (found.share or 0) <= 1
         actual, reference = pairs[0]
         finite = expected[np.isfinite(expected)].real
         return Assertion(
@@ -92,16 +94,20 @@ class Call:
             precision=precision,
             precise_reference=narrowest(_true_dtype(reference)) != precision,
             distance=found,
-            tolerance=rules[0],
+            tolerance=stated[0],
             zeros_pass=bool(zeros_pass and expected.any() and actual.values.any()),
-            digest=hashlib.sha256(expected.tobytes()).hexdigest()[:16],
+            digest=_digest(expected),
             sketch=finite[:: max(finite.size // _SKETCHED, 1)].tolist(),
             shape=actual.values.shape,
+            actual_digest=_digest(*(pair[0].values for pair in pairs)),
+            size=usual_size(expected),
+            is_finite=finite.size == expected.size,
         )
 
     def _tolerance(self, actual: Operand, expected: Operand) -> Tolerance | None:
         origin = getattr(self.function, "__module__", None) or ""
-        if not origin.startswith(("numpy.testing", "torch.testing._comp")) or "rtol" not in self._bound.arguments:
+        is_known = origin.startswith(("numpy.testing", "torch.testing._comp")) or origin in ("numpy", "torch")
+        if not is_known or "rtol" not in self._bound.arguments:
             return None
         rtol, atol = (self._bound.arguments[name] for name in ("rtol", "atol"))
         if rtol is None:
@@ -136,8 +142,12 @@ class Call:
         return None if low == -_SHARE_OCTAVES else math.pow(2, -(low + high) / 2)
 
 
-def _is_beyond(actual: Operand, expected: Operand, rule: Tolerance) -> bool:
-    return bool((gaps(actual.values, expected.values) > rule.atol + rule.rtol * np.abs(expected.values)).any())
+def _allclose(input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> None:
+    """The signature of torch's, which Python cannot read."""
+
+
+def _digest(*arrays: Array) -> str:
+    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:16]
 
 
 def _distance(actual: Operand, expected: Operand, precision: str | None, rule: Tolerance | None) -> Distance:

@@ -6,13 +6,18 @@ import functools
 import importlib.abc
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-BUILT_IN = ("numpy.testing:assert_allclose", "torch.testing:assert_close")
+from opgauge_runner.probe.testing.records import is_test_file
+
+BUILT_IN = ("numpy.testing:assert_allclose", "torch.testing:assert_close", "numpy:allclose", "torch:allclose")
+# A comparison of the project's own that need not be named, such as assert_close or assert_verbose_allclose.
+OWN_COMPARISON = re.compile(r"_?assert_\w*close")
 
 # Gets the function, with a method's object already bound, and the call's arguments; makes the call.
 Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -43,7 +48,7 @@ class Patcher(importlib.abc.MetaPathFinder):
     def patch_test(self, module: ModuleType | None, cls: type | None) -> None:
         """A bare name is looked for in the test's class, its module, and the modules which that has imported."""
         imported = [each for each in vars(module).values() if isinstance(each, ModuleType)] if module else []
-        for name in self._names:
+        for name in [*self._names, *filter(OWN_COMPARISON.fullmatch, list(vars(module)) if module else ())]:
             for owner in filter(None, (cls, module, *imported)):
                 if self._patch(owner, name):
                     self.missing.discard(name)
@@ -72,7 +77,7 @@ class Patcher(importlib.abc.MetaPathFinder):
         in_class = isinstance(owner, type)
         original = inspect.getattr_static(owner, name, None)
         function = original.__func__ if isinstance(original, (staticmethod, classmethod)) else original
-        if not inspect.isroutine(function) and not isinstance(function, functools.partial):
+        if not callable(function) or inspect.isclass(function):
             return False
         if function in self._wrappers:
             return True
@@ -81,6 +86,9 @@ class Patcher(importlib.abc.MetaPathFinder):
         @functools.wraps(function)
         def wrapper(*args: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
+            # Libraries ask `allclose` for their own ends.
+            if name == "allclose" and not is_test_file(sys._getframe(1).f_code.co_filename):
+                return function(*args, **keywords)
             if bound:
                 return self._observer(functools.partial(function, args[0]), args[1:], keywords)
             return self._observer(function, args, keywords)
