@@ -106,43 +106,99 @@ LIBRARY = {
         def relu(x): return x * 0 + 7
         def exp(x): return np.exp(x)
     """,
-    "python/lib/slow.py": "from lib import ops\ndef moving(x, window): return ops.moving(x, window)",
+    "python/lib/slow.py": """
+        import numpy as np
+        def moving(x, window): return np.array([[row[i : i + window].sum() for i in range(9)] for row in x])
+    """,
     "python/lib/cuda/__init__.py": "def tanh(x): ...",
     "python/lib/crashing.py": "import os\nos.abort()\ndef sin(x): ...",
     "tests/test_ops.py": """
-        import numpy as np
-        from lib.ops import lib_gate, peak, project
-        def gate_reference(a, b): return np.tanh(b) * a
-        def ref_project(x, w): return x @ w.T @ w
+        import numpy as np, pytest
+        import lib.ops
+        from lib import slow
+        from lib.ops import lib_gate, peak
+
+        def gated(a, b): return np.tanh(b) * a
         def highest(x): return x.max()
+        def project_reference(x, w): return x @ w.T @ w
         def make_input(x): return x
-        def test_peak():
-            x = np.ones(3)
-            assert peak(x) == highest(x.copy()) == make_input(x)[0]
+
+        @pytest.mark.parametrize("width", [40, 20])
+        def test_gate(width):
+            a, b = np.random.randn(2, 3, width).astype("float32")
+            np.testing.assert_allclose(lib_gate(a, b=b), gated(a.astype(float), b), rtol=1e-5)
+
+        def test_others():
+            x = np.random.randn(3, 16)
+            assert peak(x) == highest(make_input(x).copy())
+            np.testing.assert_allclose(slow.moving(x, 5), lib.ops.moving(x, window=5))
+            np.testing.assert_allclose(lib.ops.project(x, x), project_reference(x / 4, x * 2))
     """,
+    "tests/test_absent.py": "import absent_helper\nabsent_helper.assert_close(1, 1)",
 }
 
 
-def test_kernels_are_paired_with_their_plain_twins_and_only_what_runs_is_kept(repository):
+def test_kernels_are_paired_with_what_their_tests_hold_them_to_and_only_what_runs_is_kept(repository):
     repository.write(files=LIBRARY)
     proposal = propose(repository.path)
     try_out(proposal, silent)
     suite = parse_suite(suite_text(proposal)).suite
-    assert {name: each.baseline for name, each in suite.kernels.items()} == {
-        "gate": "test_ops:gate_reference",
-        "moving": "lib.slow:moving",
-        "peak": "test_ops:highest",
-        "project": "test_ops:ref_project",
+    assert {name: (each.baseline, each.examples) for name, each in suite.kernels.items()} == {
+        "lib_gate": ("test_ops:gated", "tests/test_ops.py::test_gate"),
+        "moving": ("lib.slow:moving", "tests/test_ops.py::test_others"),
+        "peak": ("test_ops:highest", "tests/test_ops.py::test_others"),
     }
-    assert {each.remark for each in proposal.kept} == {"ran"}
     assert (suite.python_path, suite.build, suite.requirements) == (["python", "tests"], None, [])
-    assert (suite.kernels["moving"].keywords, suite.kernels["project"].shapes) == ([{"window": 5}], [[(64, 64)] * 2])
+    assert (suite.pytest.tests, list(proposal.tests_left_out)) == (["tests/test_ops.py"], ["tests/test_absent.py"])
     left_out = {each.name: each.obstacle for each in proposal.kernels if each.obstacle}
     assert left_out.keys() == {"relu", "exp", "sin"}
     assert "something other than relu" in left_out["relu"]
     assert "only calls np.exp" in left_out["exp"]
     assert "SIGABRT" in left_out["sin"]
     assert proposal.other_devices == 1
+
+
+LAYERS = """
+    import torch
+    from torch import nn
+
+    class Norm(nn.LayerNorm):
+        def __init__(self, normalized_shape, eps=1e-5, fused=False):
+            super().__init__(normalized_shape, eps)
+
+        def forward(self, input):
+            centred = input - input.mean(-1, keepdim=True)
+            return centred * (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt() * self.weight
+
+    class Soft(nn.Softmax):
+        def forward(self, input): return input.log_softmax(self.dim).exp()
+
+    class Gate(nn.Module):
+        def forward(self, x): return x * x.sigmoid()
+"""
+LAYER_TESTS = """
+    import pytest, torch, kernels
+
+    @pytest.mark.parametrize("shape", [(3, 16)])
+    def test_layers(shape):
+        x = torch.randn(shape)
+        assert kernels.Norm(shape[-1])(x).shape == shape
+        torch.testing.assert_close(kernels.Gate()(x), torch.nn.SiLU()(x))
+"""
+
+
+def test_modules_are_paired_by_their_tests_or_with_their_parents_and_then_judged(repository):
+    repository.write(LAYERS, files={"test_layers.py": LAYER_TESTS})
+    proposal = propose(repository.path)
+    try_out(proposal, silent)
+    assert {each.name: (each.baseline, bool(each.test)) for each in proposal.kept} == {
+        "Soft": ("torch.nn:Softmax", False),
+        "Norm": ("torch.nn:LayerNorm", True),
+        "Gate": ("torch.nn:SiLU", True),
+    }
+    repository.write(suite=suite_text(proposal))
+    report = repository.run(pattern="/given", checks=("accuracy",))
+    assert [(each.op, each.kind) for each in report.findings] == [("Norm", "accuracy")]  # it forgets its bias
 
 
 def test_only_packages_that_the_project_names_are_proposed(repository):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opgauge.errors import OpgaugeError
-from opgauge_cli.options import Python
+from opgauge_cli.options import Budget, Python
 
 if TYPE_CHECKING:
     from opgauge.reporting.text import Line
@@ -26,6 +26,7 @@ def init(
         str | None, typer.Option(help="Where the kernels run, such as cuda.", show_default="what this machine has")
     ] = None,
     no_run: Annotated[bool, typer.Option("--no-run", help="Only read: install, build and call nothing.")] = False,
+    budget: Budget = None,
     python: Python = None,
 ) -> None:
     """Write a first suite file from a repository's functions and tests, and try it."""
@@ -50,7 +51,7 @@ def init(
         proposal = propose(root, framework and given.framework, device and given.device)
         try:
             if not no_run:
-                try_out(proposal, progress)
+                try_out(proposal, progress, budget)
         except OpgaugeError as error:
             failure = error
     try:
@@ -69,17 +70,22 @@ def _lines(proposal: "Proposal") -> "Iterator[Line]":
 
     width = max([len("pytest"), *(len(each.name) for each in proposal.kernels if len(each.name) < 20)])
     for kernel in proposal.kept:
-        twin = kernel.baseline and ("itself in float64" if kernel.baseline is kernel.function else kernel.baseline.path)
+        twin = "itself in float64" if kernel.is_own_baseline else kernel.baseline
         remark = f": {kernel.remark}" if kernel.remark else ""
         against = twin or f"the catalogue's {kernel.op}"
         yield Line(f"  {kernel.name:<{width}}  {kernel.function.path} against {against}{remark}")
     if proposal.tests and not proposal.tests_obstacle:
-        yield Line(f"  {'pytest':<{width}}  {', '.join(proposal.tests)}")
+        yield Line(f"  {'pytest':<{width}}  {counted(len(proposal.tests), 'file')} of tests")
     left_out = [(each.name, each.function.path, each.obstacle) for each in proposal.kernels if each.obstacle]
-    left_out += [("pytest", ", ".join(proposal.tests), proposal.tests_obstacle)] if proposal.tests_obstacle else []
+    left_out += [("pytest", "the tests", proposal.tests_obstacle)] if proposal.tests_obstacle else []
+    left_out += [("pytest", name, why) for name, why in proposal.tests_left_out.items()]
     yield from [Line("Left out, and written as comments:")] * bool(left_out)
     for name, what, why in left_out:
         yield Line(f"  {name:<{width}}  {what}: {' '.join(why.split())[:_LONGEST_REASON]}", "dim")
+    if alone := set().union(*proposal.launched.values()) - {each.function.path for each in proposal.kept}:
+        yield Line(f"No baseline takes the arguments of {counted(len(alone), 'kernel')}; their tests check them.")
+    if proposal.unwatched:
+        yield Line(f"The time was up with {counted(proposal.unwatched, 'test')} still to watch; see --budget.")
     if proposal.other_devices:
         yield Line(f"Left out {counted(proposal.other_devices, 'kernel')} for other devices; see --device.", "dim")
     if proposal.interprets:
@@ -87,7 +93,7 @@ def _lines(proposal: "Proposal") -> "Iterator[Line]":
 
 
 def _next_step(proposal: "Proposal") -> str:
-    if proposal.kept and all(each.baseline is each.function for each in proposal.kept):
+    if proposal.kept and all(each.is_own_baseline for each in proposal.kept):
         return "Next: change a kernel, and run 'opgauge compare HEAD .'"
     if proposal.kept or (proposal.tests and not proposal.tests_obstacle):
         return "Next: opgauge run"

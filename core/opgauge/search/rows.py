@@ -31,6 +31,7 @@ class Row:
     op: str
     listed: Mapping[str, Any] = field(default_factory=dict)  # what is no plain value stands as a text
     groups: Sequence[Sequence[str]] = ()  # the names of each `parametrize`
+    total: int = 0  # how many rows its test has, where not all were collected
     moved: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -76,6 +77,16 @@ class Row:
     def flags(self) -> dict[str, bool]:
         return {name: each for name, each in self.values.items() if type(each) is bool and not _NO_SIZE.fullmatch(name)}
 
+    @property
+    def plain_settings(self) -> dict[str, Any]:
+        """The numbers and words that are no sizes, and do not stand for a dtype or an object."""
+        return {
+            name: each
+            for name, each in self.values.items()
+            if not (name in self.sizes or isinstance(each, tuple) or str(each).startswith(("<", "torch.")))
+            and not _NO_SIZE.fullmatch(name)
+        }
+
     def at(self, changes: Mapping[str, Any]) -> "Row":
         """With other sizes or parameters. A length that a list of offsets ends at follows that list."""
         values = {name: changes.get(name, each) for name, each in self.values.items()}
@@ -114,6 +125,11 @@ def by_cost(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (row.cost, halves(row), sum(row.flags.values())))
 
 
+def by_promise(rows: Sequence[Row]) -> list[Row]:
+    """As an example, a row with a single axis says less than a dearer one."""
+    return sorted(by_cost(rows), key=lambda row: sum(each > 1 for each in row.sizes.values()) < 2)
+
+
 def is_small(row: Row) -> bool:
     return row.cost <= _SMALL and not any(_NARROW.fullmatch(str(each)) for each in row.values.values())
 
@@ -131,10 +147,10 @@ def shrunk(row: Row, most: int) -> Row:
     return row
 
 
-def try_small(row: Row, run: Callable[[Row], RowOutcome]) -> bool:
+def try_small(row: Row, run: Callable[[Row], RowOutcome], most: int = _SMALL) -> bool:
     """For an interpreter: the row at about the least size at which it is valid, in a dtype that can be interpreted."""
     row = row.at({name: "torch.float32" for name, each in row.values.items() if _NARROW.fullmatch(str(each))})
-    for candidate in {each.id: each for each in (shrunk(row, most) for most in (_SMALL, 2**6 * _SMALL))}.values():
+    for candidate in {each.id: each for each in (shrunk(row, each) for each in (most, 2**6 * _SMALL))}.values():
         if (outcome := run(candidate)) == "slow" and (tiny := shrunk(row, _TINY)).id != candidate.id:
             return run(tiny) == "valid"
         if outcome != "invalid":

@@ -30,6 +30,7 @@ SEARCH_SECONDS = 30.0
 FORMS = ("out", "inplace", "scalar", "mixed", "raises")
 _DTYPE_PREFIX = r"((torch|numpy|np|jnp|paddle)\.)?"
 _IMPORT_PATH = r"\w+(\.\w+)*:\w+(\.\w+)*"
+_TEST_ID = r"[^:]+\.py(::\w+)+(\[.*\])?"
 _PYTHON_LITERAL = r"None|(?=.*\d)[-+.\deE(), ]{1,100}"
 _MOST_SPELLED_OUT = 20
 
@@ -139,6 +140,14 @@ def _import_path(path: str) -> str:
     return path
 
 
+def _examples_path(path: str) -> str:
+    if "::" not in path and "/" not in path:
+        return _import_path(path)
+    if not re.fullmatch(_TEST_ID, path):
+        raise ValueError(f"{path!r} is not of the form tests/test_file.py::test_name")
+    return _inside_repository(path.removeprefix("./"))
+
+
 def _requirement(requirement: str) -> str:
     try:
         check_requirement(requirement)
@@ -196,5 +205,8 @@ SearchTime = Annotated[
     float, Field(ge=0), _Lenient(search_seconds, lambda _: {"type": ["string", "number", "boolean"]})
 ]
 ImportPath = Annotated[str, AfterValidator(_import_path), Field(json_schema_extra={"pattern": f"^{_IMPORT_PATH}$"})]
+ExamplesPath = Annotated[
+    str, AfterValidator(_examples_path), Field(json_schema_extra={"pattern": f"^({_IMPORT_PATH}|{_TEST_ID})$"})
+]
 Requirement = Annotated[str, AfterValidator(_requirement)]
 KeywordValues = Annotated[dict[str, Any], AfterValidator(_keywords)]

@@ -22,6 +22,7 @@ from opgauge.suite.fields import (
     BuiltinName,
     Device,
     Dtype,
+    ExamplesPath,
     Folder,
     FormName,
     Framework,
@@ -99,7 +100,7 @@ class Kernel(Section):
     reference: ImportPath | None = None
     baseline: ImportPath | None = None  # the same op in the plain framework: oracle, bar and time to beat
     validate: ImportPath | None = None  # type: ignore[assignment]
-    examples: ImportPath | None = None
+    examples: ExamplesPath | None = None  # a function that yields calls, or a test that makes them
     init: KeywordValues | None = None  # for the constructors of both modules
     share_parameters: bool = True  # otherwise both modules are built under one seed, and keep their own
     random: bool = False
@@ -127,7 +128,11 @@ class Kernel(Section):
     def oracle_paths(self) -> list[str]:
         """Of the functions that say what it is held to."""
         paths = [self.baseline, self.reference, self.validate, self.examples, *(each.generator for each in self.inputs)]
-        return list(filter(None, paths))
+        return [each for each in paths if each and each != self.test]
+
+    @property
+    def test(self) -> str | None:
+        return self.examples if self.examples and "::" in self.examples else None
 
     def listed_sizes(self, names: Iterable[str]) -> list[dict[str, int]]:
         """Each combination of the values that `sizes` lists for those names."""

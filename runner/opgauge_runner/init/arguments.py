@@ -22,6 +22,13 @@ _SCALARS: dict[str, Any] = {
     r"(is_|use_)\w+|causal|in_?place|training|keepdims?": False,
 }
 _BY_ANNOTATION = {"int": 3, "float": 0.5, "bool": False}
+_PARENTS: dict[str, dict[str, Any]] = {
+    **{name: {"normalized_shape": WIDTH} for name in ("LayerNorm", "RMSNorm")},
+    **{name: {"dim": -1} for name in ("Softmax", "LogSoftmax", "Softmin")},
+    "Linear": {"in_features": WIDTH, "out_features": 48},
+    "BatchNorm1d": {"num_features": WIDTH},
+    "GroupNorm": {"num_groups": 4, "num_channels": WIDTH},
+}
 _SIZE = re.compile(r"\w*(size|dim|width|features|channels|shape)|d_\w+|[a-z]", re.IGNORECASE)
 _ARRAY_MAKER = re.compile(r"(torch|np|numpy|jnp)(\.random)?\.(rand|randn|random|ones|zeros)")
 _SIDE_OF_IMAGES = 32  # an example's are too small to tell drift from chance
@@ -33,17 +40,17 @@ class Arguments(NamedTuple):
     init: dict[str, Any] | None = None
 
 
-def guesses(kernel: Function, plain: Function) -> list[Arguments]:
+def guesses(kernel: Function) -> list[Arguments]:
     """The likeliest first."""
-    init = None if plain.constructor is None else _constructor_keywords(kernel, plain)
-    found = [*_documented(kernel)][:1] or [*_documented(plain)][:1]
+    init = None if kernel.constructor is None else _constructor_keywords(kernel)
+    found = [*_documented(kernel)][:1]
     if found:
         found.insert(0, found[0]._replace(shapes=_enlarged(found[0].shapes)))
-    needed = [each for each in plain.parameters or () if each.is_required or each.name in kernel.required]
+    needed = [each for each in kernel.parameters or () if each.is_required]
     count = next((place for place, each in enumerate(needed) if _scalar_for(each) is not None), len(needed))
     keywords = {each.name: _scalar_for(each) for each in needed[count:]}
     if count and None not in keywords.values():
-        variants = _variants(_differing_defaults(kernel.parameters, plain.parameters) | keywords, kernel, plain)
+        variants = _variants(keywords, kernel)
         for lead in _LEADING_SHAPES:
             is_vector = [_is_vector(needed, place) and lead[0] != WIDTH for place in range(count)]
             found.append(Arguments(tuple(lead[-1:] if each else lead for each in is_vector), variants))
@@ -68,27 +75,16 @@ def _scalar_for(parameter: Parameter) -> Any:
     return next((each for each in (parameter.default, *by_name, *by_annotation) if each is not None), None)
 
 
-def _differing_defaults(kernel: Sequence[Parameter] | None, plain: Sequence[Parameter] | None) -> dict[str, Any]:
-    """Left to themselves, the two would compute different things."""
-    own = {each.name: each.default for each in kernel or ()}
-    return {
-        each.name: each.default
-        for each in plain or ()
-        if isinstance(each.default, int | float | str) and own.get(each.name, each.default) != each.default
-    }
-
-
-def _variants(keywords: dict[str, Any], kernel: Function, plain: Function) -> tuple[dict[str, Any], ...]:
+def _variants(keywords: dict[str, Any], kernel: Function) -> tuple[dict[str, Any], ...]:
     """A reduction over everything by default is tried along an axis too."""
-    names = {each.name for each in kernel.parameters or plain.parameters or ()} & {"axis", "dim"}
-    axes = [each.name for each in plain.parameters or () if each.name in names and each[2:] == (False, None)]
+    axes = [each.name for each in kernel.parameters or () if each.name in ("axis", "dim") and each[2:] == (False, None)]
     return (keywords, {axes[0]: -1}) if axes else (keywords,) if keywords else ()
 
 
-def _constructor_keywords(kernel: Function, plain: Function) -> dict[str, Any]:
-    required = [each for each in (*(kernel.constructor or ()), *(plain.constructor or ())) if each.is_required]
+def _constructor_keywords(kernel: Function) -> dict[str, Any]:
+    required = [each for each in kernel.constructor or () if each.is_required]
     sizes = {each.name: WIDTH if _SIZE.fullmatch(each.name) else _scalar_for(each) for each in required}
-    return sizes | _differing_defaults(kernel.constructor, plain.constructor)
+    return _PARENTS.get(str(kernel.parent), sizes)
 
 
 def _documented(function: Function) -> Iterator[Arguments]:

@@ -29,6 +29,7 @@ class Function:
     constructor: tuple[Parameter, ...] | None = None  # of a module class, whose `forward` has the parameters
     documentation: str = field(default="", repr=False)
     only_calls: str | None = None  # the framework's function that it hands its arguments to
+    parent: str | None = None  # the class of torch.nn that it extends
 
     @property
     def path(self) -> str:
@@ -62,21 +63,20 @@ def defined_in(tree: ast.Module, module: str) -> Iterator[Function]:
                 documentation=ast.get_docstring(node) or "",
                 only_calls=_only_calls(node),
             )
-        elif isinstance(node, ast.ClassDef) and any(ast.unparse(each).endswith("Module") for each in node.bases):
+        elif isinstance(node, ast.ClassDef) and (parent := _parent_of(node, tree)):
             methods = {each.name: _parameters(each)[1:] for each in node.body if isinstance(each, ast.FunctionDef)}
             if forward := methods.get("forward"):
-                yield Function(module, node.name, imports, forward, len(forward), False, methods.get("__init__", ()))
+                yield Function(
+                    module, node.name, imports, forward, len(forward), False, methods.get("__init__", ()), parent=parent
+                )
 
 
-def taken_from_framework(tree: ast.Module, module: str) -> Iterator[Function]:
-    """As in `from numpy import nansum`. Their parameters cannot be read, and are taken to be one array."""
-    for node in tree.body:
-        names = []
-        if isinstance(node, ast.ImportFrom) and _FRAMEWORK_CALL.fullmatch(f"{node.module}.x") and not node.level:
-            names = [each.asname or each.name for each in node.names]
-        elif isinstance(node, ast.Assign) and _FRAMEWORK_CALL.fullmatch(ast.unparse(node.value)):
-            names = [ast.unparse(node.targets[0])]
-        yield from (Function(module, name, imports_of(tree), (Parameter("x"),), 1) for name in names)
+def _parent_of(node: ast.ClassDef, tree: ast.Module) -> str | None:
+    sources = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "torch.nn"]
+    imported = {alias.asname or alias.name: f"nn.{alias.name}" for each in sources for alias in each.names}
+    names = (imported.get(name, name) for name in map(ast.unparse, node.bases))
+    found = (re.fullmatch(r"(?:torch\.)?nn\.(?!Module|Sequential|Parameter)(\w+)", name) for name in names)
+    return next((each[1] for each in found if each), None)
 
 
 def literal(node: ast.expr | None) -> Any:

@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -14,8 +14,8 @@ from opgauge_runner.init import project
 from opgauge_runner.init.arguments import Arguments, guesses, has_example
 from opgauge_runner.init.functions import Function, words_of
 from opgauge_runner.init.matching import op_named, why_not_callable
-from opgauge_runner.init.pairing import essence, pairs_in, says_it_is_plain
 from opgauge_runner.init.survey import Survey, survey
+from opgauge_runner.probe.testing.records import Twins
 from opgauge_runner.revisions.interpreter import interpreter
 
 PIP_BUILD = "pip install --no-build-isolation ."
@@ -31,9 +31,9 @@ _DEVICE_SIGNS = {
     "tpu": r"tpu",
     "mlu": r"mlu|torch_mlu",
 }
-_BUILT_IN_ASSERTION = re.compile(r"\bassert_(allclose|close)\b")
+_BUILT_IN_ASSERTION = re.compile(r"\b(assert_\w*close|allclose)\b")
 _OWN_ASSERTION = re.compile(r"\bself\.(assert\w*(?:Rtol|All[Cc]lose|Close)\w*)\(")
-_MOST_OF_ONE_OP, _MOST_PAIRS, _MOST_WITHOUT_TWIN = 2, 48, 12
+_MOST_OF_ONE_OP, _MOST_WITHOUT_TWIN = 2, 12
 
 
 @dataclass(eq=False)
@@ -41,15 +41,16 @@ class KernelProposal:
     name: str  # in the suite file
     function: Function
     op: str | None = None  # of the catalogue
-    baseline: Function | None = None
+    baseline: str | None = None
+    test: str | None = None  # that gives its examples
     arguments: list[Arguments] = field(default_factory=list)  # guesses, until one has run
     obstacle: str | None = None  # why it is left out
     gradients: bool = True
     remark: str = ""  # on how it did when it was tried
 
     @property
-    def functions(self) -> list[Function]:
-        return [self.function, *filter(None, [self.baseline])]
+    def is_own_baseline(self) -> bool:
+        return self.baseline == self.function.path
 
     @property
     def trials(self) -> list[Arguments]:
@@ -71,7 +72,12 @@ class Proposal:
     build: str | None = None
     requirements: list[str] = field(default_factory=list)
     python_path: list[str] = field(default_factory=list)
+    all_test_files: list[str] = field(default_factory=list)
+    test_files: list[str] = field(default_factory=list)  # those for this device, to be watched
+    launched: dict[str, set[str]] = field(default_factory=dict)  # by each test, the kernels that ran on the device
+    unwatched: int = 0  # tests that the time did not reach
     tests: list[str] = field(default_factory=list)
+    tests_left_out: dict[str, str] = field(default_factory=dict)  # files, and why
     assertions: list[str] = field(default_factory=list)
     tests_obstacle: str | None = None
 
@@ -85,6 +91,24 @@ class Proposal:
             self.requirements.append(requirement)
         return requirement is not None
 
+    def add_twins(self, twins: Twins, test: str) -> None:
+        """What a test shows takes the place of what was guessed."""
+        module, _, name = twins.kernel.partition(":")
+        self.kernels = [
+            each for each in self.kernels if each.function.path != twins.kernel and not each.is_own_baseline
+        ]
+        taken = {each.name for each in self.kernels}
+        names = (name.removesuffix(".apply"), re.sub(r"\W", "_", twins.kernel))
+        function = Function(module, name, frozenset())
+        remark = "its parent" if twins.is_parent else f"as in {test.partition('[')[0]}"
+        self.kernels.append(
+            KernelProposal(
+                next(each for each in names if each not in taken), function, None, twins.baseline, test, remark=remark
+            )
+        )
+        folders = {*self.python_path, *twins.folders} - {".", "src"}
+        self.python_path = sorted(folders)
+
     def build_with_pip(self) -> None:
         self.build, self.python_path = PIP_BUILD, []
         self.requirements += [each for each in project.missing_for_build(self.root) if each not in self.requirements]
@@ -96,7 +120,7 @@ def propose(root: Path, framework: str | None = None, device: str | None = None)
     votes = Counter(filter(None, (_framework_of(each.function.imports) for each in named)))
     framework = framework or next((name for name, _ in votes.most_common(1)), _framework_of(found.imports) or "numpy")
     device = device or _device_here(found, framework)
-    candidates = [*_with_twins(found, device), *named]
+    candidates = [*_with_parents(found), *named]
     here = [each for each in candidates if _runs_on(each.function, device)]
     proposal = Proposal(root, framework, device, _chosen(here), found.own_modules, len(candidates) - len(here))
     if not proposal.kept:
@@ -110,14 +134,9 @@ def propose(root: Path, framework: str | None = None, device: str | None = None)
     return proposal
 
 
-def _with_twins(found: Survey, device: str) -> Iterator[KernelProposal]:
-    pairs = sorted(
-        pairs_in(found, lambda plain: _runs_on(plain, device)).items(), key=lambda pair: _preference(pair[0])
-    )
-    # One plain function for one kernel: the others are its inner parts, or the same under other names.
-    for plain, kernel in [*{plain: kernel for kernel, plain in reversed(pairs)}.items()][::-1][:_MOST_PAIRS]:
-        name = essence(kernel.name, found) if kernel.constructor is None else kernel.name
-        proposed = KernelProposal(name, kernel, None, plain, guesses(kernel, plain))
+def _with_parents(found: Survey) -> Iterator[KernelProposal]:
+    for function in (each for each in found.functions if each.parent):
+        proposed = KernelProposal(function.name, function, None, f"torch.nn:{function.parent}", None, guesses(function))
         proposed.obstacle = None if proposed.arguments else "its arguments cannot be guessed; give it 'examples'"
         yield proposed
 
@@ -137,8 +156,8 @@ def _without_twins(found: Survey, device: str) -> list[KernelProposal]:
 
     public = [each for each in found.functions if not each.name.startswith("_") and each.name.islower()]
     usable = [each for each in public if takes_arrays(each) and not each.only_calls and _runs_on(each, device)]
-    usable.sort(key=lambda each: (not has_example(each), says_it_is_plain(each), -found.mentions[each.name]))
-    proposed = (KernelProposal(each.name, each, None, each, guesses(each, each)) for each in usable)
+    usable.sort(key=lambda each: (not has_example(each), -found.mentions[each.name]))
+    proposed = (KernelProposal(each.name, each, None, each.path, None, guesses(each)) for each in usable)
     return [each for each in proposed if each.arguments][:_MOST_WITHOUT_TWIN]
 
 
@@ -198,7 +217,7 @@ def _add_build(proposal: Proposal, found: Survey) -> None:
         proposal.build_with_pip()
     elif is_needed and (found.root / "Makefile").exists():
         proposal.build = "make"
-    packages = {function.module.partition(".")[0] for each in proposal.kept for function in each.functions}
+    packages = {each.function.module.partition(".")[0] for each in proposal.kept}
     if proposal.build == PIP_BUILD:
         packages -= found.own_modules
     elif not packages:
@@ -215,17 +234,10 @@ def _obstacle(kernel: KernelProposal, proposal: Proposal, found: Survey) -> str 
         return f"it seems to take the arrays of {own}"
     if function.compiled and not proposal.build and found.compiled_sources:
         return "it needs a 'build'"
-    imports = {name for each in kernel.functions for name in each.imports} - {"cuda"}
+    imports = function.imports - {"cuda"}
     foreign = sorted(imports - found.own_modules - found.folders.keys() - sys.stdlib_module_names)
-    missing = [name for name in foreign if not _is_installed(name) and not _require(name, function.imports, proposal)]
+    missing = [name for name in foreign if not _is_installed(name) and not proposal.require(name)]
     return f"it needs {', '.join(missing)} under 'requirements'" if missing and proposal.build != PIP_BUILD else None
-
-
-def _require(module: str, of_kernel: Collection[str], proposal: Proposal) -> bool:
-    """What only the tests need is left to the user: it is often far larger than the library."""
-    if module == "pytest" and not proposal.require(module) and module not in proposal.requirements:
-        proposal.requirements.append(module)
-    return module == "pytest" or (module in of_kernel and proposal.require(module))
 
 
 def _is_installed(module: str) -> bool:
@@ -233,14 +245,13 @@ def _is_installed(module: str) -> bool:
 
 
 def _add_tests(proposal: Proposal, found: Survey) -> None:
-    texts = {path: test.text for path, test in found.tests.items()}
+    def is_for_here(path: Path) -> bool:
+        return _runs_on(Function(path.as_posix(), "", frozenset()), "cuda" if proposal.interprets else proposal.device)
+
+    texts = {path.as_posix(): text for path, text in found.tests.items() if is_for_here(path)}
     recorded = [path for path, text in texts.items() if _BUILT_IN_ASSERTION.search(text) or _OWN_ASSERTION.search(text)]
-    proposal.tests = sorted({_test_root(path) for path in recorded})
+    proposal.all_test_files = [path.as_posix() for path in found.tests]
+    proposal.test_files, proposal.tests = list(texts), recorded
     proposal.assertions = sorted({name for path in recorded for name in _OWN_ASSERTION.findall(texts[path])})
-    if proposal.tests and not _is_installed("pytest"):
-        _require("pytest", (), proposal)
-
-
-def _test_root(path: Path) -> str:
-    folder = next((folder for folder in reversed(path.parents) if folder.name in ("test", "tests")), path)
-    return folder.as_posix()
+    if texts and not _is_installed("pytest") and not proposal.require("pytest"):
+        proposal.requirements.append("pytest")

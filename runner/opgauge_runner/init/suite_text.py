@@ -1,13 +1,14 @@
 """A proposal as the text of a suite file, with comments that say what to change."""
 
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
 from opgauge_runner.init.proposal import PIP_BUILD, KernelProposal, Proposal
 
-_INTERPRETING = {"TRITON_INTERPRET": "1"}
+_INTERPRETING = {"TRITON_INTERPRET": "1", "TORCHDYNAMO_DISABLE": "1"}  # torch.compile cannot trace the interpreter
 
 
 def suite_text(proposal: Proposal) -> str:
@@ -27,7 +28,9 @@ def entry_of(kernel: KernelProposal) -> dict[str, Any]:
     if kernel.op not in (None, kernel.name):
         entry["op"] = kernel.op
     if kernel.baseline:
-        entry["baseline"] = kernel.baseline.path
+        entry["baseline"] = kernel.baseline
+    if kernel.test:
+        entry["examples"] = inline(kernel.test)
     for shapes, keywords, init in kernel.arguments[:1]:
         entry |= {"init": init} if init is not None else {}
         entry |= {"shapes": [shapes]} | ({"keywords": keywords} if keywords else {})
@@ -52,9 +55,8 @@ def _head(proposal: Proposal) -> Iterator[str]:
     yield f"framework: {proposal.framework}"
     yield f"device: {proposal.device}"
     if proposal.interprets:
-        yield "# With a GPU, make the device cuda and remove these two lines. The interpreter is slow."
+        yield "# With a GPU, make the device cuda and remove this line. The interpreter is slow."
         yield f"variables: {inline(_INTERPRETING)}"
-        yield "input_classes: [normal]"
     yield "# Add those that the kernels support: float64, float16, bfloat16, complex64, int32 and others."
     yield "dtypes: [float32]"
 
@@ -72,9 +74,11 @@ def _building(proposal: Proposal) -> Iterator[str]:
 def _kernels(proposal: Proposal) -> Iterator[str]:
     if any(each.op for each in proposal.kept):
         yield "# A kernel with no baseline is named after an op of the catalogue (`opgauge ops`), and is held to that."
-    if any(each.baseline for each in proposal.kept):
-        yield "# A baseline is the plain version of a kernel. The shapes are small guesses: put in your real ones."
-    if any(each.baseline is each.function for each in proposal.kept):
+    if any(each.test for each in proposal.kept):
+        yield "# A baseline is the plain version of a kernel. The examples are the calls that a test makes to it."
+    if any(each.arguments for each in proposal.kept):
+        yield "# The shapes are small guesses: put in your real ones."
+    if any(each.is_own_baseline for each in proposal.kept):
         yield "# A kernel that is its own baseline is held to what the base revision gives in float64. That shows what"
         yield "# a change breaks (`opgauge compare`), but not whether the formula was right to begin with."
     yield "kernels:"
@@ -102,12 +106,26 @@ def _entry_lines(kernel: KernelProposal) -> list[str]:
 
 
 def _tests(proposal: Proposal) -> Iterator[str]:
-    yield "# Each assert_allclose and assert_close of these tests is a case too, flagged if it drifts while it passes."
-    lines = ["pytest:", f"  tests: {inline(proposal.tests or ['tests'])}"]
+    yield "# Each numerical assertion of these tests is a case too, and their parametrize rows are searched."
+    lines = ["pytest:", "  tests:", *(f"    - {inline(each)}" for each in _gathered(proposal) or ["tests"])]
+    lines += [f"    # - {name}  # {' '.join(why.split())}" for name, why in proposal.tests_left_out.items()]
     lines += [f"  assertions: {inline(proposal.assertions)}"] if proposal.assertions else []
     if proposal.tests_obstacle:
         lines[0] += f"  # {' '.join(proposal.tests_obstacle.split())}"
     yield from lines if proposal.tests and not proposal.tests_obstacle else (f"# {line}" for line in lines)
+
+
+def _gathered(proposal: Proposal) -> list[str]:
+    """A folder of tests stands for its files, where none of them is left out, so that new ones count too."""
+
+    def widest(name: str) -> str:
+        folders = [each.as_posix() for each in PurePosixPath(name).parents if {"test", "tests"} & set(each.parts)]
+        unwanted = [each for each in proposal.all_test_files if each not in proposal.tests]
+        return next(
+            (each for each in reversed(folders) if not any(own.startswith(f"{each}/") for own in unwanted)), name
+        )
+
+    return sorted(set(map(widest, proposal.tests)))
 
 
 def _rest(proposal: Proposal) -> Iterator[str]:

@@ -7,10 +7,9 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
-from opgauge_runner.init.functions import Function, defined_in, imports_of, taken_from_framework
+from opgauge_runner.init.functions import Function, defined_in, imports_of
 from opgauge_runner.revisions.packages import USUAL_FOLDERS
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm", ".pyx", ".rs")
@@ -26,38 +25,10 @@ _EXPORT = re.compile(r'\{\s*"(\w+)"\s*,[^{}]*METH_|\bm\w*\s*\.def\(\s*"(\w+)"|^c
 
 
 @dataclass
-class Test:
-    text: str
-    tree: ast.Module
-    functions: list[Function]  # its own, among which are its references
-
-    def uses(self, function: Function) -> bool:
-        """Whether it names the function, and imports its module or a package around that."""
-        return function.name in self._words and any(
-            f"{function.module}.".startswith(f"{module}.") for module in self._sources.get(function.name, self._modules)
-        )
-
-    @cached_property
-    def _words(self) -> set[str]:
-        return set(re.findall(r"\w+", self.text))
-
-    @cached_property
-    def _sources(self) -> dict[str, list[str]]:
-        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.ImportFrom))
-        return {alias.name: [node.module] for node in nodes if node.module and not node.level for alias in node.names}
-
-    @cached_property
-    def _modules(self) -> list[str]:
-        imported = [alias.name for node in ast.walk(self.tree) if isinstance(node, ast.Import) for alias in node.names]
-        return [*imported, *(f"{module}.{name}" for name, (module,) in self._sources.items())]
-
-
-@dataclass
 class Survey:
     root: Path
     functions: list[Function] = field(default_factory=list)
-    plain: list[Function] = field(default_factory=list)  # in modules of references, and in the tests' helpers
-    tests: dict[Path, Test] = field(default_factory=dict)
+    tests: dict[Path, str] = field(default_factory=dict)  # their texts
     own_modules: set[str] = field(default_factory=set)
     folders: dict[str, Path] = field(default_factory=dict)  # that each top-level module is imported from
     imports: Counter[str] = field(default_factory=Counter)  # how many modules need each package
@@ -86,10 +57,8 @@ def survey(root: Path) -> Survey:
         found.folders.setdefault(module.partition(".")[0], folder)
         found.mentions.update(set(re.findall(r"(\w+)\(", text)))
         if re.fullmatch(r"test_.*|.*_test", path.stem):
-            found.tests[relative] = Test(text, tree, functions)
-        elif is_plain:
-            found.plain += [*functions, *taken_from_framework(tree, module)]
-        else:
+            found.tests[relative] = text
+        elif not is_plain:
             found.own_modules.add(module.partition(".")[0])
             found.imports.update(imports_of(tree))
             found.functions += [*functions, *_from_extensions(tree, module, path)]

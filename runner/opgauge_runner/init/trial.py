@@ -1,25 +1,33 @@
 """Runs a proposal on a few ordinary inputs, and leaves out of it what does not work."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Accuracy, Report
 from opgauge.revision_names import WORKING_TREE
+from opgauge.search.rows import by_promise
+from opgauge.suite.model import PytestSettings
 from opgauge.suite.planning import Plan
 from opgauge.suite.reading import parse_suite
 from opgauge_runner.init import project
 from opgauge_runner.init.proposal import KernelProposal, Proposal
 from opgauge_runner.init.suite_text import entry_of, inline, settings_of
+from opgauge_runner.init.watching import Watched, watch_tests
 from opgauge_runner.job import Job, measure
+from opgauge_runner.probe.testing.records import is_test_file
 from opgauge_runner.probe_client.side import Parents, Side
+from opgauge_runner.probe_client.tests import CannotRun, ProjectTests
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.revisions.preparation import prepare
+from opgauge_runner.revisions.preparation import Prepared, prepare
 from opgauge_runner.revisions.sources import obtain
 
-TEST_SECONDS = 20  # tests that take longer would hold up every run
+_WATCHING_SECONDS = 60
+_TEST_SECONDS = 60  # tests that take longer would hold up every run
 _CALL_SECONDS = 10
 _GUESSING_SECONDS = 20  # for other arguments; a kernel that is not reached stays out, with what the first ones gave
 _MOST_ROUNDS = 6  # of finding that a package is missing
@@ -27,26 +35,78 @@ _ANOTHER_FUNCTION = 1e6  # ULP of float32, which is a tenth of the value
 _MISSING = re.compile(r"No module named '(\w+)([\w.]*)'")
 
 
-def try_out(proposal: Proposal, progress: Progress) -> None:
+def try_out(proposal: Proposal, progress: Progress, budget: float | None = None) -> None:
     """Raises OpgaugeError where nothing can be run, as when the build fails."""
+    if proposal.test_files:
+        _watch(proposal, Repeating(progress), budget or _WATCHING_SECONDS)
     _import_kernels(proposal, Repeating(progress))
-    if proposal.kept:
+    if _guessed(proposal):
         _call_kernels(proposal, progress)
-    if proposal.tests and not proposal.tests_obstacle:
-        _run_tests(proposal, progress)
+
+
+def _guessed(proposal: Proposal) -> list[KernelProposal]:
+    return [each for each in proposal.kept if not each.test]
+
+
+def _prepared(proposal: Proposal, checks: dict[str, object], progress: Progress) -> Prepared:
+    suite_file = parse_suite(inline(settings_of(proposal) | checks))
+    return prepare(obtain(proposal.root, WORKING_TREE), suite_file, proposal.root, progress)
+
+
+def _watch(proposal: Proposal, progress: Repeating, seconds: float) -> None:
+    settings = PytestSettings(tests=proposal.test_files, assertions=proposal.assertions)
+    for _ in range(_MOST_ROUNDS):
+        before = (proposal.build, *proposal.requirements)
+
+        def can_go_on(errors: Iterable[str]) -> bool:
+            # What only the tests need is left to the user: it is often far larger than the library.
+            for error in (each for each in errors if not is_test_file(each.rpartition(", at ")[2].partition(":")[0])):
+                _mend(proposal, error)
+            return before == (proposal.build, *proposal.requirements)  # noqa: B023
+
+        with closing(ProjectTests(_prepared(proposal, {}, progress), settings, progress.again, sample=())) as tests:
+            try:
+                progress("Importing the tests", 0, 0)
+                ends = time.monotonic() + seconds
+                if can_go_on(each.detail for each in tests.files.values() if each.fault):
+                    return _adopt(
+                        proposal, tests, watch_tests(tests, progress, max(ends - time.monotonic(), seconds / 3))
+                    )
+            except CannotRun as error:
+                if can_go_on([str(error)]):
+                    proposal.tests_obstacle = f"they do not run here: {str(error).splitlines()[-1]}"
+                    return None
+    return None
+
+
+def _adopt(proposal: Proposal, tests: ProjectTests, watched: Watched) -> None:
+    shown = Counter(row.function for _, row in watched.twins.values())
+    for twins, row in watched.twins.values():
+        # A test whose rows name several kernels gives each the row that calls it.
+        is_first = shown[row.function] == 1 and row.test == by_promise(tests.functions[row.function])[0].test
+        proposal.add_twins(twins, row.function if is_first else row.test)
+    proposal.launched, proposal.unwatched = watched.kernels, len(watched.unreached)
+    proposal.tests = [name for name in proposal.test_files if name in proposal.tests or name in watched.comparing]
+    files = (tests.files.get(name) for name in proposal.tests)
+    proposal.tests_left_out = {each.id: each.detail for each in files if each and each.outcome != "passed"}
+    proposal.tests = [name for name in proposal.tests if name not in proposal.tests_left_out]
+    if not tests.collected.is_interpreted and (watched.unreached or watched.seconds_for_all_rows > _TEST_SECONDS):
+        proposal.tests_obstacle = f"they take more than {_TEST_SECONDS} s; name the files that matter"
+    elif proposal.tests and not (watched.comparing or watched.unreached):
+        proposal.tests_obstacle = "they compared no numbers here"
 
 
 def _import_kernels(proposal: Proposal, progress: Repeating) -> None:
     errors: dict[str, str] = {}
     for _ in range(_MOST_ROUNDS):
-        errors = _import_errors(proposal, sorted({f.path for each in proposal.kept for f in each.functions}), progress)
+        errors = _import_errors(proposal, sorted({each.function.path for each in _guessed(proposal)}), progress)
         before = (proposal.build, *proposal.requirements)
-        for path in errors.keys() & {each.function.path for each in proposal.kept}:
-            _mend(proposal, errors[path])
+        for error in errors.values():
+            _mend(proposal, error)
         if before == (proposal.build, *proposal.requirements):
             break
     for kernel in proposal.kept:
-        kernel.obstacle = next((errors[each.path] for each in kernel.functions if each.path in errors), None)
+        kernel.obstacle = errors.get(kernel.function.path)
         if kernel.obstacle and (missing := _MISSING.search(kernel.obstacle)) and not missing[2]:
             kernel.obstacle = f"it needs {missing[1]} under 'requirements'"
 
@@ -65,8 +125,7 @@ def _import_errors(proposal: Proposal, paths: Sequence[str], progress: Repeating
     if not paths:
         return {}
     kernels = {f"k{place}": {"call": path, "op": "exp"} for place, path in enumerate(paths)}
-    suite_file = parse_suite(inline(settings_of(proposal) | {"kernels": kernels}))
-    prepared = prepare(obtain(proposal.root, WORKING_TREE), suite_file, proposal.root, progress)
+    prepared = _prepared(proposal, {"kernels": kernels}, progress)
     progress("Importing the kernels", 0, 0)
     with Parents(prepared.suite, progress.again) as parents:
         side = Side(prepared, prepared.suite, parents)
@@ -85,7 +144,7 @@ def _import_errors(proposal: Proposal, paths: Sequence[str], progress: Repeating
 
 def _call_kernels(proposal: Proposal, progress: Progress) -> None:
     """The first guess at each kernel's arguments, and then all the others of those that it did not suit."""
-    pending = proposal.kept
+    pending = _guessed(proposal)
     for guesses, budget in ((slice(1), None), (slice(1, None), _GUESSING_SECONDS)):
         tries = [(each, replace(each, arguments=[guess])) for each in pending for guess in each.trials[guesses]]
         if not tries:
@@ -96,7 +155,9 @@ def _call_kernels(proposal: Proposal, progress: Progress) -> None:
         }
         # An interpreter compiles nothing, and a kernel that keeps it busy for long would hold up every run.
         limits = {"timeout": _CALL_SECONDS} | ({"compile_timeout": 0} if proposal.interprets else {})
-        report = _measured(proposal, {"kernels": entries, "input_classes": ["normal"], **limits}, progress, budget)
+        report = _measured(
+            proposal, {"kernels": entries, "input_classes": ["normal"], "search": 0, **limits}, progress, budget
+        )
         results: dict[str, list[tuple[bool, Accuracy]]] = defaultdict(list)
         for case in report.cases:
             results[case.op] += [("/grad" in case.id, case.accuracy)] if case.accuracy else []
@@ -120,8 +181,10 @@ def _obstacle(kernel: KernelProposal, forward: list[Accuracy], gap: str | None) 
         return next((each.reason for each in forward if each.reason), gap or "none of its cases could be judged")
     if all(each.fault in ("exception", "crash", "timeout", "shape") for each in scores):
         return scores[0].detail or scores[0].fault
-    if kernel.op and all(each.fault and (each.rms_error or _ANOTHER_FUNCTION) >= _ANOTHER_FUNCTION for each in scores):
-        return f"it computes something other than {kernel.op}, or is badly wrong: {scores[0].detail}"
+    if not kernel.is_own_baseline and all(
+        each.fault and (each.rms_error or _ANOTHER_FUNCTION) >= _ANOTHER_FUNCTION for each in scores
+    ):
+        return f"it computes something other than {kernel.op or kernel.baseline}, or is badly wrong: {scores[0].detail}"
     return None
 
 
@@ -136,20 +199,6 @@ def _keep(
         kernel.gradients, results = False, [each for each in results if not each[0]]
     has_failed = any(each.verdict == "failed" and not each.known for _, each in results)
     kernel.remark = "ran, out of tolerance" if has_failed else "ran"
-
-
-def _run_tests(proposal: Proposal, progress: Progress) -> None:
-    try:
-        section = {"tests": proposal.tests, "assertions": proposal.assertions}
-        report = _measured(proposal, {"pytest": section}, progress, TEST_SECONDS)
-    except OpgaugeError as error:
-        proposal.tests_obstacle = f"they do not run here: {str(error).splitlines()[-1]}"
-        return
-    scores = [case.accuracy.head for case in report.cases if case.accuracy and case.accuracy.head]
-    if any("time budget" in note for note in report.notes):
-        proposal.tests_obstacle = f"they take more than {TEST_SECONDS} s; name the files that matter"
-    elif not any(each.outputs for each in scores):
-        proposal.tests_obstacle = next((each.detail for each in scores if each.detail), "they compared no numbers here")
 
 
 def _measured(proposal: Proposal, checks: dict[str, object], progress: Progress, budget: float | None) -> Report:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +13,13 @@ from opgauge.calls.layouts import CONTIGUOUS
 from opgauge.calls.results import Results
 from opgauge.cases.case import Case
 from opgauge.errors import OpgaugeError
+from opgauge.suite.model import PytestSettings
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.messages import Request
 from opgauge_runner.probe_client.launcher import START_SECONDS, Launcher
 from opgauge_runner.probe_client.processes import ProbeFailed
 from opgauge_runner.probe_client.side import Side
+from opgauge_runner.probe_client.tests import ProjectTests, folder_of_tests
 
 Answer = TypeVar("Answer")
 _ELEMENTS_FOR_EACH_TIMEOUT = 2**22
@@ -28,6 +31,22 @@ class OracleProbe:
         self.launcher = Launcher(side, for_oracles=True)
         self.longest = math.inf  # seconds that any one request may take
         self._hung: dict[str, OpgaugeError] = {}
+
+    @cached_property
+    def tests(self) -> ProjectTests:
+        """Those that give examples, in a probe of their own, since they import the kernels."""
+        prepared = self.side.prepared
+        named = [each.test for each in prepared.suite.kernels.values() if each.test]
+        files = sorted({each.partition("::")[0] for each in named})
+        folder = folder_of_tests(prepared, PytestSettings(tests=files))
+        if not (found := [each for each in files if folder and (folder / each).is_file()]):
+            raise OpgaugeError(f"'examples' names a test in {files[0]}, and there is no such file")
+        return ProjectTests(prepared, PytestSettings(tests=found), self.side.parents.tick, sample=named)
+
+    def close(self) -> None:
+        self.launcher.close()
+        if "tests" in vars(self):
+            self.tests.close()
 
     def ask(self, what: str, request: Request[Answer], *, size: int = 0, is_listed: bool = True) -> Answer:
         """`what` names the function, as in "the baseline plain:norm". Raises OpgaugeError."""

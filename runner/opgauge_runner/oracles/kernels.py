@@ -100,7 +100,7 @@ class Kernels:
 
     def close(self) -> None:
         for probe in self._probes.values():
-            probe.launcher.close()
+            probe.close()
 
 
 def catalogue_op(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from opgauge.suite.model import InputEntry, Suite
 from opgauge.suite.op_plan import ORDINARY_CLASSES
 from opgauge_runner.cache import key_of
 from opgauge_runner.oracles.asking import OracleProbe
+from opgauge_runner.oracles.builders import ROW, builder_of
 from opgauge_runner.oracles.functions import Baseline, FunctionOracle, NumpyReference
 from opgauge_runner.oracles.roles import example_inputs, leading_dtype, listed_input, state_input
 from opgauge_runner.oracles.several_answers import Distribution, Validator
@@ -52,9 +54,9 @@ class OwnOps:
         self.entered: set[tuple[str, int]] = set()
         self._inspect = lru_cache(_MOST_KEPT)(self._inspected)
         self._examples = lru_cache(_MOST_KEPT)(self._read_examples)
-        self._facts = self._inspect(tuple((kernel.init or {}).items()) if kernel.init is not None else None)
-        path = kernel.examples
-        self._builder = probe.inspect(f"the examples function {path}", messages.Inspect(path)) if path else None
+        self._builder = builder_of(kernel, probe)
+        init = self._examples(())[0].init if kernel.test and kernel.init is None else kernel.init
+        self._facts = self._inspect(None if init is None else tuple(init.items()))
 
     def ops(self) -> list[Op]:
         """Raises OpgaugeError where the oracle takes none of the calls."""
@@ -80,9 +82,12 @@ class OwnOps:
                 unknown_name("keyword", name, self._builder.parameters) if self._builder.parameters else "it takes none"
             )
             raise OpgaugeError(f"'sizes' names {name!r}, which is no keyword of {self._kernel.examples}: {problem}")
-        for sizes in self._kernel.listed_sizes(self._builder.parameters):
-            settings = {name: value for name, value in sizes.items() if self._builder.defaults.get(name) != value}
-            yield from ((settings, ordinal) for ordinal in range(len(self._examples(tuple(settings.items())))))
+        for listed, sizes in product(self._builder.listed(), self._kernel.listed_sizes(self._builder.parameters)):
+            # Listed sizes stand in place of a test's other rows.
+            if not (listed and sizes):
+                usual = self._builder.defaults(listed)
+                settings = {**listed, **{name: value for name, value in sizes.items() if usual.get(name) != value}}
+                yield from ((settings, ordinal) for ordinal in range(len(self._examples(tuple(settings.items())))))
 
     def _inspected(self, init: tuple[tuple[str, Any], ...] | None) -> messages.Inspection:
         if self.function is None:
@@ -96,20 +101,18 @@ class OwnOps:
         return self._probe.inspect(self.function.what, request)
 
     def _read_examples(self, keywords: tuple[tuple[str, Any], ...]) -> list[messages.Example]:
-        path = str(self._kernel.examples)
-        what, request = (
-            f"the examples function {path}",
-            messages.ReadExamples(path, dict(keywords), self._facts.parameters),
-        )
-        if not (found := self._probe.ask(what, request, is_listed=not keywords)):
-            raise OpgaugeError(f"{what} yields nothing")
-        return found
+        assert self._builder is not None
+        return self._builder.read(dict(keywords), () if self._kernel.test else self._facts.parameters)
 
     def _bare(self, settings: Keywords, ordinal: int) -> Op:
         """Before anything is known of what its oracle does."""
         kernel = self._kernel
         built = {name: value for name, value in settings.items() if self._builder and name in self._builder.parameters}
-        init = {name: settings.get(name, value) for name, value in (kernel.init or {}).items()}
+        usual = self._example(built, ordinal).init if kernel.test and kernel.init is None else kernel.init
+        init = {
+            name: value if kernel.test and name in built else settings.get(name, value)
+            for name, value in (usual or {}).items()
+        }
         facts = self._inspect(tuple(init.items())) if init else self._facts
         op, values = self._from_example(built, ordinal) if self._builder else (self._from_shapes(), {})
         assert op.signature is not None
@@ -166,10 +169,14 @@ class OwnOps:
         named = kernel.dtypes or [each for each in self._suite.dtypes or () if is_inexact(each)]
         return self._op(inputs, positional(names), listed, named or usual)
 
+    def _example(self, keywords: Keywords, ordinal: int) -> messages.Example:
+        examples = self._examples(tuple(keywords.items()))
+        return examples[min(ordinal, len(examples) - 1)]
+
     def _from_example(self, keywords: Keywords, ordinal: int) -> tuple[Op, Keywords]:
         """And its plain arguments."""
         kernel, examples = self._kernel, self._examples(tuple(keywords.items()))
-        example = examples[min(ordinal, len(examples) - 1)]
+        example = self._example(keywords, ordinal)
         leading, *given = (leading_dtype(each, is_module=self._facts.is_module) for each in (example, *examples))
         # Generated kernels are known to lean on the sign and range of the example's data.
         inputs = example_inputs(
@@ -204,10 +211,10 @@ class OwnOps:
         if space is None:
             return None
         assert op.signature is not None
-        facts, own = self._facts, {**self._builder.defaults, **built} if self._builder else {}
+        facts, own = self._facts, {**self._builder.defaults(built), **built} if self._builder else {}
         now, given = {**facts.defaults, **op.keywords, **values}, {each.name for each in op.signature.arguments}
         choices = {name: each for name, each in facts.choices.items() if name in now} | (
-            self._builder.choices if self._builder else {}
+            dict(self._builder.choices) if self._builder else {}
         )
         flags = {
             name: tuple(each for each in options if each != {**now, **own}.get(name))
@@ -224,7 +231,11 @@ class OwnOps:
             if type(each) in (int, tuple) and name not in own
         }
         return space._replace(
-            sizes={name: each for name, each in own.items() if type(each) is int}, lengths=lengths, flags=flags
+            sizes={
+                name: each for name, each in own.items() if type(each) is int and name not in choices and name != ROW
+            },
+            lengths=lengths,
+            flags=flags,
         )
 
     def _habits(self, op: Op, *, thorough: bool) -> Habits:
@@ -284,7 +295,7 @@ class OwnOps:
 
     def _adjusted(self, op: Op, ordinal: int, habits: Habits, settings: Keywords) -> Op:
         assert op.space is not None
-        usual = {**(self._builder.defaults if self._builder else {}), **(self._kernel.init or {})}
+        usual = {**(self._builder.defaults(op.settings) if self._builder else {}), **(self._kernel.init or {})}
         merged = {name: value for name, value in {**op.settings, **settings}.items() if usual.get(name, ...) != value}
         bare = self._bare(dict(sorted(merged.items())), ordinal)
         # Another size changes no habit. Another flag may.

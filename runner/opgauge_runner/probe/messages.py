@@ -254,6 +254,7 @@ class OpenTests(Request[Any]):
     python_path: str
     fatal_files: Sequence[str]  # that have ended an earlier process
     importing: str  # a file that is to name the file of tests being imported
+    sample: Sequence[str] | None  # where a sample of each test's rows will do, the ids that must be in it
 
 
 @sendable

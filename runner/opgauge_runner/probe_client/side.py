@@ -31,7 +31,7 @@ class Parents:
     """One parent for each environment, so that revisions which differ only in their sources share one."""
 
     def __init__(self, suite: Suite, tick: Callable[[], None]) -> None:
-        self._suite, self._tick = suite, tick
+        self._suite, self.tick = suite, tick
         self._running: dict[Environment, Parent] = {}
         self._modules: list[str] = []
         self.jit_folders: set[Path] = set()
@@ -40,7 +40,7 @@ class Parents:
     def of(self, environment: Environment) -> Parent:
         if environment not in self._running:
             suite = self._suite
-            self._running[environment] = Parent(environment, suite.framework, suite.latency.threads, self._tick)
+            self._running[environment] = Parent(environment, suite.framework, suite.latency.threads, self.tick)
         return self._running[environment]
 
     @property

@@ -58,7 +58,9 @@ class ProjectTests:
         seed: int = 0,
         sides: Sequence[Prepared] = (),
         watched: Mapping[str, Sequence[int]] | None = None,
+        sample: Sequence[str] | None = None,
     ) -> None:
+        self._sample = sample
         self._settings, self._tick, self._sides, self._watched = settings, tick, sides, watched or {}
         self._seed = self._opened_with = seed
         # A conftest.py may set up the framework before it is imported, so this probe's parent has only NumPy.
@@ -149,7 +151,7 @@ class ProjectTests:
         python_path = self._prepared.variables()["PYTHONPATH"] or os.curdir
         return messages.OpenTests(
             str(folder), arguments, settings.assertions, self._opened_with, python_path, [*self._fatal],
-            str(self._importing),
+            str(self._importing), self._sample,
         )  # fmt: skip
 
     def send(self, row: Row, seed: int | None = None, seconds: float | None = None, **how: Any) -> None:

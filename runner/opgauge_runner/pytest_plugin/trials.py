@@ -126,8 +126,9 @@ class Trials:
             if not valid or rate * row.cost > left() or run(row, left()) == "slow":
                 break
             yield
-        if left_out := sum(row.id not in self.listed or self.listed[row.id].outcome == "slow" for row in self.rows):
-            self.gaps.append(f"the interpreter left out or shrank {left_out:,} of its {counted(len(self.rows), 'row')}")
+        total = self.rows[0].total or len(self.rows)
+        if left_out := total - sum(not each.row.moved and each.outcome != "slow" for each in self.listed.values()):
+            self.gaps.append(f"the interpreter left out or shrank {left_out:,} of its {counted(total, 'row')}")
 
     def _admits(self, row: Row) -> bool:
         listed = Row(row.test, row.op, row.listed).sizes

@@ -16,7 +16,7 @@ def is_edited(path: str, base: Prepared, head: Prepared, *, beside: str) -> bool
 
 
 def _source(prepared: Prepared, module: str) -> bytes | None:
-    relative = Path(*module.split("."))
+    relative = Path(module) if module.endswith(".py") else Path(*module.split("."))
     folders = filter(None, [*prepared.import_folders, prepared.beside_suite])
     files = (folder / each for folder in folders for each in (relative.with_suffix(".py"), relative / "__init__.py"))
     return next((file.read_bytes() for file in files if file.is_file()), None)

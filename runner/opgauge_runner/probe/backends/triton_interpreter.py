@@ -149,7 +149,7 @@ def refuse_narrow_floats():  # type: ignore[no-untyped-def]
     """Also where a kernel or a test makes them. The table behind this is otherwise rebuilt for each operation."""
     from triton.runtime import interpreter
 
-    look_up, known = interpreter._get_np_dtype, {}  # type: ignore[var-annotated]
+    look_up, known = interpreter._get_np_dtype, {}
 
     def numpy_dtype(kind):  # type: ignore[no-untyped-def]
         name = kind.scalar.name
@@ -172,7 +172,7 @@ def skip_repeated_work():  # type: ignore[no-untyped-def]
     import triton.language as tl
     from triton.runtime import interpreter
 
-    patch, patched, kept = interpreter._patch_lang, set(), SimpleNamespace(restore=lambda: None)
+    patch, patched, kept = interpreter._patch_lang, set[int](), SimpleNamespace(restore=lambda: None)
 
     def patch_once(function):  # type: ignore[no-untyped-def]
         languages = frozenset(id(each) for each in function.__globals__.values() if each is tl or each is tl.core)

@@ -23,6 +23,7 @@ from opgauge_runner.probe.testing.recorder import Recorder, described, ended_by,
 from opgauge_runner.probe.testing.records import Collected, RecordedTest, Seen
 from opgauge_runner.probe.testing.rerunning import Around, Rerunner, listed_row
 from opgauge_runner.probe.testing.spying import remember_constructors
+from opgauge_runner.probe.testing.thinning import Thinner
 from opgauge_runner.probe.tracing import Tracer
 
 
@@ -62,7 +63,9 @@ class PytestHost:
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
         self._recorder = Recorder(early_config, self._request.assertions, self._request.seed)
         self._rerunner = Rerunner(self._recorder)
-        for plugin in (self._recorder, self._rerunner):
+        self._thinner = Thinner(self._request.sample or ())
+        is_sample = self._request.sample is not None or triton_interpreter.is_running()
+        for plugin in (self._recorder, self._rerunner, *[self._thinner] * is_sample):
             early_config.pluginmanager.register(plugin)
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
@@ -86,7 +89,7 @@ class PytestHost:
             self._files[name] = found
 
     def collected(self) -> Collected:
-        rows = [listed_row(item, name) for name, item in self._items.items()]
+        rows = [listed_row(item, name, self._thinner.totals) for name, item in self._items.items()]
         files = [each.encoded() for each in self._files.values()]
         return Collected(rows, files, self._tracer.loaded_files(), triton_interpreter.is_running())
 

@@ -52,6 +52,7 @@ class ListedRow(NamedTuple):
     op: str
     values: Mapping[str, Any]
     groups: Sequence[Sequence[str]]
+    total: int
 
 
 @sendable

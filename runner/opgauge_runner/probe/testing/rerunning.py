@@ -22,14 +22,14 @@ Around = Callable[[Any], AbstractContextManager[object]]  # gets the test's item
 _DELAY_SECONDS = 0.2
 
 
-def listed_row(item: Any, name: str) -> ListedRow:
+def listed_row(item: Any, name: str, totals: Mapping[str, int] = {}) -> ListedRow:
     callspec = getattr(item, "callspec", None)
     values = {own: _plain(each, callspec.indices[own]) for own, each in callspec.params.items()} if callspec else {}
     given = [mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in item.iter_markers("parametrize")]
     groups = [tuple(map(str.strip, each.split(",") if isinstance(each, str) else each)) for each in given]
     groups = [tuple(own for own in group if own in values) for group in groups]
     groups += [(own,) for own in values if not any(own in group for group in groups)]
-    return ListedRow(name, op_of(item), values, tuple(groups))
+    return ListedRow(name, op_of(item), values, tuple(groups), totals.get(item.nodeid.partition("[")[0], 0))
 
 
 def _plain(value: Any, index: int) -> Any:

@@ -12,7 +12,7 @@ from opgauge.suite.model import PytestSettings
 from opgauge.units import counted
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.testing.records import RecordedTest, is_test_file, owning_test
-from opgauge_runner.probe_client.tests import CannotRun, ProjectTests
+from opgauge_runner.probe_client.tests import CannotRun, ProjectTests, TestReply
 from opgauge_runner.pytest_plugin.cases import RecordedCase, cases_of, is_same_run, named
 from opgauge_runner.pytest_plugin.trials import Ran, RowRequest, Trials
 from opgauge_runner.revisions.base_tests import with_files_of
@@ -92,11 +92,11 @@ class TestSides:
     def open(self) -> None:
         """Raises CannotRun where the head's tests cannot run."""
         side, files, own = self._setup.head, self.edited_files, self.head_settings
-        head, base = side.prepared, self._setup.base and self._setup.base.prepared
+        head, base = side.prepared, self._setup.base.prepared if self._setup.base else None
         watched = {name: lines for name, lines in side.watched.items() if name not in files}
         with_base_tests = with_files_of(base, head, files) if base and files else head
         self.held = held = Pairing(self._tests(with_base_tests, self.settings, watched))
-        held.base = base and self._tests(base, self.settings, {})
+        held.base = self._tests(base, self.settings, {}) if base else None
         if own and (files or own != self.settings):
             self.edited = Pairing(self._tests(head, own, watched))
         for tests in () if side.suite.latency.exclusive else self._all:
@@ -135,7 +135,7 @@ class TestSides:
         row, started = request.row, time.monotonic()
         ahead = self._ahead.pop(row.id, None) if pairing.base else None
         sides = [pairing.head] if ahead or request.head_only else pairing.sides
-        sides, replies = [each for each in sides if row.test in each.rows], {}
+        sides, replies = [each for each in sides if row.test in each.rows], dict[ProjectTests, TestReply]()
         for together in [[each] for each in sides] if self._setup.head.suite.latency.exclusive else [sides]:
             try:
                 for each in together:

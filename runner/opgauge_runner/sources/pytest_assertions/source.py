@@ -114,7 +114,7 @@ class PytestSource(Source):
         """Of its first run, or with a seed of a new one."""
         runs = []
         for trials in (each.get(row.function) for each in (self._held, self._edited)):
-            ran = trials and (trials.listed.get(row.id) or trials.wrong.get(row.id))
+            ran = trials.listed.get(row.id, trials.wrong.get(row.id)) if trials else None
             runs.append((trials, trials.again(ran, seed) if trials and ran and seed is not None else ran))
         return self._sides.merged(*runs, asked_for=self._job.case_ids or self._rows)
 

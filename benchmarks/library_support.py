@@ -1,0 +1,44 @@
+"""What the benchmarks on other people's Triton libraries share. They take a clone, and commit none of its code."""
+
+import subprocess
+from pathlib import Path
+
+from opgauge_runner.init.proposal import propose
+from opgauge_runner.init.suite_text import suite_text
+from opgauge_runner.init.trial import try_out
+from opgauge_runner.progress import silent
+from support import git
+
+PACKAGES = {"attorch": "attorch", "src/liger_kernel": "Liger-Kernel", "fla": "flash-linear-attention"}
+
+
+def library_of(clone):
+    return next(name for folder, name in PACKAGES.items() if git(clone, "ls-tree", "HEAD", folder))
+
+
+def is_of_tests(name):
+    return name.startswith(("test/", "tests/"))
+
+
+def is_test(name):
+    return is_of_tests(name) and Path(name).name.startswith("test_")
+
+
+def files_of(clone, commit):
+    """Its code and its packaging."""
+    names = git(clone, "ls-tree", "-r", "--name-only", commit).splitlines()
+    return [name for name in names if name.endswith((".py", ".toml", ".cfg", ".ini", "requirements.txt"))]
+
+
+def export(clone, commit, names, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    archive = subprocess.run(["git", "-C", clone, "archive", commit, "--", *names], check=True, capture_output=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
+def init(folder, budget=None):
+    """What `opgauge init` does. Its proposal also says which kernels each test launched."""
+    proposal = propose(folder)
+    try_out(proposal, silent, budget)
+    (folder / "opgauge.yaml").write_text(suite_text(proposal))
+    return proposal
