@@ -8,13 +8,13 @@ import socket
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from opgauge.calls.results import Failure, Results
+from opgauge.calls.results import Failure, Results, Tensor
 from opgauge_runner.probe import devices, loaded, messages, opinfo_messages, system, wire
 from opgauge_runner.probe.backends import triton_interpreter, triton_tuning
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
@@ -43,7 +43,14 @@ def serve(channel: socket.socket, backend_class: type[Backend], session: _Sessio
             continue
         for each in request.calls if isinstance(request, messages.MakeCalls) else [request]:
             wire.send(channel, session.reply(each))
+            if isinstance(each, (messages.MakeCall, messages.Evaluate)) and _is_large(each.tensors):
+                gc.collect()
+                system.release_free_memory()
         del request, each  # their arrays may be large
+
+
+def _is_large(tensors: Sequence[Tensor]) -> bool:
+    return sum(each.data.nbytes for each in tensors) > 2**24
 
 
 class _Session:

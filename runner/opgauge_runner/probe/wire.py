@@ -38,32 +38,32 @@ for _each in (Argument, Call, Failure, ModuleSetup, Operand, Results, Signature,
 
 def encode(message: object) -> Encoded:
     chunks: Encoded = []
-    size = 0
-
-    def plain(value: Any) -> Any:
-        nonlocal size
-        kind = type(value)
-        if kind in _PLAIN:
-            return value
-        if kind is Tensor:
-            start, padding = size, -value.data.nbytes % _ALIGNMENT
-            chunks.extend([np.ascontiguousarray(value.data).reshape(-1).view(np.uint8).data, bytes(padding)])
-            size += value.data.nbytes + padding
-            return {_KIND: "Tensor", "of": [value.dtype, value.data.shape, start]}
-        if _classes.get(kind.__name__) is kind:
-            own = value if isinstance(value, tuple) else [getattr(value, name) for name in value.__dataclass_fields__]
-            return {_KIND: kind.__name__, "of": list(map(plain, own))}
-        if isinstance(value, Mapping):
-            return {_KIND: "dict", "of": [[key, plain(each)] for key, each in value.items()]}
-        if isinstance(value, (list, tuple)):
-            own = list(map(plain, value))
-            return own if isinstance(value, tuple) else {_KIND: "list", "of": own}
-        return value
-
-    head = json.dumps([plain(message)]).encode()
+    ends = [0]
+    head, size = json.dumps([_plain(message, chunks, ends)]).encode(), ends[-1]
     head += b" " * (-len(head) % _ALIGNMENT)
     chunks = [_LENGTHS.pack(len(head), size), head, *chunks]
     return [b"".join(chunks)] if size < _JOINED_BELOW else chunks
+
+
+def _plain(value: Any, chunks: Encoded, ends: list[int]) -> Any:
+    """No closure, whose cycle would keep the arrays until the next collection."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is Tensor:
+        padding = -value.data.nbytes % _ALIGNMENT
+        chunks.extend([np.ascontiguousarray(value.data).reshape(-1).view(np.uint8).data, bytes(padding)])
+        ends.append(ends[-1] + value.data.nbytes + padding)
+        return {_KIND: "Tensor", "of": [value.dtype, value.data.shape, ends[-2]]}
+    if _classes.get(kind.__name__) is kind:
+        own = value if isinstance(value, tuple) else [getattr(value, name) for name in value.__dataclass_fields__]
+        return {_KIND: kind.__name__, "of": _plain(tuple(own), chunks, ends)}
+    if isinstance(value, (list, tuple)):
+        own = [each if type(each) in _PLAIN else _plain(each, chunks, ends) for each in value]
+        return own if isinstance(value, tuple) else {_KIND: "list", "of": own}
+    if isinstance(value, Mapping):
+        return {_KIND: "dict", "of": [[key, _plain(each, chunks, ends)] for key, each in value.items()]}
+    return value
 
 
 def send(channel: socket.socket, message: object) -> None:
@@ -82,22 +82,23 @@ def decode(message: bytes) -> Any:
 
 
 def _decoded(body: NDArray[np.uint8], head_size: int) -> Any:
-    def built(value: Any) -> Any:
-        if type(value) is list:
-            return tuple(map(built, value))
-        if type(value) is not dict:
-            return value
-        kind, own = value[_KIND], value["of"]
-        if kind == "Tensor":
-            return Tensor(own[0], np.ndarray(own[1], _numeric_dtype(own[0]), body.data, head_size + own[2]))
-        if kind == "dict":
-            return {key: built(each) for key, each in own}
-        return list(map(built, own)) if kind == "list" else _classes[kind](*map(built, own))
-
     try:
-        return built(json.loads(body[:head_size].tobytes())[0])
+        return _built(json.loads(body[:head_size].tobytes())[0], body[head_size:])
     except (LookupError, TypeError) as error:
         raise ValueError("the message is damaged") from error
+
+
+def _built(value: Any, arrays: NDArray[np.uint8]) -> Any:
+    if type(value) is list:
+        return tuple([each if type(each) in _PLAIN else _built(each, arrays) for each in value])
+    if type(value) is not dict:
+        return value
+    kind, own = value[_KIND], value["of"]
+    if kind == "Tensor":
+        return Tensor(own[0], np.ndarray(own[1], _numeric_dtype(own[0]), arrays.data, own[2]))
+    if kind == "dict":
+        return {key: _built(each, arrays) for key, each in own}
+    return list(_built(own, arrays)) if kind == "list" else _classes[kind](*_built(own, arrays))
 
 
 @cache

@@ -107,6 +107,7 @@ class Scorer:
         size = _bytes_in(expected)
         if 0 < size < _MOST_KEPT_BYTES and time.monotonic() - started > self._seconds_per_kept_byte * (size + 20_000):
             self._new[_key("expected", trial.inputs_digest)] = _packed(expected)
+            self._save()
         return expected
 
     def forget_large(self) -> None:
