@@ -1,5 +1,7 @@
 """How a model's layers are named in case ids and in sentences. The model itself is the layer "", as in torch."""
 
+from __future__ import annotations  # probes import this
+
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +10,9 @@ from typing import NamedTuple
 from opgauge.units import listed
 
 ROOT = ""
-_ID = re.compile(r"([^/]+)/(\w+)/(?:model|layer:(.+?))(/grad)?")
+Lengths = tuple[tuple[str, int], ...]  # by the axis's name, in alphabetical order
+
+_ID = re.compile(r"([^/]+)/(\w+)/(?:model|layer:(.+?))(/grad)?(?:/at:(\w+=\d{1,6}(?:,\w+=\d{1,6})*)/searched)?")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -17,15 +21,28 @@ class LayerCase(NamedTuple):
     dtype: str
     layer: str
     gradient: bool = False
+    lengths: Lengths = ()  # that a search gave its inputs
 
     @property
     def id(self) -> str:
-        return f"{self.model}/{self.dtype}/{f'layer:{self.layer}' if self.layer else 'model'}{'/grad' * self.gradient}"
+        searched = f"/at:{','.join(f'{axis}={length}' for axis, length in self.lengths)}/searched" * bool(self.lengths)
+        part = f"layer:{self.layer}" if self.layer else "model"
+        return f"{self.model}/{self.dtype}/{part}{'/grad' * self.gradient}{searched}"
 
     @classmethod
-    def of(cls, case_id: str) -> "LayerCase | None":
-        match = _ID.fullmatch(case_id)
-        return cls(match[1], match[2], match[3] or ROOT, bool(match[4])) if match else None
+    def of(cls, case_id: str) -> LayerCase | None:
+        if not (match := _ID.fullmatch(case_id)):
+            return None
+        lengths = tuple((axis, int(length)) for axis, length in re.findall(r"(\w+)=(\d+)", match[5] or ""))
+        return cls(match[1], match[2], match[3] or ROOT, bool(match[4]), lengths)
+
+
+def printable(name: str) -> str:
+    """With Python's escapes for what would break a line, a terminal or a case's id."""
+    if name.isprintable() and "\\" not in name and "/" not in name:
+        return name
+    text = "".join(each if each.isprintable() and each != "\\" else ascii(each)[1:-1] for each in name)
+    return re.sub(r"/(?=(grad|searched)$)", r"\\x2f", text)
 
 
 def is_of_a_model(case_id: str) -> bool:

@@ -55,6 +55,7 @@ class ChangedCode:
         self._ran: dict[str, set[int]] = defaultdict(set)
         self._jumps: dict[tuple[str, int, int], set[int]] = defaultdict(set)
         self._launched: set[str] = set()
+        self.has_untraced = False  # a source has run cases that may have run any line
 
     def untouched(self, suite: Suite) -> set[str]:
         """The kernels that the commit cannot have touched. Any doubt touches all."""
@@ -141,7 +142,7 @@ class ChangedCode:
             ):
                 continue
             change = (
-                self._of_python(name, is_loaded, has_untraced)
+                self._of_python(name, is_loaded, has_untraced or self.has_untraced)
                 if name.endswith(".py")
                 else Change(file=name, unknown=lines, remark="compiled code cannot be traced")
             )
@@ -181,7 +182,7 @@ class ChangedCode:
                 state = "run" if ran & set(own.lines) and not (own.has_branches and line in one_way) else "not_run"
             if state == "not_run" and has_untraced:
                 state = "unknown"
-                remarks.append("models and compiled modes are not traced")
+                remarks.append("compiled code is not traced, nor a process that was lost")
             found[state].append(line)
         return Change(file=name, remark="; ".join(dict.fromkeys(remarks)) * bool(found["unknown"]), **found)
 

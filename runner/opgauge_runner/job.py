@@ -138,8 +138,9 @@ def _changes(job: Job, setup: Setup) -> list[Change]:
     suite = setup.plan.suite
     if setup.changed is None or "accuracy" not in (job.checks or suite.checks) or job.case_ids is not None:
         return []
-    has_untraced = bool(suite.models or suite.modes != ["eager"] or not (suite.kernels or suite.pytest))
+    has_untraced = suite.modes != ["eager"] or not (suite.kernels or suite.pytest or suite.models)
     oracles = [path for each in suite.kernels.values() for path in each.oracle_paths]
+    oracles += filter(None, (each.baseline for each in suite.models.values()))
     return setup.changed.changes(setup.head.loaded_files or (), oracles, has_untraced=has_untraced)
 
 

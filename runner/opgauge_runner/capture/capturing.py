@@ -11,6 +11,7 @@ from opgauge.suite.model import NOT_TORCH
 from opgauge.suite.reading import SuiteFile, parse_suite, read_suite
 from opgauge_runner.capture.suite_text import suite_text
 from opgauge_runner.job_setup import Job, running, working_tree_suite
+from opgauge_runner.probe.model_messages import ListOpCalls, ModelVariant
 from opgauge_runner.progress import Progress, Repeating
 from opgauge_runner.revisions.sources import locate, obtain
 from opgauge_runner.sources.models.process import ModelFailure, ModelProcess
@@ -27,14 +28,14 @@ def capture(job: Job, model: str, device: str | None, dtype: str | None, progres
     revision = obtain(repository, WORKING_TREE), suite_file
     with running(job, repository, [revision], Repeating(progress)) as setup, tempfile.TemporaryDirectory() as scratch:
         progress(f"Running {path}", 0, 0)
-        process = ModelProcess(setup.head, path, named[0] if named else None, Path(scratch))
+        process = ModelProcess(setup.head, path, Path(scratch))
         try:
-            reply, _ = process.ask(job.seed, {"step": "calls"})
+            calls = process.ask(ModelVariant(named[0] if named else None, job.seed), ListOpCalls())
         except ModelFailure as failure:
             raise OpgaugeError(f"{model}: {failure}") from None
         finally:
             process.close()
-    return suite_text(path, suite, reply["calls"])
+    return suite_text(path, suite, calls)
 
 
 def _suite_for(job: Job, model: str, device: str | None, dtype: str | None) -> SuiteFile:

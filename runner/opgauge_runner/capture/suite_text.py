@@ -18,7 +18,7 @@ from opgauge.suite.reading import parse_suite
 from opgauge.units import counted, format_seconds
 from opgauge_runner.capture.aten import Mapped, NoCase, map_call
 from opgauge_runner.capture.strides import layout_of
-from opgauge_runner.probe.messages import Message
+from opgauge_runner.probe.model_messages import OpCall
 
 _WIDTH = 118
 _CANCELLING = ("gelu", "gelu_tanh")
@@ -33,27 +33,27 @@ class _Entry:
     seconds: float = 0.0
     remarks: list[str] = field(default_factory=list)
 
-    def add(self, call: Message, remarks: Sequence[str]) -> None:
-        self.calls += call["calls"]
-        self.seconds += call["seconds"]
+    def add(self, call: OpCall, remarks: Sequence[str]) -> None:
+        self.calls += call.calls
+        self.seconds += call.seconds
         self.remarks += [each for each in remarks if each and each not in self.remarks]
 
 
-def suite_text(model: str, suite: Suite, calls: Sequence[Message]) -> str:
+def suite_text(model: str, suite: Suite, calls: Sequence[OpCall]) -> str:
     grids: dict[str, _Entry] = {}
     left: dict[str, _Entry] = {}
     views: Counter[str] = Counter()
     for call in calls:
-        if call["is_view"] or call["op"] in _UNMARKED_VIEWS:
-            views[_name(call)] += call["calls"]
+        if call.is_view or call.op in _UNMARKED_VIEWS:
+            views[_name(call)] += call.calls
             continue
         try:
-            grid, remarks = _grid(map_call(call["op"], call["arguments"]), in_place=call["op"].endswith("_"))
+            grid, remarks = _grid(map_call(call.op, call.arguments), in_place=call.op.endswith("_"))
             grids.setdefault(grid, _Entry()).add(call, remarks)
         except NoCase as reason:
             left.setdefault(_signature(call), _Entry()).add(call, [str(reason)])
     total = sum(each.seconds for each in [*grids.values(), *left.values()]) or 1
-    count = sum(call["calls"] for call in calls)
+    count = sum(call.calls for call in calls)
     covered = sum(each.seconds for each in grids.values()) / total
     lines = _comment(
         f"The forward pass of {model} on {suite.device} makes {counted(count, 'call')} to torch's dispatcher, in "
@@ -87,17 +87,17 @@ def _cost(entry: _Entry, total: float) -> str:
     return f"{entry.seconds / total:.1%} of the time, {counted(entry.calls, 'call')}"
 
 
-def _name(call: Message) -> str:
-    return str(call["op"]).removeprefix("aten::")
+def _name(call: OpCall) -> str:
+    return call.op.removeprefix("aten::")
 
 
-def _signature(call: Message) -> str:
+def _signature(call: OpCall) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, dict):
             return f"{value['dtype']}{value['shape']}"
         return f"[{', '.join(map(shown, value))}]" if isinstance(value, list) else json.dumps(value)
 
-    given = (f"{name}={shown(value)}" for name, value in call["arguments"].items() if value is not None)
+    given = (f"{name}={shown(value)}" for name, value in call.arguments.items() if value is not None)
     return f"{_name(call)}({', '.join(given)})"
 
 

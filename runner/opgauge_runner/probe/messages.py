@@ -379,16 +379,3 @@ class CheckClock(Request[Clocks]):
 @dataclass
 class MeasurePeak(Request[dict[str, Any]]):
     dtypes: Sequence[str]
-
-
-# Models, and PyTorch's op database.
-
-
-@sendable
-@dataclass
-class ModelStep(Request[tuple[dict[str, Any], list[Tensor]]]):
-    request: dict[str, Any]
-    tensors: Sequence[Tensor] = ()
-
-
-Message = dict[str, Any]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.calls.results import Failure, Results, Tensor
-from opgauge_runner.probe import devices, loaded, messages, opinfo_messages, system, wire
+from opgauge_runner.probe import devices, loaded, messages, model_messages, opinfo_messages, system, wire
 from opgauge_runner.probe.backends import triton_interpreter, triton_tuning
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
 from opgauge_runner.probe.calls import run_call
@@ -31,6 +31,7 @@ from opgauge_runner.probe.tracing import Tracer
 
 def serve(channel: socket.socket, backend_class: type[Backend], session: _Session | None = None) -> None:
     session = session or _Session(backend_class)
+    session.channel = channel
     while True:
         try:
             request = wire.receive(channel)
@@ -54,6 +55,7 @@ def _is_large(tensors: Sequence[Tensor]) -> bool:
 
 
 class _Session:
+    channel: socket.socket
     backend: Backend
     functions: Functions
     oracles: Oracles
@@ -84,7 +86,7 @@ class _Session:
             messages.RunMarked: lambda request: self.timed.run_marked(request.label, request.calls, request.seconds),
             messages.CheckClock: lambda request: check_clock(self._subject(request.subject)),
             messages.MeasurePeak: lambda request: measure_peak(self.backend, request.dtypes),
-            messages.ModelStep: lambda request: self._models.answer(request.request, request.tensors),
+            **dict.fromkeys(model_messages.REQUESTS, lambda request: self._models.answer(request)),
             opinfo_messages.ListOpEntries: self._opinfo,
             opinfo_messages.RunSamples: self._opinfo,
         }
@@ -197,7 +199,7 @@ class _Session:
     def _subject(self, request: Any) -> Subject:
         if isinstance(request, messages.MakeCall):
             return CaseSubject(self.backend, self.functions.resolve(request.call), request.call, request.tensors)
-        subject: Subject = self._models.subject(request.request)
+        subject: Subject = self._models.subject(request)
         return subject
 
     def _prepare(self, request: messages.Prepare) -> messages.Calibration | None:
@@ -224,7 +226,7 @@ class _Session:
         from opgauge_runner.probe.models.host import ModelHost  # it imports torch
 
         self.backend.keep_float32()
-        return ModelHost(self.backend)
+        return ModelHost(self.backend, self._tracer, lambda part: wire.send(self.channel, messages.Reply(part)))
 
 
 def _lacking_package(error: BaseException) -> str | None:

@@ -26,6 +26,7 @@ class Tracer:
         """
         self.own_packages, self._watched = own_packages, watched
         self._root = os.getcwd()  # noqa: PTH109  (a test may leave it)
+        self.is_watching = any((watched or {}).values())
         self._files: dict[str, tuple[str, Container[int]] | None] = {}
         self._jumps_of: dict[CodeType, set[int]] = {}
         self._numbers_of: dict[CodeType, list[float]] = {}

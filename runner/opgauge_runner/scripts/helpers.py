@@ -8,12 +8,14 @@ from opgauge.calls import invariants, naming
 from opgauge.numerics import directions, distributions
 from opgauge_runner.probe import module_calls, oracle, sampling, untrusted
 from opgauge_runner.probe.backends import triton_tuning
+from opgauge_runner.probe.models import alone
 
 
 @cache
 def _sources() -> dict[str, str]:
     sources = {"complaint": inspect.getsource(oracle.complaint).strip()}
-    for module in (naming, sampling, module_calls, untrusted, distributions, directions, invariants, triton_tuning):
+    in_probes = (sampling, module_calls, untrusted, triton_tuning, alone)
+    for module in (naming, distributions, directions, invariants, *in_probes):
         whole = inspect.getsource(module)
         for node in ast.parse(whole).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opgauge.layer_names import ROOT, printable
+from opgauge_runner.probe.model_messages import LayerResult
 from opgauge_runner.probe.models.containers import map_tensors, on_host, same_values, write_into
 from opgauge_runner.probe.models.loading import Model
-
-ROOT = ""
 
 
 class Slot(NamedTuple):
@@ -31,27 +31,31 @@ class Slot(NamedTuple):
 
     @property
     def key(self) -> str:
-        return f"{self.layer}#{self.call} {self.edge} {self.path}"
+        return f"{self.layer}#{self.call} {self.edge} {self.path or 0}"  # a version may wrap its one output
 
     @property
     def is_given(self) -> bool:
         """One of the model's own inputs, which no layer computed."""
         return self.layer == ROOT and self.edge == "input"
 
-    def check(self, *, gradient: bool = False) -> tuple[str, str]:
-        """The layer whose own code computed the tensor or its gradient, and what that layer calls it."""
-        is_own = (self.edge == "input") == gradient
-        name = f"{self.edge} {self.path}".removesuffix(" 0")
-        if not is_own:
-            name += f" of {self.layer.removeprefix(self.caller + '.')}"
-        return self.layer if is_own else self.caller, f"gradient of {name}" if gradient else name
+    def owner(self, *, gradient: bool = False) -> str:
+        """The layer whose own code computed the tensor, or its gradient."""
+        return self.layer if (self.edge == "input") == gradient else self.caller
 
+    def result(self, label: str, *, gradient: bool = False) -> LayerResult:
+        name = f"grad {label}" if gradient else label
+        if (self.edge == "input") == gradient:
+            return LayerResult(self.layer, name, gradient)
+        return LayerResult(self.caller, f"{name} of {self.layer.removeprefix(self.caller + '.')}", gradient, self.layer)
 
-class Selection(NamedTuple):
-    """Modules that are not `hooked` count as the own code of whichever layer calls them."""
-
-    hooked: Collection[str]
-    judged: Collection[str]  # among those; the rest are hooked because a judged layer calls them
+    def label(self, module: torch.nn.Module) -> str:
+        """As a kernel's results are named: `out`, `out[1]`, or an argument's name."""
+        first, *rest = self.path.split(".")
+        if self.edge == "output":
+            first, rest = "out", [first, *rest] if self.path else []
+        elif first.isdecimal():
+            first = {str(at): name for name, at in _positions(module.forward).items()}.get(first, f"args[{first}]")
+        return printable(first + "".join(f"[{each}]" for each in rest))
 
 
 class _Handed(NamedTuple):
@@ -62,7 +66,7 @@ class _Handed(NamedTuple):
 
 
 @dataclass
-class Call:
+class LayerVisit:
     layer: str
     index: int
     caller: str
@@ -70,7 +74,7 @@ class Call:
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def slot(self, edge: str, path: str, held: bool = False) -> Slot:
-        return Slot(self.layer, self.index, self.caller, edge, path or "0", held)
+        return Slot(self.layer, self.index, self.caller, edge, path, held)
 
 
 def _version(tensor: torch.Tensor) -> int:
@@ -79,9 +83,8 @@ def _version(tensor: torch.Tensor) -> int:
 
 def hookable_modules(root: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
     """All below the root. TorchScript takes no hooks, so a scripted module counts as its parent's own code."""
-    return (
-        (name, each) for name, each in root.named_modules() if name and not isinstance(each, torch.jit.ScriptModule)
-    )
+    modules = ((printable(name), each) for name, each in root.named_modules() if name)
+    return ((name, each) for name, each in modules if not isinstance(each, torch.jit.ScriptModule))
 
 
 def untraced(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,15 +99,15 @@ class Pass:
         """`reached` is told whose code runs next, so that an exception or a crash has a layer to its name."""
         self.model, self.reached = model, reached
         self.calls: Counter[str] = Counter()
-        self._layers = layers
-        self._stack: list[Call] = []
+        self._layers = None if layers is None else set(layers)
+        self._stack: list[LayerVisit] = []
         self._held: dict[int, tuple[torch.Tensor, int]] = {}
 
     def cross(self, slot: Slot, tensor: torch.Tensor) -> torch.Tensor:
         """Gives what the run goes on with. A held tensor is changed in place, if at all."""
         raise NotImplementedError
 
-    def entered(self, call: Call, module: torch.nn.Module) -> None:
+    def entered(self, visit: LayerVisit, module: torch.nn.Module) -> None:
         pass
 
     def aliased(self, slot: Slot) -> None:
@@ -132,7 +135,7 @@ class Pass:
             return self._leave(ROOT, root, args, keywords, root(*args, **keywords))
 
     def _enter(self, name: str, module: torch.nn.Module, args: Any, keywords: Any) -> tuple[Any, Any]:
-        call = Call(name, self.calls[name], self._stack[-1].layer if self._stack else ROOT)
+        call = LayerVisit(name, self.calls[name], self._stack[-1].layer if self._stack else ROOT)
         self.calls[name] += 1
         crossed: dict[int, _Handed] = {}
 

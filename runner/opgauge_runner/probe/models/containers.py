@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from opgauge.numerics.formats import Array
+
 # Takes a tensor's path, the tensor, and whether an object holds it, as a key-value cache does. Gives its replacement.
 Visit = Callable[[str, torch.Tensor, bool], torch.Tensor]
 _ATOMS = (str, bytes, int, float, bool, type(None), type, types.ModuleType, torch.dtype, torch.device)
@@ -111,6 +113,14 @@ def _refill(container: Any, items: list[tuple[Any, Any]]) -> None:
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
     """A copy. A new device may lack an op or get it wrong, so it is asked for nothing but transfers."""
     return tensor.detach().to("cpu", copy=True)
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    """On the host, in a dtype of NumPy's, with a complex number as two real ones."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
 
 
 def same_values(tensor: torch.Tensor, other: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from opgauge_runner.probe.models.containers import is_plain, laid_out_as
+from opgauge_runner.probe.models.tape import gradient_key
 
 Watch = Callable[[torch.Tensor], None]
 
@@ -64,6 +65,10 @@ def ending(value: torch.Tensor, watch: Watch) -> torch.Tensor:
 def starting(tensor: torch.Tensor, supply: Callable[[], torch.Tensor]) -> torch.Tensor:
     """A scalar from which a backward pass gives the tensor the gradient that is supplied, and not before it is due."""
     return _Start.apply(tensor, supply)  # type: ignore[no-untyped-call,no-any-return]
+
+
+def parameter_key(layer: str, name: str) -> str:
+    return gradient_key(f"{layer} parameter {name}")
 
 
 class ParameterWatch:

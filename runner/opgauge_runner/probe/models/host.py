@@ -5,83 +5,73 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import torch
 
 from opgauge.calls.results import Tensor
+from opgauge.layer_names import ROOT
+from opgauge_runner.probe import model_messages as messages
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.float64 import torch_in_float64
-from opgauge_runner.probe.functions import describe_error, load
-from opgauge_runner.probe.messages import Message
-from opgauge_runner.probe.models.boundaries import ROOT, Selection
-from opgauge_runner.probe.models.errors import Tally
+from opgauge_runner.probe.functions import load
+from opgauge_runner.probe.models import loading, resizing
 from opgauge_runner.probe.models.isolation import call_alone, calls_of
-from opgauge_runner.probe.models.loading import AlreadyConverted, Model, fingerprint, load_model
 from opgauge_runner.probe.models.op_calls import distinct_calls
-from opgauge_runner.probe.models.oracle import Recording, ideal_arithmetic
-from opgauge_runner.probe.models.replay import Replay, fits
-from opgauge_runner.probe.models.survey import Surveyed, free_outputs, survey
-from opgauge_runner.probe.models.tape import Tape, TapeWriter, to_array
+from opgauge_runner.probe.models.oracle import IdealArithmetic, Recording
+from opgauge_runner.probe.models.replay import Replaying
+from opgauge_runner.probe.models.survey import free_outputs, survey
 from opgauge_runner.probe.models.timed import ModelSubject, own_seconds, sampled_outputs
 from opgauge_runner.probe.system import release_free_memory
-
-Reply = tuple[Message, list[Tensor]]
-TRAIL_BYTES = 512
+from opgauge_runner.probe.tracing import Tracer
 
 
 class ModelHost:
-    model: Model
+    model: loading.Model
+    _listed: loading.Model  # on the inputs that its function gives
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, tracer: Tracer, send: Callable[[object], None]) -> None:
+        """`send` replies ahead of the answer."""
+        self._backend, self._tracer, self._send = backend, tracer, send
         self._device = torch.device(backend.device)
-        self._layer = ROOT
         self._trail: int | None = None
-        self._surveyed: Surveyed | None = None
-        self._with_values: Replay | None = None  # the latest pass, if it has answered the next request as well
+        self._variant: messages.ModelVariant | None = None
+        self._outputs: dict[str, torch.Tensor] | None = None  # with nothing replaced
 
-    def answer(self, request: Message, tensors: list[Tensor]) -> Reply:
+    def answer(self, request: Any) -> object:
+        handlers: dict[type, Callable[[Any], object]] = {
+            messages.LoadModel: self._load,
+            messages.SurveyModel: self._survey,
+            messages.RecordModel: self._record,
+            messages.ReplayModel: self._replay,
+            messages.SampleOutputs: self._sampled_outputs,
+            messages.TimeLayers: lambda _: own_seconds(self.model, set(request.layers), self._backend.synchronize),
+            messages.ListOpCalls: lambda _: distinct_calls(self.model, self._backend.synchronize),
+            messages.ListLayerCalls: lambda _: calls_of(self.model, request),
+            messages.CallLayer: self._call_layer,
+        }
         self._reached(ROOT)
-        try:
-            reply: Reply = getattr(self, "_" + request["step"])(request, tensors)
-        except AlreadyConverted:
-            return {"needs_fresh_process": True}, []
-        except (Exception, SystemExit) as error:
-            return {"exception": describe_error(error), "layer": self._layer}, []
-        return reply
+        return handlers[type(request)](request)
 
-    def subject(self, request: Message) -> ModelSubject:
-        model = load_model(request["path"], request["dtype"], self._device, request["seed"])
-        return ModelSubject(self._backend, model, gradients=request["gradients"])
+    def subject(self, request: messages.ModelToTime) -> ModelSubject:
+        model = loading.load_model(request.path, request.variant, self._device)
+        model.add_noise(request.variant.noisy)
+        return ModelSubject(self._backend, model, gradients=request.gradients)
 
     def _reached(self, layer: str) -> None:
-        """The runner reads the trail if this process dies."""
-        self._layer = layer
+        """The runner reads the trail after an exception or a crash."""
         if self._trail is not None:
-            os.pwrite(self._trail, layer.encode().ljust(TRAIL_BYTES), 0)
+            os.pwrite(self._trail, f"{layer}\n".encode(), 0)
 
-    def _load(self, request: Message, tensors: list[Tensor]) -> Reply:
-        if self._trail is None:
-            self._trail = os.open(request["trail"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        vars(self).pop("model", None)
-        self._surveyed = self._with_values = None
-        gc.collect()
-        if request["oracle"]:  # it touches gigabytes once, and page faults are much of its time
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation
-        # The oracle keeps off the device, whose kernels are what is in doubt.
-        device = torch.device("cpu") if request["oracle"] else self._device
-        self.model = model = load_model(
-            request["path"], request["dtype"], device, request["seed"], wide=request["oracle"]
-        )
-        release_free_memory()
-        return {
-            "origin": load(request["path"])[1],
-            "depends_on_seed": model.depends_on_seed,
-            "was_converted": model.was_converted,
-            "weights": {name: fingerprint(each) for name, each in model.module.named_parameters()},
-        }, []
+    @contextlib.contextmanager
+    def _traced(self, *, is_wanted: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if is_wanted:
+                stack.callback(lambda: self._send(self._tracer.take()))
+                stack.enter_context(self._tracer.tracing())
+            yield
 
     @contextlib.contextmanager
     def _running(self, *, gradients: bool) -> Iterator[None]:
@@ -89,69 +79,65 @@ class ModelHost:
         with self.model.restored(), torch.set_grad_enabled(gradients), lifted:
             yield
 
-    def _survey(self, request: Message, tensors: list[Tensor]) -> Reply:
-        self._surveyed = survey(self.model, self._device, self._reached, gradients=request["gradients"])
-        return self._surveyed.reply | {"fallbacks": self._fallbacks()}, []
+    def _load(self, request: messages.LoadModel) -> messages.LoadedModel | None:
+        if self._trail is None:
+            self._trail = os.open(request.trail, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        if request.wide:  # it touches gigabytes once, and page faults are much of its time
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation
+        origin, variant, held = load(request.path)[1], request.variant, self._variant
+        self._variant = self._outputs = None
+        if held is None or held[:2] != variant[:2] or held.noisy not in ((), variant.noisy):
+            for name in ("model", "_listed"):
+                vars(self).pop(name, None)
+            gc.collect()
+            try:
+                with self._traced(is_wanted=self._tracer.is_watching):
+                    self._listed = loading.load_model(request.path, variant, self._device, wide=request.wide)
+            except loading.AlreadyConverted:
+                return None
+            release_free_memory()
+        listed = self._listed
+        listed.add_noise(variant.noisy)
+        self._variant, inputs = variant, (listed.args, listed.keywords)
+        args, keywords = resizing.resized(inputs, variant.lengths) if variant.lengths else inputs
+        self.model = replace(listed, args=args, keywords=keywords) if variant.lengths else listed
+        facts = origin, self._tracer.loaded_files(), listed.depends_on_seed, listed.was_converted
+        return messages.LoadedModel(*facts, *listed.state, *resizing.axes_of(inputs))
 
-    def _fallbacks(self) -> list[str]:
-        if self._device.type in ("cpu", "cuda"):  # these have every op
-            return []
-        with self._running(gradients=False), self._backend.fallbacks(self.model) as found:
-            self.model()
+    def _survey(self, request: messages.SurveyModel) -> messages.ModelSurvey:
+        with self._traced(is_wanted=True):
+            found, self._outputs = survey(self.model, self._device, self._reached, gradients=request.gradients)
+        if self._device.type not in ("cpu", "cuda"):  # these have every op
+            with self._running(gradients=False), self._backend.fallbacks(self.model) as found.fallbacks:
+                self.model()
         return found
 
-    def _outputs(self, request: Message, tensors: list[Tensor]) -> Reply:
+    def _sampled_outputs(self, request: messages.SampleOutputs) -> list[Tensor]:
         with self._running(gradients=False):
-            return {}, sampled_outputs(self.model())
+            return sampled_outputs(self.model())
 
-    def _record(self, request: Message, tensors: list[Tensor]) -> Reply:
-        with contextlib.closing(TapeWriter(Path(request["tape"]), self.model.dtype)) as tape:
-            recording = Recording(self.model, _selection(request), self._reached, tape, request["seed"])
-            with self._running(gradients=request["gradients"]):
-                recording.forward()
-                if request["gradients"]:
-                    recording.backward()
-        return {}, []
+    def _record(self, request: messages.RecordModel) -> None:
+        recording = Recording(self.model, request, self._reached)
+        with contextlib.closing(recording.tape), self._running(gradients=request.taped.gradients):
+            recording.forward()
+            recording.backward()
 
-    def _replay(self, request: Message, tensors: list[Tensor]) -> Reply:
-        """In the oracle's process, this gives the errors of ideal arithmetic."""
-        tape, layers, gradients = Tape(Path(request["tape"])), _selection(request), request["gradients"]
-        replay, self._with_values = self._with_values, None
-        if gradients or replay is None or not replay.serves(tape, layers):
-            # Where training and inference give the same bits, one pass scores values and gradients.
-            values = not gradients or bool(self._surveyed and self._surveyed.is_same_with_gradients)
-            rounding = ideal_arithmetic(self.model.dtype) if self.model.is_wide else contextlib.nullcontext()
-            with self._running(gradients=gradients), rounding:
-                replay = Replay(self.model, layers, self._reached, tape, request["narrowest"], values=values)
-                replay.forward()
-                if gradients:
-                    replay.backward()
-            self._with_values = replay if gradients and values else None
-        is_whole = ROOT in layers.judged and replay.has_the_inputs and not (gradients or self.model.is_wide)
-        return {"checks": replay.checks(gradients=gradients), "whole": self._whole(tape) if is_whole else None}, []
+    def _replay(self, request: messages.ReplayModel) -> list[messages.LayerResult]:
+        """In the oracle's process, this is the model in ideal arithmetic."""
+        model, taped = self.model, request.taped
+        replaying = Replaying(model, request, self._reached, self._send)
+        rounding = IdealArithmetic(request.eps) if model.is_wide else contextlib.nullcontext()
+        with self._running(gradients=taped.gradients), rounding:
+            replaying.forward()
+            with self._traced(is_wanted=taped.gradients and self._tracer.is_watching):
+                void = replaying.backward() if taped.gradients else []
+        if request.values and ROOT in taped.judged and replaying.has_the_inputs and not model.is_wide:
+            self._outputs = self._outputs or free_outputs(model, self._reached)
+            for key, output in self._outputs.items():
+                if replaying.fits(key, output) and output.is_floating_point():
+                    replaying.send(messages.FREE_OUTPUT, key, output)
+        return void
 
-    def _whole(self, tape: Tape) -> Message:
-        """The error of the model's outputs when nothing is replaced."""
-        tally = Tally(self.model.dtype)
-        outputs = self._surveyed.outputs if self._surveyed else free_outputs(self.model, self._reached)
-        for key, output in outputs.items():
-            if fits(tape.index.get(key), output) and output.is_floating_point():
-                tally.add(to_array(output), tape.read(key))
-        return tally.summary()
-
-    def _calls(self, request: Message, tensors: list[Tensor]) -> Reply:
-        return {"calls": distinct_calls(self.model, self._backend.synchronize)}, []
-
-    def _layer_calls(self, request: Message, tensors: list[Tensor]) -> Reply:
-        return calls_of(self.model, request["layer"])
-
-    def _alone(self, request: Message, tensors: list[Tensor]) -> Reply:
+    def _call_layer(self, request: messages.CallLayer) -> dict[str, Tensor]:
         with self._running(gradients=True):
-            return call_alone(self.model, request, tensors, torch.device("cpu") if self.model.is_wide else self._device)
-
-    def _times(self, request: Message, tensors: list[Tensor]) -> Reply:
-        return {"seconds": own_seconds(self.model, set(request["hooked"]), self._backend.synchronize)}, []
-
-
-def _selection(request: Message) -> Selection:
-    return Selection(set(request["hooked"]), set(request["judged"]))
+            return call_alone(self.model, request, self._device)

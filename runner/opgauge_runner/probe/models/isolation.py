@@ -1,4 +1,4 @@
-"""One layer by itself, as a reproducer calls it."""
+"""What a layer is called with, as source text that a reproducer can hold."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import importlib
 import math
 from typing import Any
 
-import numpy as np
 import torch
 
 from opgauge.calls.results import Tensor
-from opgauge_runner.probe.messages import Message
-from opgauge_runner.probe.models.containers import is_plain
+from opgauge.layer_names import printable
+from opgauge_runner.probe.model_messages import CallLayer, LayerInput, ListLayerCalls
+from opgauge_runner.probe.models.alone import in_order, layer_results, module_at
+from opgauge_runner.probe.models.containers import is_plain, to_array
 from opgauge_runner.probe.models.loading import Model, dtype_name
-from opgauge_runner.probe.models.tape import to_array
-from opgauge_runner.probe.models.transcript import HELPERS
 
 _MOST_CALLS = 4
 _MOST_WEIGHTS = 1 << 20
@@ -23,16 +22,15 @@ _MOST_WEIGHTS = 1 << 20
 
 def _sent(tensor: torch.Tensor) -> Tensor:
     array = tensor.detach().cpu().resolve_conj().numpy() if tensor.is_complex() else to_array(tensor)
-    return Tensor(array.dtype.name, array.copy())
+    return Tensor.of(array.copy())
 
 
 class _Transcript:
     """Arguments as source text, in which the tensors are x[0], x[1] and so on."""
 
-    def __init__(self, tensors: list[Tensor]) -> None:
-        self._tensors = tensors
+    def __init__(self) -> None:
         self._names: dict[int, str] = {}
-        self.inputs: list[Message] = []
+        self.inputs: list[LayerInput] = []
         self.left_out: list[str] = []
 
     def of(self, value: Any) -> str:
@@ -43,7 +41,7 @@ class _Transcript:
         if value is None or type(value) in (bool, int, float, str, slice, torch.dtype, torch.Size):
             return repr(value)
         if isinstance(value, torch.device):
-            return "DEVICE"
+            return "device"
         kind = type(value)
         names = getattr(value, "_fields", None)
         if dataclasses.is_dataclass(value):
@@ -63,24 +61,20 @@ class _Transcript:
         if id(tensor) not in self._names:
             self._names[id(tensor)] = f"x[{len(self.inputs)}]"
             order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride()[axis])
-            layout = None if tensor.is_contiguous() else order
-            self.inputs.append({"at": len(self._tensors), "dtype": dtype_name(tensor.dtype), "order": layout})
-            self._tensors.append(_sent(tensor))
+            self.inputs.append(
+                LayerInput(_sent(tensor), dtype_name(tensor.dtype), None if tensor.is_contiguous() else order)
+            )
         return self._names[id(tensor)]
 
 
-def calls_of(model: Model, layer: str) -> tuple[Message, list[Tensor]]:
-    """What the layer is called with, the first few times, and its weights unless they are many."""
-    module, tensors = model.module.get_submodule(layer), []  # type: ignore[var-annotated]
-    calls: list[Message] = []
+def calls_of(model: Model, request: ListLayerCalls) -> tuple[list[CallLayer], dict[str, Tensor]]:
+    module, calls = module_at(model.module, request.layer), list[CallLayer]()
 
     def note(module: torch.nn.Module, args: Any, keywords: Any) -> None:
         if len(calls) < _MOST_CALLS:
-            transcript = _Transcript(tensors)
-            arguments = [*map(transcript.of, args), *(f"{key}={transcript.of(each)}" for key, each in keywords.items())]
-            calls.append(
-                {"arguments": ", ".join(arguments), "inputs": transcript.inputs, "left_out": transcript.left_out}
-            )
+            own = _Transcript()
+            arguments = [*map(own.of, args), *(f"{key}={own.of(each)}" for key, each in keywords.items())]
+            calls.append(CallLayer(request.layer, ", ".join(arguments), own.inputs, own.left_out, request.kind))
 
     with model.restored(), torch.no_grad(), module.register_forward_pre_hook(note, prepend=True, with_kwargs=True):
         try:
@@ -88,25 +82,20 @@ def calls_of(model: Model, layer: str) -> tuple[Message, list[Tensor]]:
         except Exception:
             if not calls:  # otherwise it may be the very fault that is to be shown
                 raise
-    parameters = {name: each for name, each in module.named_parameters() if is_plain(each)}
-    weights = {}
-    for name, each in parameters.items() if sum(each.numel() for each in parameters.values()) <= _MOST_WEIGHTS else ():
-        weights[name] = len(tensors)
-        tensors.append(_sent(each))
-    return {"calls": calls, "weights": weights, "has_weights": bool(parameters)}, tensors
+    noisy = {id(each) for name, each in model.module.named_parameters() if printable(name) in model.noisy}
+    weights = {name: each for name, each in module.named_parameters() if is_plain(each)}
+    are_few = sum(each.numel() for each in weights.values()) <= _MOST_WEIGHTS
+    return calls, {name: _sent(each) for name, each in weights.items() if are_few or id(each) in noisy}
 
 
-def call_alone(
-    model: Model, request: Message, tensors: list[Tensor], device: torch.device
-) -> tuple[Message, list[Tensor]]:
-    """By the reproducer's own helpers, so that it shows exactly what was run."""
-    names: dict[str, Any] = {"np": np, "torch": torch, "importlib": importlib, "DEVICE": device}
-    exec(HELPERS, names)
-    inputs = [
-        names["tensor"](each.data, given["dtype"], given["order"]) for each, given in zip(tensors, request["inputs"])
+def call_alone(model: Model, request: CallLayer, device: torch.device) -> dict[str, Tensor]:
+    """As the reproducer does."""
+    x = [
+        in_order(torch.from_numpy(values.data.copy()).to(getattr(torch, dtype)).to(device), order)
+        for values, dtype, order in request.inputs
     ]
-    layer = model.module.get_submodule(request["layer"])
-    call = eval(f"lambda layer, x: layer({request['arguments']})", names)
-    results = names["results"](layer, call, inputs, request["kind"])
-    arrays = {name: to_array(each.cpu().to_dense()) for name, each in results.items()}
-    return {"names": list(arrays)}, [Tensor(each.dtype.name, each) for each in arrays.values()]
+    call = eval(
+        f"lambda layer, x: layer({request.arguments})", {"torch": torch, "importlib": importlib, "device": device}
+    )
+    found = layer_results(module_at(model.module, request.layer), call, x, request.kind)
+    return {name: Tensor.of(to_array(each)) for name, each in found.items()}

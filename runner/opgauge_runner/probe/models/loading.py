@@ -6,15 +6,20 @@ import contextlib
 import random
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from opgauge.layer_names import printable
+from opgauge.numerics.jitter import with_noise_if_constant
+from opgauge_runner.probe import sampling
 from opgauge_runner.probe.functions import load
-from opgauge_runner.probe.models.containers import map_tensors, state_restorer, tensors_in
+from opgauge_runner.probe.model_messages import ModelVariant, Weight
+from opgauge_runner.probe.models.containers import is_plain, map_tensors, state_restorer, tensors_in
 
 _MARK = "_opgauge_converted"
 _SAMPLED = 4096
@@ -33,6 +38,7 @@ class Model:
     depends_on_seed: bool
     was_converted: bool  # from another dtype
     is_wide: bool  # held in float64 all the same, as the oracle is
+    noisy: Collection[str] = ()
 
     def __post_init__(self) -> None:
         self.restore = state_restorer(self.module, self.args, self.keywords)
@@ -48,11 +54,39 @@ class Model:
     def __call__(self) -> Any:
         return self.module(*self.args, **self.keywords)
 
+    def add_noise(self, names: Collection[str]) -> None:
+        """To those of its parameters, which are constant. Each version gets the same, in any dtype that holds them."""
+        for name, parameter in self.module.named_parameters() if names != self.noisy else ():
+            if printable(name) in names:
+                values = with_noise_if_constant(printable(name), parameter.detach().cpu().float().numpy())
+                parameter.data.copy_(torch.from_numpy(values).to(getattr(torch, self.dtype)).to(parameter.dtype))
+                vars(self).pop("state", None)
+        self.noisy = names
 
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    @cached_property
+    def state(self) -> tuple[dict[str, Weight], dict[str, Weight]]:
+        """Its parameters, and all its constant tensors."""
+        weights, constants, listed = {}, {}, dict(self.module.named_parameters())
+        for prefix, module in self.module.named_modules():
+            for own, tensor in {**vars(module), **module._buffers, **dict(module._parameters.items())}.items():
+                if not isinstance(tensor, torch.Tensor):
+                    continue
+                name, value = f"{prefix}.{own}".lstrip("."), _constant_value(tensor)
+                if name in listed:
+                    # A frozen one may be a scale that must stay as it is, unless it has a norm's first value.
+                    takes_noise = value is not None and (tensor.requires_grad or value in (0, 1))
+                    kind = f"{type(module).__name__}.{own}{list(tensor.shape)}"
+                    weights[printable(name)] = Weight(fingerprint(tensor), tensor.numel(), kind, takes_noise)
+                if value is not None:
+                    constants[printable(name)] = Weight(fingerprint(tensor), tensor.numel())
+        return weights, constants
+
+
+def _constant_value(tensor: torch.Tensor) -> float | None:
+    if not (is_plain(tensor) and tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()):
+        return None
+    flat = tensor.detach().cpu().reshape(-1)
+    return float(flat[0]) if flat[0] == flat[-1] and (flat == flat[0]).all() else None
 
 
 def random_state(device: torch.device) -> int:
@@ -65,10 +99,10 @@ def random_state(device: torch.device) -> int:
     return hash((random.getstate(), of_numpy[1].tobytes(), of_numpy[2], *(each.numpy().tobytes() for each in states)))
 
 
-def load_model(path: str, dtype: str | None, device: torch.device, seed: int, *, wide: bool = False) -> Model:
+def load_model(path: str, variant: ModelVariant, device: torch.device, *, wide: bool = False) -> Model:
     """Without a dtype the model keeps its own. A `wide` one is rounded to the dtype and then held in float64."""
     function = load(path)[0]
-    seed_everything(seed)
+    sampling.seed(variant.seed % 2**32)
     before = random_state(device)
     module, args, keywords = _parts(function(), path)
     depends_on_seed = random_state(device) != before
@@ -76,7 +110,7 @@ def load_model(path: str, dtype: str | None, device: torch.device, seed: int, *,
         raise AlreadyConverted
     vars(module)[_MARK] = True
     own = _prevailing_dtype(module, args, keywords)
-    wanted = getattr(torch, dtype) if dtype else own
+    wanted = getattr(torch, variant.dtype) if variant.dtype else own
     # A model that comes in the dtype already may keep some parts wider on purpose.
     for step in [*([wanted] if wanted != own else []), *([torch.float64] if wide else []), device]:
         _move(module, step)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opgauge_runner.probe.messages import Message
+from opgauge_runner.probe.model_messages import OpCall
 from opgauge_runner.probe.models.loading import Model, dtype_name
 
 _RUNS = 3  # the first warms up, and the least time counts
@@ -54,7 +54,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return result
 
 
-def distinct_calls(model: Model, synchronize: Callable[[], None]) -> list[Message]:
+def distinct_calls(model: Model, synchronize: Callable[[], None]) -> list[OpCall]:
     """Of the forward pass."""
     runs = []
     for _ in range(_RUNS):
@@ -62,6 +62,6 @@ def distinct_calls(model: Model, synchronize: Callable[[], None]) -> list[Messag
             model()
         runs.append(recorder.seconds)
     return [
-        {**json.loads(call), "calls": len(times), "seconds": min(sum(run[call]) for run in runs if call in run)}
+        OpCall(**json.loads(call), calls=len(times), seconds=min(sum(run[call]) for run in runs if call in run))
         for call, times in {**runs[-1], **runs[0]}.items()
     ]

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opgauge_runner.probe.models.boundaries import ROOT, Call, Pass, Selection, Slot
-from opgauge_runner.probe.models.containers import laid_out_as
-from opgauge_runner.probe.models.errors import EPS
-from opgauge_runner.probe.models.gradients import ParameterWatch, Watch, ending, starting, watched
+from opgauge.layer_names import ROOT, printable
+from opgauge_runner.probe.model_messages import RecordModel
+from opgauge_runner.probe.models.boundaries import LayerVisit, Pass, Slot
+from opgauge_runner.probe.models.containers import laid_out_as, to_array
+from opgauge_runner.probe.models.gradients import ParameterWatch, Watch, ending, parameter_key, starting, watched
 from opgauge_runner.probe.models.loading import Model, fingerprint
-from opgauge_runner.probe.models.tape import TapeWriter
-
-
-def gradient_key(key: str) -> str:
-    return f"gradient {key}"
-
-
-def parameter_key(layer: str, name: str) -> str:
-    return gradient_key(f"{layer} parameter {name}")
+from opgauge_runner.probe.models.tape import TapeWriter, gradient_key
 
 
 def is_differentiated(slot: Slot, tensor: torch.Tensor) -> bool:
@@ -39,31 +32,33 @@ def upstream_gradient(shape: torch.Size, dtype: torch.dtype, random: np.random.G
 
 
 class Recording(Pass):
-    def __init__(
-        self, model: Model, layers: Selection, reached: Callable[[str], None], tape: TapeWriter, seed: int
-    ) -> None:
-        super().__init__(model, layers.hooked, reached)
-        self._tape, self._judged = tape, layers.judged
-        self._random = np.random.default_rng(seed)
+    def __init__(self, model: Model, request: RecordModel, reached: Callable[[str], None]) -> None:
+        super().__init__(model, request.taped.hooked, reached)
+        self.tape, self._judged = TapeWriter(Path(request.taped.tape), model.dtype), set(request.taped.judged)
+        self._random = np.random.default_rng(request.seed)
+        self._modules = {printable(name): each for name, each in model.module.named_modules()}
+        unwatched = set(request.unwatched)
+        self._unwatched = {id(each) for name, each in model.module.named_parameters() if printable(name) in unwatched}
         self._parameters = ParameterWatch(model.module, self._parameter_watch)
         self._starts: list[torch.Tensor] = []
         self._latest: dict[int, str] = {}  # the key under which each held tensor was last written
         self._parameter_keys: dict[str, torch.Tensor] = {}
 
-    def entered(self, call: Call, module: torch.nn.Module) -> None:
-        call.cleanup.enter_context(self._parameters.scope(call.layer, module))
+    def entered(self, visit: LayerVisit, module: torch.nn.Module) -> None:
+        visit.cleanup.enter_context(self._parameters.scope(visit.layer, module))
 
     def cross(self, slot: Slot, tensor: torch.Tensor) -> torch.Tensor:
+        label = slot.label(self._modules[slot.layer])
         if slot.held:
             if self.is_fresh(tensor):
-                self._tape.write(slot.key, tensor)
+                self.tape.write(slot.key, to_array(tensor))
                 self._latest[id(tensor)] = slot.key
-            self._tape.index[slot.key] = self._tape.index[self._latest[id(tensor)]]
+            self.tape.index[slot.key] = self.tape.index[self._latest[id(tensor)]]._replace(label=label)
             return tensor
         tracked = torch.is_grad_enabled() and (
             is_differentiated(slot, tensor) if slot.is_given else tensor.requires_grad
         )
-        self._tape.write(slot.key, tensor, tracked=tracked)
+        self.tape.write(slot.key, to_array(tensor), label=label, tracked=tracked)
         if not tracked:
             return laid_out_as(tensor, tensor)
         record = partial(self._record, slot)
@@ -75,30 +70,32 @@ class Recording(Pass):
         return result
 
     def _record(self, slot: Slot, gradient: torch.Tensor) -> None:
-        self._tape.write(gradient_key(slot.key), gradient, layers=[slot.layer, slot.caller])
-        self.reached(slot.check()[0])
+        self.tape.write(gradient_key(slot.key), to_array(gradient), layers=(slot.layer, slot.caller))
+        self.reached(slot.owner())
 
     def _parameter_watch(self, layer: str, name: str, parameter: torch.Tensor) -> Watch:
-        if layer not in self._judged:
+        if layer not in self._judged or id(parameter) in self._unwatched:
             return lambda gradient: None
         key = parameter_key(layer, name)
         self._parameter_keys[key] = parameter
-        return lambda gradient: self._tape.write(key, gradient.to_dense(), weights=fingerprint(parameter))
+        return lambda gradient: self.tape.write(key, to_array(gradient.to_dense()), fingerprint=fingerprint(parameter))
 
     def backward(self) -> None:
         if self._starts:
             torch.autograd.backward(self._starts)
         for key, parameter in self._parameter_keys.items():
             if parameter.grad is not None:  # it was also used by another way than its module, unwatched
-                self._tape.index.pop(key, None)
+                self.tape.index.pop(key, None)
         self.model.module.zero_grad()
 
 
-class _Rounding(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    def __init__(self, dtype: str) -> None:
+class IdealArithmetic(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Each float64 op is exact and then rounded: the least error that the model's formulas allow."""
+
+    def __init__(self, eps: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         # Cutting one bit below the dtype's last errs as much as rounding does, and cannot overflow.
-        self._mask = -int(EPS[dtype] * 2**51)
+        self._mask = -int(eps * 2**51)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -111,10 +108,3 @@ class _Rounding(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 bits = each.detach().resolve_neg().numpy().view(np.int64)
                 bits &= self._mask
         return result
-
-
-@contextlib.contextmanager
-def ideal_arithmetic(dtype: str) -> Iterator[None]:
-    """Each float64 op is exact and then rounded to the dtype: the least error that the model's formulas allow."""
-    with _Rounding(dtype):
-        yield

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 from opgauge.calls.results import Tensor
+from opgauge.layer_names import ROOT
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.clocks import Thunk
-from opgauge_runner.probe.models.boundaries import ROOT, hookable_modules, untraced
+from opgauge_runner.probe.models.boundaries import hookable_modules, untraced
 from opgauge_runner.probe.models.containers import map_tensors, state_restorer
 from opgauge_runner.probe.models.loading import Model, sample_of
 from opgauge_runner.probe.timed import Subject

@@ -3,61 +3,31 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opgauge import dtypes
 from opgauge.layer_names import ROOT
-from opgauge.numerics.formats import precision
+from opgauge.numerics.formats import narrowest
 from opgauge.records import Score
 from opgauge.scoring.faults import faulty
-from opgauge.verdicts.blame import Checks, gross_share, is_gross
-from opgauge_runner.probe.messages import Message
+from opgauge_runner.probe.model_messages import FREE_OUTPUT, LayerResult, SurveyedLayer
+from opgauge_runner.sources.models.layer_errors import LayerErrors, other_function
 
 _MOST_TRIALS = 4
 _HEALED = 16  # times smaller than the errors that it replaces
 
-
-class Edge(NamedTuple):
-    """One tensor that a layer took or gave while the model ran by itself."""
-
-    kind: str
-    shape: list[int]
-    dtype: str
-    sample: list[float]
+Layers = Mapping[str, SurveyedLayer]  # of one survey, in order of their first calls
 
 
-class Layer(NamedTuple):
-    kind: str  # its class
-    calls: int
-    callers: list[str]
-    slots: dict[str, Edge]
-    aliases: list[str]
-    writes: list[str]  # the inputs that it changes in place
-    differentiable: bool
-
-    def edges(self, kind: str) -> dict[str, Edge]:
-        return {key: edge for key, edge in self.slots.items() if edge.kind == kind}
-
-
-Survey = Mapping[str, Layer]  # in order of their first calls
-
-
-def read_survey(reply: Message) -> Survey:
-    def layer(slots: dict[str, Any], **rest: Any) -> Layer:
-        return Layer(slots={key: Edge(*each) for key, each in slots.items()}, **rest)
-
-    return {name: layer(**each) for name, each in reply["layers"].items()}
-
-
-def matched_layers(surveys: Sequence[Survey]) -> list[str]:
+def matched_layers(surveys: Sequence[Layers]) -> list[str]:
     """In the order of the first survey. The model itself always matches."""
     first, *others = surveys
     return [name for name in first if name == ROOT or all(_alike(first[name], each.get(name)) for each in others)]
 
 
-def _alike(one: Layer, other: Layer | None) -> bool:
+def _alike(one: SurveyedLayer, other: SurveyedLayer | None) -> bool:
     if other is None or (one.calls, one.aliases) != (other.calls, other.aliases):
         return False
     outputs = [each.edges("output").keys() for each in (one, other)]
@@ -67,7 +37,7 @@ def _alike(one: Layer, other: Layer | None) -> bool:
     return all(math.prod(one.slots[key].shape) == math.prod(other.slots[key].shape) for key in common)
 
 
-def matched_callers(layer: str, survey: Survey, matched: Collection[str]) -> set[str]:
+def matched_callers(layer: str, survey: Layers, matched: Collection[str]) -> set[str]:
     """The nearest matched layers around its calls."""
     found, pending, seen = set(), list(survey[layer].callers), {layer}
     while pending:
@@ -80,21 +50,21 @@ def matched_callers(layer: str, survey: Survey, matched: Collection[str]) -> set
     return found or {ROOT}
 
 
-def narrowest_dtypes(surveys: Sequence[Survey]) -> dict[str, str]:
+def narrowest_dtypes(surveys: Sequence[Layers]) -> dict[str, str]:
     """Where the versions pass a tensor in different float dtypes."""
     found: dict[str, set[str]] = {}
     for key, edge in (item for survey in surveys for layer in survey.values() for item in layer.slots.items()):
         if edge.dtype in dtypes.FLOATS:
             found.setdefault(key, set()).add(edge.dtype)
-    return {key: max(names, key=lambda name: precision(name).eps) for key, names in found.items() if len(names) > 1}
+    return {key: str(narrowest(*names)) for key, names in found.items() if len(names) > 1}
 
 
-def take_other_inputs(one: Survey, other: Survey) -> bool:
+def take_other_inputs(one: Layers, other: Layers) -> bool:
     given = [survey[ROOT].edges("input") for survey in (one, other)]
     return any(given[0][key].shape != given[1][key].shape for key in given[0].keys() & given[1].keys())
 
 
-def wrong_result(survey: Survey, right: Survey) -> Score | None:
+def wrong_result(survey: Layers, right: Layers) -> Score | None:
     """What the model itself returns must keep its form."""
     outputs = survey[ROOT].edges("output")
     for key, wanted in right[ROOT].edges("output").items():
@@ -102,19 +72,19 @@ def wrong_result(survey: Survey, right: Survey) -> Score | None:
         if got is None:
             return faulty("shape", f"{name} is missing")
         if got.shape != wanted.shape:
-            return faulty("shape", f"{name} has the shape {got.shape}, expected {wanted.shape}")
+            return faulty("shape", f"{name} has the shape {list(got.shape)}, expected {list(wanted.shape)}")
         if got.dtype != wanted.dtype:
             return faulty("dtype", f"{name} has the dtype {got.dtype}, expected {wanted.dtype}")
     return None
 
 
-def differ_grossly(surveys: Sequence[Survey], layers: Iterable[str], dtype: str) -> bool:
+def differ_grossly(surveys: Sequence[Layers], layers: Iterable[str], dtype: str) -> bool:
     """A cheap sign, from the samples, that some layer computes another function."""
     for name in layers:
         for one, other in combinations((survey[name].slots for survey in surveys), 2):
             for key in one.keys() & other.keys():
-                a, b = np.array(one[key].sample), np.array(other[key].sample)
-                if a.shape == b.shape and np.linalg.norm(a - b) > gross_share(dtype) * np.linalg.norm(b):
+                a, b = one[key].sample.data, other[key].sample.data
+                if a.shape == b.shape and np.linalg.norm(a - b) > other_function(dtype) * np.linalg.norm(b):
                     return True
     return False
 
@@ -125,11 +95,10 @@ class Rematch(NamedTuple):
 
 
 def rematch(
-    survey: Survey,
-    right: Survey,
+    survey: Layers,
+    right: Layers,
     matched: Collection[str],
-    dtype: str,
-    replay: Callable[[Collection[str]], Mapping[str, Checks]],
+    replay: Callable[[Collection[str]], Mapping[LayerResult, LayerErrors]],
 ) -> Rematch:
     """Tells code that moved across an edge, such as a scale folded into a weight, from a fault.
 
@@ -137,13 +106,12 @@ def rematch(
     `replay` gives the errors with only these layers' edges replaced.
     """
 
-    def gross_checks(layers: Collection[str]) -> list[tuple[str, str, float]]:
-        checks = ((layer, what, each) for layer, own in replay(layers).items() for what, each in own.items())
-        return [(layer, what, each.relative) for layer, what, each in checks if is_gross(each, dtype)]
+    def gross_checks(layers: Collection[str]) -> list[tuple[str, str | None, float]]:
+        found = ((result, each) for result, each in replay(layers).items() if result != FREE_OUTPUT)
+        return [(result.layer, result.child, each.relative) for result, each in found if each.is_gross]
 
-    def handed_wrong(checks: Iterable[tuple[str, str, float]], layers: Collection[str]) -> set[str]:
-        names = ((layer, what.partition(" of ")[2]) for layer, what, _ in checks if " of " in what)
-        return {child for layer, name in names for child in (f"{layer}.{name}", name) if child in layers}
+    def handed_wrong(checks: Iterable[tuple[str, str | None, float]], layers: Collection[str]) -> set[str]:
+        return {child for _, child, _ in checks if child and child in layers}
 
     gross = gross_checks(matched)
     wrong = {layer for layer, _, _ in gross}

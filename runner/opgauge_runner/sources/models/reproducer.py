@@ -1,7 +1,7 @@
 """From a layer's fault to a script: that one module, its weights, and the smallest input that shows it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,30 +9,31 @@ import numpy as np
 
 from opgauge.calls.results import Tensor
 from opgauge.errors import OpgaugeError
-from opgauge.layer_names import LayerCase, ancestors, layer_label
+from opgauge.layer_names import LayerCase, ancestors, layer_label, printable
+from opgauge.numerics.errors import errors_of
 from opgauge.numerics.formats import Array
 from opgauge.records import CaseResult
-from opgauge.verdicts.blame import Errors, exceeds, is_noise
+from opgauge.thresholds import THRESHOLDS
 from opgauge.verdicts.rules import NO_VALUES
 from opgauge_runner.job_setup import Setup
-from opgauge_runner.probe.messages import Message
-from opgauge_runner.probe.models.errors import EPS, Expected, Tally, expectation
+from opgauge_runner.probe.messages import CallSource
+from opgauge_runner.probe.model_messages import CallLayer, LayerInput, ListLayerCalls
 from opgauge_runner.progress import Progress
 from opgauge_runner.scripts.limits import script_title
+from opgauge_runner.scripts.parts import array_source
 from opgauge_runner.scripts.proof import is_proven
-from opgauge_runner.sources.models.process import ModelFailure, ModelProcess
-from opgauge_runner.sources.models.script import LayerCall, Wrong, write_script
-from opgauge_runner.sources.models.versions import Versions
+from opgauge_runner.scripts.script import worst_elements_check, write_script
+from opgauge_runner.sources.models.layer_errors import eps_judged, expected_of, layer_errors, layer_facts
+from opgauge_runner.sources.models.process import PASS_TIMEOUTS, ModelFailure
+from opgauge_runner.sources.models.versions import Role, Versions
 
 _MOST_TRIES = 80
-_CLEARLY_WORSE = 3
 _MOST_DILUTION = 16  # a smaller input must keep this much of the fault's size
-_ELEMENTS_SHOWN = 4
 
 
-class _Failure(NamedTuple):
-    size: float  # in ULP
-    wrong: Wrong | None = None  # none where the call gives no result
+class _Shown(NamedTuple):
+    size: float  # of the fault, in ULP
+    check: str = ""  # none where the call gives no result
 
 
 @dataclass
@@ -43,23 +44,21 @@ class LayerReproducer:
     progress: Progress
 
     def __post_init__(self) -> None:
-        accuracy, versions = self.result.accuracy, self.versions
-        self._score = accuracy.head if accuracy else None
+        self._score = self.result.accuracy.head if self.result.accuracy else None
         self._fault = self._score.fault if self._score else None
-        self._right = next(
-            (versions.processes[role] for role in ("base", "baseline") if role in versions.surveys), None
-        )
+        roles: list[Role] = ["base", "baseline"]
+        self._right = [role for role in roles if role in self.versions.surveys][:1]
         self._tries = 0
 
     def script(self, case: LayerCase) -> str:
         """A layer that shows its fault only among others, as with a cache, is taken with the module around it."""
         kind = "inputs" if self._fault == "mutation" else "gradients" if case.gradient else "outputs"
         for layer in ancestors(case.layer):
-            for call, weights in self._calls(layer, kind):
-                if failure := self._failure(call):
-                    for shown, found in (self._shrunk(call, failure), (call, failure)):
-                        title = script_title(self.setup, self.result)
-                        text = write_script(title, self.versions, case.layer, self._score, shown, weights, found.wrong)
+            calls, weights = self._calls(layer, kind)
+            for call in calls:
+                if shown := self._shown(call):
+                    for candidate, (_, check) in (self._shrunk(call, shown), (call, shown)):
+                        text = self._written(case.layer, candidate, weights, check)
                         self.progress("Trying the script", 0, 0)
                         if is_proven(text, self.setup):
                             return text
@@ -68,110 +67,118 @@ class LayerReproducer:
             "on any one value, nor is a module around it"
         )
 
-    def _calls(self, layer: str, kind: str) -> Iterator[tuple[LayerCall, dict[str, Array] | None]]:
+    def _calls(self, layer: str, kind: str) -> tuple[Sequence[CallLayer], Mapping[str, Tensor]]:
+        """Arguments are taken from the head where it gets that far, since they must suit its signature."""
         versions = self.versions
-        head = versions.processes["head"]
-        # Arguments are taken from the head where it gets that far, since they must suit its signature.
-        for process in filter(None, [head, self._right]):
-            try:
-                reply, tensors = process.ask(versions.seed, {"step": "layer_calls", "layer": layer})
-            except ModelFailure:
-                continue
-            # A weight that differs between the sides may be the fault itself.
-            prefix, right = f"{layer}.".lstrip("."), (self._right or head).weights
-            shared = {
-                name: at
-                for name, at in reply["weights"].items()
-                if right.get(prefix + name) == head.weights.get(prefix + name)
-            }
-            weights = {name: tensors[at].data for name, at in shared.items()}
-            for call in reply["calls"]:
-                arrays = tuple(tensors[each["at"]].data for each in call["inputs"])
-                found = LayerCall(layer, kind, call["arguments"], call["inputs"], arrays, call["left_out"])
-                yield found, weights if weights or not reply["has_weights"] else None
-            return
+        roles: list[Role] = ["head", *self._right]
+        for role in roles:
+            answer = versions.ask([role], versions.variant.seed, ListLayerCalls(layer, kind))[role]
+            if not isinstance(answer, ModelFailure):
+                # A weight that differs between the sides may be the fault itself.
+                names = {name: f"{layer}.{printable(name)}".lstrip(".") for name in answer[1]}
+                owned = [versions.processes[each].loaded.weights for each in roles if each in versions.loaded]
+                prints = {
+                    name: {own[whole].fingerprint if whole in own else "" for own in owned}
+                    for name, whole in names.items()
+                }
+                return answer[0], {name: each for name, each in answer[1].items() if len(prints[name]) == 1}
+        return [], {}
 
-    def _results(self, process: ModelProcess, call: LayerCall) -> dict[str, Array]:
-        request: Message = {"layer": call.layer, "kind": call.kind, "arguments": call.arguments, "inputs": call.inputs}
-        tensors = [Tensor(each.dtype.name, each) for each in call.arrays]
-        reply, results = process.ask(self.versions.seed, {"step": "alone", **request}, tensors)
-        return {name: each.data for name, each in zip(reply["names"], results, strict=True)}
-
-    def _failure(self, call: LayerCall) -> _Failure | None:
+    def _shown(self, call: CallLayer) -> _Shown | None:
         self._tries += 1
         self.progress("Shrinking", self._tries, 0)
-        versions = self.versions
-        try:
-            exact = self._results(versions.oracle, call) if versions.oracle else {}
-            right = self._results(self._right, call) if self._right else {}
-        except ModelFailure:
+        roles: list[Role] = ["oracle"] if "oracle" in self.versions.processes else []
+        answers = self.versions.ask([*roles, *self._right, "head"], self.versions.variant.seed, call)
+        head, others = answers.pop("head"), [each for each in answers.values() if not isinstance(each, ModelFailure)]
+        if len(others) < len(answers):
             return None
-        try:
-            head = self._results(versions.processes["head"], call)
-        except ModelFailure as failure:
-            same = self._score and (self._score.detail or "").partition(":")[0] == failure.cause.partition(":")[0]
-            return _Failure(math.inf) if self._fault in NO_VALUES and (same or failure.fault != "exception") else None
-        found = (self._wrong(name, exact[name], head[name], right.get(name)) for name in exact.keys() & head.keys())
-        return max(filter(None, found), key=lambda each: each.size, default=None)
+        if isinstance(head, ModelFailure):
+            same = self._score and (self._score.detail or "").partition(":")[0] == head.cause.partition(":")[0]
+            return _Shown(math.inf) if self._fault in NO_VALUES and (same or head.fault != "exception") else None
+        names = [name for name in head if others and name in others[0]]
+        found = (
+            self._wrong(name, head[name].data, *(each[name].data for each in others if name in each)) for name in names
+        )
+        return max(filter(None, found), default=None)
 
-    def _wrong(self, name: str, exact: Array, head: Array, right: Array | None) -> _Failure | None:
-        dtype = self.versions.dtype
+    @np.errstate(all="ignore")
+    def _wrong(self, name: str, head: Array, exact: Array, right: Array | None = None) -> _Shown | None:
+        dtype, value = self.versions.dtype, f"results[{name!r}]"
         if right is not None and right.shape != exact.shape:
             return None
         if head.shape != exact.shape:
-            return _Failure(math.inf, Wrong(name, exact.shape, [])) if self._fault == "shape" else None
-        expected = expectation(exact, dtype)
-        errors, before = _errors(head, expected, dtype), None if right is None else _errors(right, expected, dtype)
-        usual = max(before.max, 1) if before else 1
-        is_worse = errors.wrong_kind or errors.max > _CLEARLY_WORSE * usual if before else False
-        if is_noise(before) or (before and before.wrong_kind) or not (is_worse or exceeds(errors, before, dtype)):
+            check = f"return check({value}, np.zeros({exact.shape}), np.inf, None)"
+            return _Shown(math.inf, check) if self._fault == "shape" else None
+        errors, before = layer_errors(head, exact, dtype), None if right is None else layer_errors(right, exact, dtype)
+        usual = max(before.distance.max_error, 1) if before else 1
+        has_drifted = before and errors.distance.max_error > THRESHOLDS.drift * usual
+        if (before and (before.is_noise or before.distance.wrong_kind)) or not (
+            has_drifted or errors.score(before, layer_facts(dtype)).fault
+        ):
             return None
-        with np.errstate(all="ignore"):
-            unit = _units(exact, expected, dtype)
-            ulp = np.where(np.isfinite(exact), np.nan_to_num(np.abs(head - exact.astype(float)) / unit, nan=np.inf), 0)
+        size = math.inf if errors.distance.wrong_kind else errors.distance.max_error
         # Halfway between a right layer's error and this one's, as a ratio.
-        limit = math.sqrt(usual * min(float(ulp.max()), 1 / EPS[dtype])) if expected.scales.size else 0.5
-        worst = [np.unravel_index(at, exact.shape) for at in np.argsort(-ulp, axis=None)[:_ELEMENTS_SHOWN]]
-        elements = [(tuple(map(int, at)), float(exact[at]), limit * float(unit[at])) for at in worst if ulp[at] > limit]
-        return _Failure(float(ulp.max()), Wrong(name, exact.shape, elements)) if elements else None
+        limit = 0.5 if errors.exact else math.sqrt(usual * min(size, 1 / eps_judged(dtype)))
+        expected = expected_of(exact, dtype)
+        found = worst_elements_check(value, errors_of(head, expected), limit * expected.unit)
+        return _Shown(size, found) if found else None
 
-    def _shrunk(self, call: LayerCall, failure: _Failure) -> tuple[LayerCall, _Failure]:
-        least, last_try = min(failure.size, 1e6) / _MOST_DILUTION, self._tries + _MOST_TRIES
-        candidates = _smaller(call.arrays)
-        while self._tries < last_try and (arrays := next(candidates, None)) is not None:
-            found = self._failure(replace(call, arrays=arrays))
-            if found and found.size >= least:
-                call, failure, candidates = replace(call, arrays=arrays), found, _smaller(arrays)
-        return call, failure
+    def _shrunk(self, call: CallLayer, shown: _Shown) -> tuple[CallLayer, _Shown]:
+        least, last_try = min(shown.size, 1e6) / _MOST_DILUTION, self._tries + _MOST_TRIES
+        candidates = _smaller(call)
+        while self._tries < last_try and (candidate := next(candidates, None)):
+            if (found := self._shown(candidate)) and found.size >= least:
+                call, shown, candidates = candidate, found, _smaller(candidate)
+        return call, shown
+
+    def _written(self, culprit: str, call: CallLayer, weights: Mapping[str, Tensor], check: str) -> str:
+        versions, head = self.versions, self.setup.head
+        module, _, function = versions.probes.entry.load.partition(":")
+        first, dot, rest = function.partition(".")
+        title = f"{script_title(self.setup, self.result)} It calls {call.layer or 'the whole model'} by itself."
+        if call.layer != culprit:
+            title += f" The fault is in {layer_label(culprit)}, which does not show it when called alone."
+        if call.left_out:
+            title += f" None is passed in place of its {printable(', '.join(dict.fromkeys(call.left_out)))}."
+        conversion = f".to(torch.{versions.dtype})" * any(each.was_converted for each in versions.loaded.values())
+        lines = [
+            f"device = torch.device({head.suite.device!r})",
+            f"seed({versions.variant.seed % 2**32})",
+            f"layer = module_at(load{dot}{rest}()[0], {call.layer!r}).to(device){conversion}",
+            *(
+                f"layer.get_parameter({name!r}).data.copy_(torch.from_numpy({array_source(each.data)}))"
+                for name, each in weights.items()
+            ),
+            "x = [",
+            *(f"    {_input_source(each)}," for each in call.inputs),
+            "]",
+            f"results = layer_results(layer, call, x, {call.kind!r})",
+            *check.splitlines(),
+        ]
+        imports = ["import importlib"] * ("importlib." in call.arguments) + [f"from {module} import {first} as load"]
+        source = CallSource(imports, f"lambda layer, x: layer({call.arguments})", "plain")
+        seconds, detail = PASS_TIMEOUTS * head.suite.timeout, (self._score and self._score.detail) or ""
+        return write_script(title, source, lines, head.description.script, self._fault, seconds, detail)
 
 
-def _errors(actual: Array, expected: Expected, dtype: str) -> Errors:
-    tally = Tally(dtype)
-    tally.add(actual, expected)
-    return Errors(**tally.summary())
+def _input_source(given: LayerInput) -> str:
+    source = f"to_native({array_source(given.values.data)}, {given.dtype!r})"
+    return f"in_order({source}, {given.order})" if given.order else source
 
 
-def _units(exact: Array, expected: Expected, dtype: str) -> Array:
-    if not expected.scales.size:
-        return np.ones(exact.shape)
-    scales = expected.scales.astype(float).reshape(*exact.shape[:-1], *[1][: exact.ndim])
-    return np.asarray(np.maximum(np.abs(exact), scales) * EPS[dtype])
-
-
-def _smaller(arrays: Sequence[Array]) -> Iterator[tuple[Array, ...]]:
-    """Axes of one length are cut together, as a mask's are with the positions; then all but the last of them."""
-    lengths = dict.fromkeys(length for array in arrays for length in array.shape if length > 1)
-    for length in lengths:
-        axes = [[axis for axis, each in enumerate(array.shape) if each == length] for array in arrays]
-        leading = [own[:1] for own in axes]
+def _smaller(call: CallLayer) -> Iterator[CallLayer]:
+    """Axes of one length are cut together, as a mask's are with the positions; then only the first of them."""
+    shapes = [each.values.data.shape for each in call.inputs]
+    for length in dict.fromkeys(length for shape in shapes for length in shape if length > 1):
+        axes = [[axis for axis, each in enumerate(shape) if each == length] for shape in shapes]
+        leading, half = [own[:1] for own in axes], length // 2
         for chosen in [axes, *([leading] if leading != axes else [])]:
-            half = length // 2
-            for start, stop in dict.fromkeys(
-                [(0, 1), (length - 1, length), (0, half), (half, length), (0, length - 1)]
-            ):
-                yield tuple(
-                    array[tuple(slice(start, stop) if axis in own else slice(None) for axis in range(array.ndim))]
-                    if own
-                    else array
-                    for array, own in zip(arrays, chosen, strict=True)
-                )
+            for part in dict.fromkeys([(0, 1), (length - 1, length), (0, half), (half, length), (0, length - 1)]):
+                inputs = [_cut(each, own, slice(*part)) for each, own in zip(call.inputs, chosen, strict=True)]
+                yield replace(call, inputs=inputs)
+
+
+def _cut(given: LayerInput, axes: Sequence[int], part: slice) -> LayerInput:
+    dtype, data = given.values
+    index = tuple(part if axis in axes else slice(None) for axis in range(data.ndim))
+    return given._replace(values=Tensor(dtype, np.asarray(data[index])))
