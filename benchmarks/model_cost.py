@@ -36,9 +36,10 @@ def load():
 """
 SUITE = "framework: torch\nchecks: [accuracy]\nmodels: {smollm2: models:load}\n"
 COMPARISONS = {
-    "nothing changed": [],
-    "a fault in one layer": ["tf32_product"],
-    "a fault in all 30 blocks": ["narrow_statistics"],
+    "nothing changed, no search": ([], 0),
+    "nothing changed": ([], None),
+    "a fault in one layer": (["tf32_product"], None),
+    "a fault in all 30 blocks": (["narrow_statistics"], None),
 }
 
 
@@ -60,8 +61,8 @@ def plain_pass():
     return statistics.median(seconds[1:]), sum(each.nbytes for each in model.parameters())
 
 
-def comparison(changes):
-    """Its verdict, its CPU seconds, and the bytes of its largest process."""
+def comparison(changes, search):
+    """Its verdict, its CPU seconds, and the bytes of its largest probe and of opgauge's own process."""
     from opgauge_runner.job import Job, measure
 
     def cpu_seconds():
@@ -74,12 +75,13 @@ def comparison(changes):
             files = {"real_models.py": (HERE / "real_models.py").read_text(), "opgauge.yaml": SUITE}
             commit(repository, files | {"models.py": LOAD.format(changes=own, log=str(log))}, tag)
         started = cpu_seconds()
-        report = measure(Job("head", "base", str(repository))).report
+        report = measure(Job("head", "base", str(repository), search=search)).report
         total = cpu_seconds() - started
         loads = [json.loads(line) for line in log.read_text().splitlines()]
     seconds = total - sum(each["loading"] for each in loads) - min(each["parent"] for each in loads)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-    return report.verdict, seconds, total, peak - min(each["imported"] for each in loads)
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return report.verdict, seconds, total, peak - min(each["imported"] for each in loads), own
 
 
 def in_own_process(*arguments):
@@ -94,15 +96,15 @@ def main():
     arguments = parser.parse_args()
     if arguments.part:
         return print(
-            json.dumps(comparison(COMPARISONS[arguments.part]) if arguments.part in COMPARISONS else plain_pass())
+            json.dumps(comparison(*COMPARISONS[arguments.part]) if arguments.part in COMPARISONS else plain_pass())
         )
     plain, weights = in_own_process("--part", "plain")
     print(f"a plain float32 forward and backward pass: {plain:.2f} s; weights: {weights / 1e6:.0f} MB")
     for name in arguments.only:
-        verdict, seconds, total, peak = in_own_process("--part", name)
+        verdict, seconds, total, peak, own = in_own_process("--part", name)
         print(
-            f"{name:<26}{verdict:<11}{seconds:5.1f} s, {seconds / plain:4.1f}× a pass ({total:.0f} s with loading); "
-            f"largest process {peak / 1e6:.0f} MB, {peak / weights:.1f}× the weights",
+            f"{name:<28}{verdict:<11}{seconds:5.1f} s, {seconds / plain:4.1f}× a pass ({total:.0f} s with loading); "
+            f"largest process {peak / 1e6:.0f} MB, {peak / weights:.1f}× the weights; the runner {own / 1e6:.0f} MB",
             flush=True,
         )
     return None

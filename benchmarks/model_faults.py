@@ -12,10 +12,11 @@ from pathlib import Path
 import torch
 
 import real_models
-from real_models import FAULTS, MODELS, REWRITES
+from real_models import FAULTS, REWRITES
 from support import HERE, commit, opgauge
 
 TOLERANCES = (1e-2, 1e-4)
+PLANTED = list(dict.fromkeys(change.model for change in FAULTS.values()))
 
 
 def repository_files(model, changes, dtype="float32"):
@@ -36,6 +37,7 @@ def blamed_layers(model, changes, dtype):
         sys.exit(report["reason"])
     (covered,) = report["coverage"]
     print(f"{model}: {covered['forward']} layers judged forward, {covered['gradients']} backward", end="")
+    print(f", {covered['searched']} cases searched", end="")
     print(f", {covered['unjudged']} cases unjudged", *(f"  Note: {note}" for note in report["notes"]), sep="\n")
     return {layer for finding in report["findings"] for layer in finding["layers"]}
 
@@ -49,7 +51,7 @@ def logits(model, changes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=PLANTED, default=PLANTED)
     parser.add_argument("--only", choices=("faults", "rewrites"))
     parser.add_argument("--dtype", default="float32", help="for the rewrites: most of the faults are none in 16 bits")
     parser.add_argument("--separately", action="store_true", help="one comparison for each change")

@@ -31,10 +31,41 @@ def resnet():
     return model, (torch.randn(2, 3, 96, 96),), {}
 
 
+def pretrained(kind, name, **inputs):
+    return kind.from_pretrained(name, dtype=torch.float32).eval(), (), inputs
+
+
+def text_model(kind, name, **more):
+    """Two sentences, of which the second is padded."""
+    tokens = transformers.AutoTokenizer.from_pretrained(name)([TEXT, TEXT[:90]], return_tensors="pt", padding=True)
+    return pretrained(kind, name, input_ids=tokens.input_ids, attention_mask=tokens.attention_mask, **more)
+
+
 MODELS = {
     "smollm2": lambda: language_model("HuggingFaceTB/SmolLM2-135M"),
     "distilgpt2": lambda: language_model("distilbert/distilgpt2"),
     "resnet": resnet,
+    # Nothing is planted in these.
+    "distilbert": lambda: text_model(transformers.AutoModel, "distilbert/distilbert-base-uncased"),
+    "minilm": lambda: text_model(transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2"),
+    "t5": lambda: text_model(
+        transformers.AutoModel, "google-t5/t5-small", decoder_input_ids=torch.randint(999, (2, 9))
+    ),
+    "dinov2": lambda: pretrained(
+        transformers.AutoModel, "facebook/dinov2-small", pixel_values=torch.randn(1, 3, 112, 112)
+    ),
+    "resnet50": lambda: pretrained(
+        transformers.AutoModel, "microsoft/resnet-50", pixel_values=torch.randn(1, 3, 64, 64)
+    ),
+    "wav2vec2": lambda: pretrained(
+        transformers.AutoModel, "facebook/wav2vec2-base-960h", input_values=torch.randn(1, 8000)
+    ),
+    "whisper": lambda: pretrained(
+        transformers.AutoModel,
+        "openai/whisper-tiny",
+        input_features=torch.randn(1, 80, 3000) / 2,
+        decoder_input_ids=torch.randint(999, (1, 9)),
+    ),
 }
 
 

@@ -42,6 +42,11 @@ class Thresholds:
     flipped_share: float = 0.01  # of integers, such as a router's choices, which rounding flips between near ties
     noise: float = 0.05  # the relative error of right code where the value is zero by cancellation
     other_function: float = 2**-8  # the relative error, and at least `imprecise` ULP, that no other precision explains
+    # How many times ideal arithmetic's error plain code is taken to have. torch's own attention had 7 in float32, and
+    # its CPU kernels sum the gradient of a norm's weights in 16 bits.
+    over_ideal: float = 8
+    over_ideal_narrow: float = 4
+    over_ideal_narrow_weights: float = 16
     unjudged_float64_bits: int = 10  # nothing more precise runs a model
 
     # Of a test's row that its author never ran.

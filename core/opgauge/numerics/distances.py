@@ -54,7 +54,7 @@ def distance(
         int(np.count_nonzero(expected.scored)),
         wrong_kind,
         largest,
-        float(np.dot(ulp, ulp)),
+        float(np.einsum("i,i", ulp, ulp)),  # not BLAS, whose threads would spin between the blocks of a result
         # A large output's last bit says nothing of a fault's size.
         float(np.fmin(np.fmax.reduce(errors.ulp * expected.unit * (errors.ulp > 1), None, initial=0), LARGEST_ERROR)),
         share,

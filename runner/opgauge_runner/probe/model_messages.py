@@ -127,6 +127,7 @@ class LayerResult(NamedTuple):
     name: str
     gradient: bool
     child: str | None = None  # the layer that it is handed to
+    is_of_a_weight: bool = False
 
 
 FREE_OUTPUT = LayerResult("", "out with no layer's result replaced", gradient=False)

@@ -112,7 +112,7 @@ class Replaying(Pass):
         entry = self._tape.index.get(key)
         if entry is None or layer not in self._judged or entry.fingerprint != fingerprint(parameter):
             return lambda gradient: None
-        return self._awaiting(key, LayerResult(layer, f"grad {printable(name)}", gradient=True), parameter)
+        return self._awaiting(key, LayerResult(layer, f"grad {printable(name)}", True, is_of_a_weight=True), parameter)
 
     def backward(self) -> list[LayerResult]:
         """Gives the gradients that cannot be held to the oracle's."""

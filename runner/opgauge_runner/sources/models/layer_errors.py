@@ -15,6 +15,7 @@ from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import Array, is_narrow, precision, spacing
 from opgauge.numerics.sizes import median_size
 from opgauge.records import Score
+from opgauge.thresholds import PERFECT_RMS
 from opgauge.thresholds import THRESHOLDS as T
 from opgauge.verdicts.rules import worsening
 from opgauge.verdicts.scores import Facts
@@ -63,6 +64,13 @@ class LayerErrors(NamedTuple):
     def is_noise(self) -> bool:
         """Where the right value is zero by cancellation, as the gradient of a bias before a norm is, all are wrong."""
         return not self.exact and self.relative > max(T.noise, T.imprecise * eps_judged(self.dtype))
+
+    def of_plain_code(self, *, is_of_a_weight: bool) -> "LayerErrors":
+        """From those of ideal arithmetic."""
+        narrow = T.over_ideal_narrow_weights if is_of_a_weight else T.over_ideal_narrow
+        found, times = self.distance, narrow if is_narrow(self.dtype) else T.over_ideal
+        squares = max(found.squares, found.outputs * PERFECT_RMS**2) * times**2
+        return self._replace(distance=found._replace(squares=squares, max_error=found.max_error * times))
 
     def score(self, right: "LayerErrors | None", facts: Facts) -> Score:
         """With a fault where it would fail a first run beside what a `right` layer gives, or else a perfect one."""

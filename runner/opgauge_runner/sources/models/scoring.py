@@ -179,13 +179,15 @@ class LayerScorer:
     def _scores(self, result: LayerResult, head: Reading, base: Reading | None, plain: LayerErrors | None) -> Scores:
         facts = self.facts._replace(usual=False) if result == FREE_OUTPUT else self.facts
         errors, earlier = head.errors[result], base.errors.get(result) if base else None
+        has_baseline = "baseline" in self.versions.surveys
+        if plain and not (has_baseline or base):
+            plain = plain.of_plain_code(is_of_a_weight=result.is_of_a_weight)
         now = errors.score(plain, facts)
         before = earlier and (now if earlier == errors else earlier.score(plain, facts))
-        has_baseline = "baseline" in self.versions.surveys
         if (before and not (has_baseline and now.fault)) or not (has_baseline or now.fault):
             return Scores(before, now)
         own, shared = (plain.score(plain, facts), plain.distance.wrong_kind) if plain else (PERFECT, 0)
-        name = "its baseline" if has_baseline else "ideal arithmetic"
+        name = "its baseline" if has_baseline else "an estimate of plain code"
         return Scores(before, now, bar=Bar(name, own, now, min(shared, now.wrong_kind)))
 
     def _of_the_whole(self, found: Mapping[str, Run], head: Reading, base: Reading | None, right: ByResult) -> Run:
