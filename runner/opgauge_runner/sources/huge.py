@@ -21,6 +21,7 @@ _OUT_OF_MEMORY = re.compile(r"GB of memory|SIGKILL|MemoryError|out of memory|can
 class HugeSource(GeneratedSource):
     stage = "Huge inputs"
     batch_size = 1
+    starts_broad = False  # they are depth
 
     def owns(self, case: Case) -> bool:
         return is_huge(case)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -17,6 +18,8 @@ from opgauge.layer_names import ROOT, printable
 from opgauge_runner.probe.model_messages import LayerResult
 from opgauge_runner.probe.models.containers import map_tensors, on_host, same_values, write_into
 from opgauge_runner.probe.models.loading import Model
+
+_known_positions: WeakKeyDictionary[torch.nn.Module, dict[str, int]] = WeakKeyDictionary()
 
 
 class Slot(NamedTuple):
@@ -54,7 +57,7 @@ class Slot(NamedTuple):
         if self.edge == "output":
             first, rest = "out", [first, *rest] if self.path else []
         elif first.isdecimal():
-            first = {str(at): name for name, at in _positions(module.forward).items()}.get(first, f"args[{first}]")
+            first = {str(at): name for name, at in _positions(module).items()}.get(first, f"args[{first}]")
         return printable(first + "".join(f"[{each}]" for each in rest))
 
 
@@ -196,14 +199,20 @@ class Pass:
 
 def _map_arguments(module: torch.nn.Module, args: Any, keywords: Any, visit: Any) -> tuple[Any, Any]:
     """An argument's path is its position, also where it is passed by name."""
-    order = _positions(module.forward) if keywords else {}
+    order = _positions(module) if keywords else {}
     args = tuple(map_tensors(value, visit, str(index)) for index, value in enumerate(args))
     named = sorted(keywords, key=lambda name: order.get(name, len(order)))
     mapped = {name: map_tensors(keywords[name], visit, str(order.get(name, name))) for name in named}
     return args, {name: mapped[name] for name in keywords}
 
 
-def _positions(function: Any) -> dict[str, int]:
+def _positions(module: torch.nn.Module) -> dict[str, int]:
+    if module not in _known_positions:
+        _known_positions[module] = _positions_in(module.forward)
+    return _known_positions[module]
+
+
+def _positions_in(function: Any) -> dict[str, int]:
     try:
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -89,12 +89,15 @@ class ModelHost:
         if held is None or held[:2] != variant[:2] or held.noisy not in ((), variant.noisy):
             for name in ("model", "_listed"):
                 vars(self).pop(name, None)
-            gc.collect()
+            if held:
+                gc.unfreeze()
+                gc.collect()
             try:
                 with self._traced(is_wanted=self._tracer.is_watching):
                     self._listed = loading.load_model(request.path, variant, self._device, wide=request.wide)
             except loading.AlreadyConverted:
                 return None
+            gc.freeze()  # each full collection of a model library's objects takes as long as a pass
             release_free_memory()
         listed = self._listed
         listed.add_noise(variant.noisy)
