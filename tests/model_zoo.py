@@ -75,7 +75,7 @@ class Output:
 
 
 class Transformer(nn.Module):
-    def __init__(self, blocks=3):
+    def __init__(self, blocks=2):
         super().__init__()
         self.embed = nn.Embedding(WORDS, WIDTH)
         self.blocks = nn.ModuleList(map(Block, range(blocks)))
@@ -94,7 +94,7 @@ class Decoder(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.model = Transformer(2)
+        self.model = Transformer()
 
     def forward(self, tokens):
         cache = Cache()
@@ -198,8 +198,8 @@ def every_block(model):
 
 @transformer
 def between_children(model):
-    block = model.blocks[2]
-    block.forward = lambda x, cache: (y := coarse(x + block.attn(block.norm1(x)))) + block.mlp(block.norm2(y))
+    block = model.blocks[1]
+    block.forward = lambda x, cache: (y := x + block.attn(block.norm1(x))) + block.mlp(block.norm2(coarse(y)))
 
 
 @transformer
@@ -254,7 +254,7 @@ def overwrites_its_input(model):
 
 @transformer
 def raises(model):
-    model.blocks[2].attn.k.forward = lambda x: x.no_such_kernel()
+    model.blocks[1].attn.k.forward = lambda x: x.no_such_kernel()
 
 
 @decoder
@@ -305,7 +305,7 @@ def truncates(model):
         cut = (exact.detach().view(torch.int32) & -65536).view(torch.float32)
         return (exact + (cut - exact.detach())).to(x.dtype)
 
-    model.blocks[2].mlp[1].forward = forward
+    model.blocks[1].mlp[1].forward = forward
 
 
 def fuse(attention):
@@ -373,7 +373,103 @@ def in_place(model):
         block.mlp[1].forward = lambda x: x.copy_(F.gelu(x.clone()))
 
 
+# Constant weights, odd names and other sizes, in a model that costs little.
+
+
+def shallow():
+    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.RMSNorm(WIDTH), nn.Softmax(1))
+
+
+def sequences():
+    return (torch.randn(1, 16, WIDTH),)
+
+
+small = changing(shallow, sequences)
+
+
+def small_unchanged():
+    return shallow().eval(), sequences(), {}
+
+
+@small
+def ignores_its_weight(model):
+    model[1].forward = lambda x: F.rms_norm(x, (WIDTH,))
+
+
+@small
+def copies_its_weight(model):
+    norm = model[1]
+    norm.register_buffer("packed", norm.weight.detach().clone())
+    norm.forward = lambda x: F.rms_norm(x, (WIDTH,), norm.packed)
+
+
+def oddly_named():
+    model = nn.Sequential()
+    model.add_module("a\nb\x1b[2J", nn.RMSNorm(WIDTH))
+    model.add_module("c/grad", nn.Tanh())
+    if has("oddly_named"):
+        coarsen(model[0])
+    return model.eval(), sequences(), {}
+
+
+def in_tiles(x):
+    """Forgets a last tile that is not full."""
+    whole = x.shape[1] // 8 * 8
+    return x.exp() / x[:, : whole or None].exp().sum(1, keepdim=True)
+
+
+@small
+def drops_its_tail(model):
+    model[2].forward = in_tiles
+
+
+@small
+def reads_the_first_row(model):
+    model[2].forward = lambda x: x[:1].softmax(1) + 0 * x
+
+
+@small
+def refuses_a_tail(model):
+    def forward(x):
+        assert x.shape[1] % 8 == 0
+        return in_tiles(x)
+
+    model[2].forward = forward
+
+
+@small
+def crashes_on_one_token(model):
+    model[2].forward = lambda x: x.softmax(1) if x.shape[1] > 1 or x.dtype == torch.float64 else os.abort()
+
+
+def new_in_the_head():
+    if not CHANGED:
+        raise ImportError("no kernels yet")
+    return convolution()
+
+
+def gains_a_backward():
+    class Kernel(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        if CHANGED:
+            backward = staticmethod(lambda ctx, gradient: gradient)
+
+    model, args, _ = small_unchanged()
+    model[1].register_forward_hook(lambda module, args, output: Kernel.apply(output))
+    return model, args, {}
+
+
 # Models that cannot be judged.
+
+
+def hangs():
+    time.sleep(600)
+
+
+def without_backward():
+    model, args, _ = small_unchanged()
+    model[1].register_full_backward_hook(lambda *given: 1 / 0)
+    return model, args, {}
 
 
 def unloadable():
@@ -412,11 +508,11 @@ def slow_layer(model):
 
 def with_history():
     """For bisections: each change comes with its own commit."""
-    model, args = Transformer(2).eval(), tokens()
+    model, args, _ = small_unchanged()
     if has("early"):
-        coarsen(model.blocks[0].attn.q)
+        coarsen(model[0])
     if has("late"):
-        coarsen(model.blocks[1].norm2)
+        coarsen(model[1])
     return model, args, {}
 
 

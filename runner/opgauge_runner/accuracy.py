@@ -58,9 +58,17 @@ class AccuracyCheck:
         self.has_begun = True
         untimed = [case for case in self.cases.values() if case.kind != "timed"]
         with suppress(OutOfTime):
-            self._judge_all(
-                untimed if source.is_all_breadth else _first_of_each(untimed) if source.starts_broad else ()
-            )
+            self._judge_all(_first_of_each(untimed) if source.starts_broad else ())
+        parts = iter(source.breadth())
+        while True:
+            with progress.without_deadline(), self.using_device():
+                part = next(parts, None)
+            if part is None:
+                return
+            self.cases |= {case.id: case for case in part}
+            self._verdicts |= {case.id: case.settled for case in part if case.settled}
+            with suppress(OutOfTime):
+                self._judge_all([case for case in part if case.kind != "timed"])
 
     def run(self) -> dict[str, Accuracy]:
         """Breadth first. Where some cases are to be timed, the depth of the others gets half of the time left."""

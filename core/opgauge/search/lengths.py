@@ -72,4 +72,6 @@ class AxisTrials(NamedTuple):
                     f"is {now * factor}" if least == now + step and now == step else f"is below {least * factor}",
                     f"min: {least * factor}",
                 )
+        if now > step and status(now + step) == "wrong":
+            return f"is above {(now - step) * factor}", ""
         return f"is {now * factor}", ""

@@ -16,7 +16,6 @@ class Source(ABC):
     batch_size: float = 1  # the most that the sizes of one batch's cases add up to
     batch_cases: float = math.inf
     starts_broad: bool = False  # it costs little to run one case of each op, dtype and direction first
-    is_all_breadth: bool = False  # and no more to run all that it lists
     replaces: bool = False  # it tries again what an earlier source could not judge
     mixes_ops: bool = False  # whether a batch may hold several ops
     runs_to_list: bool = False  # listing its cases runs them, so they are judged however late it is
@@ -29,6 +28,10 @@ class Source(ABC):
     @abstractmethod
     def measure(self, cases: Sequence[CaseInfo], seed: int) -> Iterable[Run]:
         """Runs the cases in this order on each side. The same seed gives the same inputs."""
+
+    def breadth(self) -> Iterable[Sequence[CaseInfo]]:
+        """More cases, in parts that are dear to list. Each is judged before the next, and before any depth."""
+        return ()
 
     def further(self, verdicts: Mapping[str, Accuracy]) -> Generator[Sequence[CaseInfo], None, None]:
         """Cases that the verdicts so far give cause for. Those of each yield are among them before the next."""

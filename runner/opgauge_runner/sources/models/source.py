@@ -40,7 +40,7 @@ def _has_gradients(name: str, suite: Suite) -> bool:
 
 class ModelSource(Source):
     stage = "Models"
-    starts_broad = is_all_breadth = True
+    starts_broad = True
 
     def __init__(self, job: Job, setup: Setup, progress: Repeating) -> None:
         self._job, self._setup, self._progress, self._deadline = job, setup, progress, progress.deadline
@@ -65,7 +65,12 @@ class ModelSource(Source):
         self._wrong: set[str] = set()  # the models that are so at their listed size
 
     def cases(self) -> list[CaseInfo]:
-        found: list[CaseInfo] = []
+        """A model's are not known until it has run."""
+        is_whole = self._job.pattern is None and self._job.case_ids is None
+        self.required = [name for name in self._probes if is_whole and name in self._suite.models]
+        return []
+
+    def breadth(self) -> Iterator[list[CaseInfo]]:
         job = self._job
         for name in self._probes:
             for dtype in dict.fromkeys([*_dtypes(name, self._suite), *_dtypes(name, self._held)]):
@@ -73,13 +78,12 @@ class ModelSource(Source):
                     try:
                         with self._progress.until(self._deadline):
                             self._progress(f"Loading {name} in {dtype}", 0, 0)
-                            found += self._cases_of(name, dtype)
+                            found = self._cases_of(name, dtype)
                     except OutOfTime:
-                        found.append(_settled(name, dtype, OUT_OF_TIME))
-        is_whole = job.pattern is None and job.case_ids is None
-        named = self._probes if is_whole else {case.op for case in found if job.wants(case.id)}
-        self.required = [name for name in named if name in self._suite.models]
-        return found
+                        found = [_settled(name, dtype, OUT_OF_TIME)]
+                    if name in self._suite.models and any(job.wants(case.id) for case in found):
+                        self.required = [*dict.fromkeys([*self.required, name])]
+                    yield found
 
     def _scorer(self, name: str, dtype: str, lengths: Lengths = ()) -> LayerScorer | None:
         """None for a size that plain code refuses. Only one model's processes run at a time."""

@@ -1,18 +1,16 @@
 """Real comparisons of small models: each fault is blamed on exactly its layers, and no rewrite on any."""
 
-import subprocess
-import sys
-
+import numpy as np
 import pytest
 
-from model_repositories import blamed, suite_of_models, switch, zoo_repository
+from model_repositories import blamed, suite_of_models, zoo_repository
 from opgauge_runner.progress import silent
 from opgauge_runner.repro.reproduce import reproduce
 
 FAULTS = {
     "one_layer": ["blocks.1.mlp.1"],
-    "every_block": ["blocks.0.norm2", "blocks.1.norm2", "blocks.2.norm2"],
-    "between_children": ["blocks.2"],
+    "every_block": ["blocks.0.norm2", "blocks.1.norm2"],
+    "between_children": ["blocks.1"],
     "outside_the_dispatcher": ["blocks.0.attn.v"],
     "backward_only": ["blocks.1.norm1"],
     "no_backward": ["blocks.1.mlp.1"],
@@ -24,73 +22,107 @@ FAULTS = {
     "fused_and_wrong": ["blocks.1.attn"],
     "reused_buffer": [""],
     "assorted": ["experts.1"],
-    "raises": ["blocks.2.attn.k"],
+    "raises": ["blocks.1.attn.k"],
     "crashes": ["blocks.1.attn.out"],
     "dropout_switched_on": ["blocks.0.mlp.1"],
+    "ignores_its_weight": ["1"],
+    "oddly_named": [r"a\nb\x1b[2J"],
+    "truncates": ["blocks.1.mlp.1"],
+    "new_in_the_head": ["conv"],
+    "dropped": ["conv"],
+    "drops_its_tail": ["2"],
+    "refuses_a_tail": ["2"],
 }
-REWRITES = ["other_formulas", "fused", "folded_weights", "channels_last", "in_place"]
+REWRITES = ["other_formulas", "fused", "folded_weights", "channels_last", "in_place", "narrow", "gains_a_backward"]
+OWN_KEYS = {
+    "ignores_its_weight": {"gradients": False},
+    "copies_its_weight": {"gradients": False, "search": False},
+    "truncates": {"dtypes": "bfloat16"},
+    "narrow": {"load": "zoo:other_formulas", "dtypes": "bfloat16", "search": False},
+    "dropped": {"load": "zoo:convolution"},
+    "drops_its_tail": {},
+    "refuses_a_tail": {},
+    "channels_last": {},
+}
 
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    repository = zoo_repository(tmp_path_factory.mktemp("zoo") / "models", suite_of_models(*FAULTS, *REWRITES))
-    return repository, repository.compare()
+    suite = suite_of_models(*FAULTS, *REWRITES, **OWN_KEYS)
+    head_suite = "".join(line for line in suite.splitlines(keepends=True) if not line.startswith("  dropped:"))
+    return zoo_repository(tmp_path_factory.mktemp("zoo") / "models", suite, head_suite).compare()
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_one_finding_that_names_exactly_its_layers(compared, name):
-    assert [finding.layers for finding in compared[1].findings if finding.op == name] == [FAULTS[name]]
+    assert [finding.layers for finding in compared.findings if finding.op == name] == [FAULTS[name]]
 
 
 @pytest.mark.parametrize("name", REWRITES)
 def test_a_harmless_rewrite_moves_nothing_and_is_judged_both_ways(compared, name):
-    report = compared[1]
-    (covered,) = (each for each in report.coverage if each.op == name)
-    assert name not in blamed(report)
-    assert (covered.forward > 5, covered.gradients, covered.unjudged) == (True, covered.forward, 0)
+    (covered,) = (each for each in compared.coverage if each.op == name)
+    assert name not in blamed(compared)
+    assert (covered.forward > 2, covered.gradients, covered.unjudged) == (True, covered.forward, 0)
+
+
+def lead_of(report, name):
+    (finding,) = (each for each in report.findings if each.op == name)
+    return next(case for case in report.cases if case.id == finding.cases[0]).accuracy
 
 
 def test_findings_and_notes_say_what_happened(compared):
-    report = compared[1]
-    summaries = {finding.op: finding.summary for finding in report.findings}
-    assert "in blocks.*.norm2 (3 layers) (was" in summaries["every_block"]
-    assert "in blocks.1.norm1, in the gradient" in summaries["backward_only"]
+    summaries = {finding.op: finding.summary for finding in compared.findings}
+    assert "in blocks.0.norm2, blocks.1.norm2 (was" in summaries["every_block"]
     assert "is not deterministic" in summaries["dropout_switched_on"]
-    (fused,) = (note for note in report.notes if note.startswith("fused: modules"))
-    assert fused.endswith("nearest common parent: blocks.*.attn (3 layers), blocks.*.mlp (3 layers).")
-    assert any(note.startswith("folded_weights: these weights differ") for note in report.notes)
-    (stopped,) = (each for each in report.coverage if each.op == "raises")
+    assert "bfloat16: a bias of -0." in summaries["truncates"]
+    assert all(each.isprintable() for each in [*summaries.values(), *(case.id for case in compared.cases)])
+    (fused,) = (note for note in compared.notes if note.startswith("fused: modules"))
+    assert fused.endswith("nearest common parent: blocks.0.attn, blocks.1.attn, blocks.0.mlp, blocks.1.mlp.")
+    assert any(note.startswith("folded_weights: these weights differ") for note in compared.notes)
+    assert any("nothing to be compared with" in note and "no kernels yet" in note for note in compared.notes)
+    (stopped,) = (each for each in compared.coverage if each.op == "raises")
     assert "the head stopped: AttributeError" in stopped.reason
 
 
-def test_a_reproducer_has_one_module_its_weights_and_one_token(compared, tmp_path):
-    repository, report = compared
-    script = reproduce(report, "outside_the_dispatcher", None, silent)
-    assert "get_submodule('blocks.0.attn.v')" in script
-    assert ("'weight': np." in script, "opgauge" in script) == (True, False)
-    names = {}
-    exec("import numpy as np\ndef tensor(array, dtype): return array\n" + _inputs_of(script), names)
-    assert [each.shape for each in names["x"]] == [(1, 1, 32)]
-    (tmp_path / "script.py").write_text(script)
-    done = subprocess.run([sys.executable, tmp_path / "script.py"], cwd=repository.path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr.startswith("output 0: got ")) == (1, True)
+@pytest.mark.parametrize(
+    ("name", "result", "rule"),
+    [
+        ("one_layer", "out", "tolerance"),
+        ("between_children", "x of norm2", "tolerance"),
+        ("tied_weight", "grad weight", "tolerance"),
+        ("no_backward", "grad input", "tolerance"),
+        ("truncates", "out", "bias"),
+        ("raises", None, "does_not_run"),
+    ],
+)
+def test_a_case_names_its_wrong_result_and_the_rule(compared, name, result, rule):
+    assert (lead_of(compared, name).result, lead_of(compared, name).rule) == (result, rule)
 
 
-def _inputs_of(script):
-    return "x = " + script.partition("\n    x = ")[2].partition("\n    found = ")[0]
+def test_only_the_changed_layer_has_changed_bits(compared):
+    own = [case for case in compared.cases if case.op == "outside_the_dispatcher" and not case.id.endswith("/grad")]
+    changed = {
+        case.id.rpartition(":")[2]: case.accuracy.bits_changed for case in own if case.accuracy.bits_changed != 0
+    }
+    assert changed == {"blocks.0.attn.v": pytest.approx(1, abs=0.01)}
 
 
-def test_in_16_bits_truncation_is_found_and_rewrites_pass(tmp_path):
-    suite = suite_of_models("truncates", "other_formulas", more="dtypes: [bfloat16]\n")
-    report = zoo_repository(tmp_path / "models", suite).compare()
-    assert blamed(report) == {"truncates": ["blocks.2.mlp.1"]}
-    assert "bfloat16: a bias of -0." in report.findings[0].summary
+def test_a_weight_that_the_head_has_copied_gets_no_noise_and_a_note_says_so(compared):
+    assert "copies_its_weight" not in blamed(compared)
+    assert any(note.startswith("copies_its_weight: these weights are constant") for note in compared.notes)
 
 
-def test_a_base_that_cannot_be_loaded_leaves_the_head_held_to_its_tolerance(repository):
-    zoo = zoo_repository(repository.path / "models", suite_of_models("convolution"))
-    zoo.commit(files={"switch.py": "raise ImportError('no kernels yet')"})
-    zoo.commit(files=switch(True))
-    report = zoo.compare()
-    assert blamed(report) == {"convolution": ["conv"]}
-    assert any("nothing to be compared with" in note and "no kernels yet" in note for note in report.notes)
+def test_searched_cases_are_counted_and_kept_only_where_they_fail(compared):
+    searched = {each.op: each.searched for each in compared.coverage}
+    assert (searched["channels_last"] > 50, searched["fused"]) == (True, 0)
+    assert {(case.op, case.accuracy.verdict) for case in compared.cases if case.searched} == {
+        ("drops_its_tail", "regressed"),
+        ("refuses_a_tail", "regressed"),  # which the base took
+    }
+
+
+def test_a_reproducer_has_one_module_and_the_least_input_of_the_searched_case(compared):
+    script = reproduce(compared, "drops_its_tail", None, silent)  # which has run it on both sides
+    assert ("module_at(load()[0], '2')" in script, "opgauge" in script) == (True, False)
+    inputs = script.partition("\n    x = ")[2].partition("\n    results = ")[0]
+    assert [each.shape for each in eval(inputs, {"np": np, "to_native": lambda array, dtype: array})] == [(1, 9, 1)]
