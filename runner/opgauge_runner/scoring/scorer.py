@@ -60,6 +60,7 @@ class Scorer:
         self._database = sqlite3.connect(self._path, timeout=60)
         self._new: dict[bytes, bytes] = {}
         self._recent: dict[str, dict[str, Expected]] = {}
+        self._recent_bytes = 0
         self._use(lambda database: database.executescript(_TABLE))
 
     def scores(self, trial: Trial, sides: Mapping[str, Results], tolerance: Tolerance) -> dict[str, dict[str, Score]]:
@@ -95,10 +96,10 @@ class Scorer:
     def expected(self, trial: Trial) -> dict[str, Expected]:
         key = trial.inputs_digest
         if key not in self._recent:
-            while sum(map(_bytes_in, self._recent.values())) > _BYTES_IN_MEMORY:
-                del self._recent[next(iter(self._recent))]
+            self.forget_large()
             stored = self._read(_key("expected", key))
             self._recent[key] = _unpacked(stored) if stored else self._computed(trial)
+            self._recent_bytes += _bytes_in(self._recent[key])
         return self._recent[key]
 
     def _computed(self, trial: Trial) -> dict[str, Expected]:
@@ -111,7 +112,8 @@ class Scorer:
         return expected
 
     def forget_large(self) -> None:
-        self._recent = {key: each for key, each in self._recent.items() if _bytes_in(each) < _BYTES_IN_MEMORY}
+        while self._recent_bytes > _BYTES_IN_MEMORY:
+            self._recent_bytes -= _bytes_in(self._recent.pop(next(iter(self._recent))))
 
     def _kept(self, adapter: TypeAdapter[T], compute: Callable[[], T], *parts: str) -> T:
         key = _key(*parts)
