@@ -14,7 +14,6 @@ import torch
 from opgauge.calls import layouts
 from opgauge.calls.results import BITS, Tensor
 from opgauge.cases.inputs import make_inputs
-from opgauge.numerics.formats import widened
 from opgauge.suite.op_plan import Abilities
 from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import read_suite
@@ -40,6 +39,13 @@ def gradients(case, tensors):
     return torch.autograd.grad(outputs(case, tensors)[0].sum(), leaves)
 
 
+def plain_reference(case, inputs):
+    narrower = {np.longdouble: np.float64, np.clongdouble: np.complex128, np.object_: np.int64}
+    oracle = case.op.oracle
+    wide = [array.astype(narrower.get(array.dtype.type, array.dtype)) for array in oracle._widened(case, inputs)]
+    return oracle._outputs(case, wide)
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 def test_op(case):
     inputs = make_inputs(case)
@@ -53,8 +59,6 @@ def test_op(case):
     else:
         results = [outputs(case, tensors) for tensors in draws]
         actual = [torch.stack(output) for output in zip(*results, strict=True)]
-        narrower = {np.longdouble: np.float64, np.clongdouble: np.complex128, np.object_: np.int64}
-        wide = [array.astype(narrower.get(array.dtype.type, array.dtype)) for array in widened(case, inputs)]
-        expected = [torch.tensor(np.array(each)) for each in over_draws(case, bound_reference(case), wide)]
+        expected = [torch.tensor(np.array(each)) for each in plain_reference(case, inputs)]
     for got, wanted in zip(actual, expected, strict=True):
         torch.testing.assert_close(got, wanted.to(got.dtype), equal_nan=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from opgauge.calls.call import variables
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge_runner.probe.backends.torch_entries import ENTRIES
 from support import HERE, commit, git, opgauge, opgauge_command
@@ -40,8 +41,8 @@ def kernels_source(changed):
     parts = ["import functools\n\nimport torch\nimport torch.nn.functional as F\n", WIDENING]
     for op in OPS:
         keywords = [f"{key}={value!r}" for key, value in op.keywords.items()]
-        parameters, entry = ", ".join([*input_names(len(op.inputs)), *keywords]), ENTRIES[op.name]
-        body = entry.extended or entry.plain
+        parameters, entry = ", ".join([*variables(len(op.inputs)), *keywords]), ENTRIES[op.name]
+        body = entry.plain
         parts.append(f"{'@widened' * (op.name in changed)}\ndef k_{op.name}({parameters}):\n    return {body}\n")
     return "\n".join(parts)
 

@@ -17,6 +17,7 @@ from opgauge.revision_names import WORKING_TREE
 from opgauge_cli.measuring import measure_and_report
 from opgauge_cli.outputs import Outputs
 from opgauge_cli.terminal import print_lines
+from opgauge_runner.cache import drop_superseded
 from opgauge_runner.job import Job
 from opgauge_runner.revisions.interpreter import forget_interpreter
 from opgauge_runner.revisions.sources import locate
@@ -47,6 +48,7 @@ def watch(job: Job, as_json: bool, outputs: Outputs, *, merge_base: bool = False
             forget_interpreter()  # a package may have been installed meanwhile
             try:
                 status = answer(job, as_json, outputs).exit_status
+                drop_superseded()
             except OpgaugeError as error:
                 typer.echo(f"opgauge: {harmless(str(error))}", err=True)
             except _SavedAgain:

@@ -24,6 +24,8 @@ _CAPPED = ("sources", "environments", "builds", "wheels", *_GROWING)
 _MOST_HELD = 24  # more than one comparison needs; a bisection lets go of its earlier steps
 
 _held: dict[Path, IO[str]] = {}
+_made: set[Path] = set()  # by this process
+_used: set[Path] = set()  # since the last `drop_superseded`
 _private: Path | None = None
 _repairs: list[str] = []
 
@@ -61,7 +63,9 @@ def made_once(
             _repairs.append(f"The cache's {kind}/{key} was damaged ({problem}), and was made again.")
             is_new = True
         _hold(folder)
+        _used.add(folder)
         if is_new:
+            _made.add(folder)
             empty(folder)
             make(folder)
             (folder / _COMPLETE).write_text(str(manifests.write(folder)))
@@ -134,8 +138,20 @@ def private_cache() -> Iterator[Path]:
 
 def let_go() -> None:
     """Says that this process needs none of the entries it has had."""
+    _made.clear()
+    _used.clear()
     while _held:
         _held.popitem()[1].close()
+
+
+def drop_superseded() -> None:
+    """Removes what this process has made and has not used since it last asked, such as an earlier save's copy."""
+    for folder in _made - _used:
+        if use := _held.pop(folder, None):
+            use.close()
+        _remove_unless_held(folder)
+    _made.intersection_update(_used)
+    _used.clear()
 
 
 def trim(*, failures: bool = False) -> None:

@@ -1,5 +1,6 @@
 """One job, from two names to a report. `opgauge compare` and a worker both make this call."""
 
+import errno
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -67,6 +68,10 @@ def measure(
             return Measurement(_report(job, setup, gathered, started, was_stopped=is_stopped()), gathered.evidence)
     except OutOfTime:
         raise OpgaugeError("the run was stopped before anything was judged") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OpgaugeError(f"{error}; make room, or move OPGAUGE_CACHE_DIR or TMPDIR to another disk") from None
 
 
 def _check(
