@@ -72,7 +72,7 @@ def tabulate(reports: Mapping[str, Report]) -> Matrix:
     return Matrix.model_validate({"verdict": verdict, "targets": targets, "rows": rows})
 
 
-def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ()) -> Cell:
+def cell_of(results: Sequence[CaseResult], first: Sequence[CaseResult] = ()) -> Cell:
     judged = [result.accuracy for result in results if result.accuracy]
     # An output that was held to no right value is no pass; a crash is a failure all the same.
     scores = [each.head for each in judged if each.head and (each.verdict != "unjudged" or each.head.fault)]
@@ -82,7 +82,7 @@ def cell_of(results: Sequence[CaseResult], yardstick: Sequence[CaseResult] = ())
     )
     fallbacks = Counter(score.fallback for score in scores if score.fallback)
     refusals = Counter(each.reason for each in judged if each.verdict == "unsupported")
-    times, others = _times(results), _times(yardstick)
+    times, others = _times(results), _times(first)
     ratios = [seconds / others[case_id] for case_id, seconds in times.items() if others.get(case_id) and seconds]
     causes = faults or fallbacks or unjudged or refusals or Counter([] if results else [_UNTRIED])
     idle: Literal["unsupported", "untried"] = "unsupported" if results else "untried"
