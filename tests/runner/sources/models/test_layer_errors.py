@@ -27,7 +27,7 @@ def fault(actual, right, dtype="float32"):
         (RIGHT + np.float32(2e-7), RIGHT, "float32", None),
         (RIGHT.astype(np.float16).astype(np.float32), RIGHT, "float32", "tolerance"),
         (RIGHT.astype(np.float16).astype(np.float32), RIGHT, "float16", None),
-        (np.where(RIGHT == RIGHT.max(), np.nan, RIGHT), RIGHT, "float32", "nonfinite"),
+        (np.where(RIGHT.max() == RIGHT, np.nan, RIGHT), RIGHT, "float32", "nonfinite"),
         (np.where(CAUSAL, -np.inf, 0), np.where(CAUSAL, LOWEST, 0), "float32", None),
         (np.where(CAUSAL.T, -np.inf, 0), np.where(CAUSAL, LOWEST, 0), "float32", "tolerance"),
         (np.where(CAUSAL, -65504, RIGHT), np.where(CAUSAL, LOWEST, RIGHT), "float16", None),
