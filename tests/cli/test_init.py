@@ -174,7 +174,11 @@ LAYERS = """
         def forward(self, input): return input.log_softmax(self.dim).exp()
 
     class Gate(nn.Module):
-        def forward(self, x): return x * x.sigmoid()
+        def __init__(self, slope):
+            super().__init__()
+            self.slope = slope
+
+        def forward(self, x): return x.maximum(x * self.slope)
 """
 LAYER_TESTS = """
     import pytest, torch, kernels
@@ -183,7 +187,7 @@ LAYER_TESTS = """
     def test_layers(shape):
         x = torch.randn(shape)
         assert kernels.Norm(shape[-1])(x).shape == shape
-        torch.testing.assert_close(kernels.Gate()(x), torch.nn.SiLU()(x))
+        torch.testing.assert_close(kernels.Gate(0.25)(x), torch.nn.LeakyReLU(0.25)(x))
 """
 
 
@@ -194,7 +198,7 @@ def test_modules_are_paired_by_their_tests_or_with_their_parents_and_then_judged
     assert {each.name: (each.baseline, bool(each.test)) for each in proposal.kept} == {
         "Soft": ("torch.nn:Softmax", False),
         "Norm": ("torch.nn:LayerNorm", True),
-        "Gate": ("torch.nn:SiLU", True),
+        "Gate": ("torch.nn:LeakyReLU", True),
     }
     repository.write(suite=suite_text(proposal))
     report = repository.run(pattern="/given", checks=("accuracy",))

@@ -195,11 +195,11 @@ class Functions:
         first, dot, rest = kernel.name.partition(".")
         arguments = argument_sources(signature)
         if module := signature.module:
-            build = f"kernel{dot}{rest}"
+            build, (placed, named) = f"kernel{dot}{rest}", by_place(module.init or {})
             build = (
                 f"__import__('copy').deepcopy({build})"
                 if module.init is None
-                else f"{build}({', '.join(keyword_sources(module.init))})"
+                else f"{build}({', '.join([*map(literal, placed), *keyword_sources(named)])})"
             )
             settings = [
                 self._backend.device,
@@ -262,6 +262,12 @@ def _keywords(kernel: _Kernel, call: Call, signature: Signature) -> dict[str, An
         name for name in call.defaults if (kernel.names(name) or name in signature.listed_keywords) and name not in left
     ]
     return {**{name: call.defaults[name] for name in passed}, **call.keywords}
+
+
+def by_place(init: Keywords) -> tuple[tuple[Any, ...], Keywords]:
+    """A constructor's arguments. Those named _0, _1 and so on go by position."""
+    placed = [name for name in sorted(init) if re.fullmatch(r"_\d", name)]
+    return tuple(init[name] for name in placed), {name: each for name, each in init.items() if name not in placed}
 
 
 def argument_sources(signature: Signature) -> list[str]:

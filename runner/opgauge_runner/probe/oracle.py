@@ -24,6 +24,7 @@ from opgauge_runner.probe.functions import (
     Functions,
     argument_sources,
     array_module,
+    by_place,
     keyword_sources,
     load,
     named_parameters,
@@ -85,7 +86,8 @@ class Oracles:
         (found, origin), torch = load(request.path), sys.modules.get("torch")
         is_built = request.builds and (request.init is not None or inspect.isclass(found))
         seed(0)
-        function = found(**(request.init or {})) if is_built else found
+        positional, keywords = by_place(request.init or {})
+        function = found(*positional, **keywords) if is_built else found
         is_torch = bool(request.builds and torch and isinstance(function, torch.nn.Module))
         facts = messages.Inspection(
             origin, *_parameters(function.forward if is_torch else function), is_built or is_torch, is_built

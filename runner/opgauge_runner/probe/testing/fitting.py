@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+from itertools import takewhile
 from typing import Any
 
+from opgauge_runner.probe.functions import by_place
 from opgauge_runner.probe.testing.spying import Arguments, Callee
 
 PLACEMENT = ("device", "dtype")  # of a module, which opgauge places itself
@@ -95,5 +97,11 @@ def fitted_init(kernel: Callee, baseline: type) -> dict[str, Any] | None:
         if name not in PLACEMENT
     }
     is_plain = all(each is None or type(each) in (bool, int, float, str, tuple) for each in found.values())
-    fits = found.keys() <= other.parameters.keys() and by_name(other, Arguments((), found)) is not None
+    # The two may have other names for their first arguments, as `hidden_size` and `normalized_shape` are.
+    leading = list(takewhile(lambda name: name in found, list(own.parameters)[: len(other.parameters)]))
+    count = max((at + 1 for at, name in enumerate(leading) if name not in other.parameters), default=0)
+    if all(own.parameters[name].default is inspect.Parameter.empty for name in leading[:count]):
+        found = {**{f"_{at}": found.pop(name) for at, name in enumerate(leading[:count])}, **found}
+    given = Arguments(*by_place(found))
+    fits = given.keywords.keys() <= other.parameters.keys() and by_name(other, given) is not None
     return found if is_plain and fits else None

@@ -18,6 +18,7 @@ from opgauge.calls.naming import named_arrays
 from opgauge.numerics.formats import Array, Shape
 from opgauge.numerics.sizes import relative_distance
 from opgauge_runner.probe import loaded
+from opgauge_runner.probe.functions import by_place
 from opgauge_runner.probe.testing.fitting import (
     PLACEMENT,
     by_name,
@@ -181,7 +182,7 @@ def _got_the_same(kernel: _Made, plain: _Made) -> bool:
         return are_alike(None, fitted_call(one, other.function, kernel.given), plain.given)
     init = fitted_init(one, other.function)
     return are_alike("forward", fitted_call(one, other.function, kernel.given), plain.given) and are_alike(
-        "__init__", None if init is None else Arguments((), init), Arguments(*map(_sampled, other.built_with))
+        "__init__", None if init is None else Arguments(*by_place(init)), Arguments(*map(_sampled, other.built_with))
     )
 
 
