@@ -62,6 +62,7 @@ def main() -> None:
             names = [each.name for each in ast.parse(source).body if isinstance(each, ast.FunctionDef)]
             name, solution = "run" if "run" in names else names[-1], Path(folder, "solution.py")
             solution.write_text(source + FAULT.format(name=name))
+            arguments.results.write_text(json.dumps(results | {path.stem: [{"verdict": "stopped"}]}, indent=1))
             own = results[path.stem] = [outcome(f"{solution}:{name}", path)]
             own += [outcome(f"{solution}:faulty", path)] if own[0]["verdict"] == "passed" else []
             print(
