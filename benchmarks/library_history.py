@@ -1,10 +1,10 @@
 """Replays a Triton library's fixes and harmless commits in the interpreter, with the suite that `opgauge init` writes.
 
-    python benchmarks/library_history.py CLONE WORK [COMMIT...] [--tests-only] [--budget SECONDS]
+    python benchmarks/library_history.py CLONE WORK [COMMIT...] [--tests-only] [--search SECONDS]
 
 A fix is the base and its parent the head, and both have only the parent's tests. A harmless commit is compared with its
-parent as it is. Of the tests, only the file that library_commits.py names is kept. Each report is kept in WORK, and a
-commit that has one is not run again.
+parent as it is. Of the tests, only the file that library_commits.py names is kept, and of the kernels those that it
+shows. Each report is kept in WORK, and a commit that has one is not run again.
 """
 
 import argparse
@@ -38,12 +38,12 @@ def replay(given, name, test_file, *, is_fix):
     shutil.rmtree(folder, ignore_errors=True)
     lay_out(given.clone, name if is_fix else parent, parent, test_file, folder)
     if not given.tests_only:
-        init(folder)
+        init(folder, guesses=False)
     suite = TESTS_ONLY.format(test_file) if given.tests_only else (folder / "opgauge.yaml").read_text()
     commit(folder, {"opgauge.yaml": suite}, "base")
     lay_out(given.clone, *[parent if is_fix else name] * 2, test_file, folder)
     commit(folder, {"opgauge.yaml": suite}, "head")
-    return measure(Job("head", "base", repository=str(folder), budget=given.budget)).report
+    return measure(Job("head", "base", repository=str(folder), search=given.search)).report
 
 
 def main():
@@ -52,7 +52,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("commits", nargs="*")
     parser.add_argument("--tests-only", action="store_true", help="name the tests in the suite, and no kernel")
-    parser.add_argument("--budget", type=float)
+    parser.add_argument("--search", type=float)
     given = parser.parse_args()
     library = library_of(given.clone)
     for kind, commits in (("fix", FIXES[library]), ("harmless", HARMLESS[library])):

@@ -36,9 +36,10 @@ def export(clone, commit, names, folder):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
 
-def init(folder, budget=None):
+def init(folder, budget=None, *, guesses=True):
     """What `opgauge init` does. Its proposal also says which kernels each test launched."""
     proposal = propose(folder)
+    proposal.kernels = proposal.kernels if guesses else []
     try_out(proposal, silent, budget)
     (folder / "opgauge.yaml").write_text(suite_text(proposal))
     return proposal
