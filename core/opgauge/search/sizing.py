@@ -12,6 +12,7 @@ from opgauge.suite.hosts import small_shapes
 
 STARTING_SIZE = 2**13  # elements of the call that the search starts from
 _MOST_ELEMENTS = 2**19
+_MOST_BUILT = 4 * _MOST_ELEMENTS
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _SURELY_CHEAP = 257  # no length up to this, or up to the listed one, is ever left out
 _LADDER = 4
@@ -40,7 +41,10 @@ class Sizing:
     def moved(self, case: Case, axis: Axis, value: int) -> Case | None:
         """None where that is no call, or is outside the suite's limits."""
         try:
-            found = with_size(case, axis, value) if value >= 1 else None
+            # A builder makes its arrays at once, so a length that may take gigabytes is never given to it.
+            now = value if axis.places else max(axis.value(case), 1)
+            is_too_large = value > 2 * now and case.size * value > _MOST_BUILT * now
+            found = with_size(case, axis, value) if value >= 1 and not is_too_large else None
         except (OpgaugeError, IndexError):  # the latter where another move has changed a rank
             return None
         return found if found and is_within_limits(found, self.start) else None
@@ -73,12 +77,15 @@ class Sizing:
     def alone(self, axis: Axis, value: int) -> Case | None:
         """With that length. Where it is long, the other axes are at their least, so that it stays cheap."""
         case = self.moved(self.small, axis, value)
-        if case is None or (value <= max(_SURELY_CHEAP, 2 * axis.value(self.small)) and case.size <= 8 * STARTING_SIZE):
+        is_cheap = value <= max(_SURELY_CHEAP, 2 * axis.value(self.small)) and case and case.size <= 8 * STARTING_SIZE
+        if is_cheap or (case is None and axis.places):
             return case
+        least = case or self.small
         for other in self.axes:
             if not (other is axis or other.is_split or other.places.keys() & axis.places.keys()):
-                case = self.moved(case, other, self.least(other)) or case
-        return case if case.size <= max(_MOST_ELEMENTS, self.small.size) else None
+                least = self.moved(least, other, self.least(other)) or least
+        case = least if case else self.moved(least, axis, value)
+        return case if case and case.size <= max(_MOST_ELEMENTS, self.small.size) else None
 
     def is_affordable(self, axis: Axis, value: int, *, is_own_number: bool = False) -> bool:
         """Lengths are climbed in rungs, since a baseline may take the square of one, or loop over it in Python."""

@@ -16,7 +16,7 @@ from opgauge.cases.trial import Trial, jittered_inputs
 from opgauge.cases.variations import with_gradient
 from opgauge.errors import OpgaugeError
 from opgauge.numerics import jitter
-from opgauge.numerics.formats import Array, eps_of, is_inexact
+from opgauge.numerics.formats import Array, eps_of
 from opgauge.numerics.sizes import usual_size
 from opgauge.suite.roots import roots_of
 from opgauge_runner.oracles.functions import FunctionOracle, values_of
@@ -142,10 +142,10 @@ def _is_flat(case: Case) -> bool:
             rtol, atol = (eps_of(case.dtype), 2 * usual_size(noise[name])) if own.dtype.kind in "fc" else (0, 0)
             if not np.isclose(other[name], own, rtol, atol, equal_nan=True).all():
                 return False
-    # With integers it may follow those, which a stub does not know.
+    # With integers or float8 it may follow those, which a stub does not know.
     is_one_value = all(
         np.allclose(each, each.flat[0], rtol=eps_of(case.dtype), atol=1e-9) for each in first.values() if each.size
     )
     return any(each.size for each in first.values()) and (
-        is_one_value or all(is_inexact(each.dtype) for each in case.operands)
+        is_one_value or all(each.dtype in dtypes.INEXACT for each in case.operands)
     )
