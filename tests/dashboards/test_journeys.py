@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboards.browsing import MARKUP
-from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import JobProgress
 from opgauge.records import Latency
 from opgauge_runner.job import Job, measure
@@ -65,7 +64,7 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     client.submit("real", culprit, base)
     assignment, job = claimed(client), Job(culprit, base, str(repository.path), pattern="256x67")
     measured = measure(job, silent)
-    artifacts = artifacts_for(job, assignment.errand or JobOptions(), measured.report, silent)
+    artifacts = artifacts_for(job, assignment.options, measured.report, silent)
     client.deliver(assignment, measured.report, measured.evidence, artifacts)
     eventually(lambda: [finding for finding in client.findings("real") if finding.culprit])
 

@@ -89,11 +89,11 @@ class Lab:
 
     def work(self, wait=0.1):
         if assignment := self.client.claim(self.worker, wait=wait):
-            job = with_chosen_base(Job(assignment.head, assignment.base, str(self.repository.path)), assignment.errand)
+            job = with_chosen_base(Job(assignment.head, assignment.base, str(self.repository.path)), assignment.options)
             self.jobs.append(assignment)
             report = self.alter(self._measure(job, assignment.case_ids))
-            artifacts = artifacts_for(job, assignment.errand.model_copy(update={"reproducers": False}), report, silent)
-            leads = [each.cases[0] for each in report.findings if assignment.errand.reproducers]
+            artifacts = artifacts_for(job, assignment.options.model_copy(update={"reproducers": False}), report, silent)
+            leads = [each.cases[0] for each in report.findings if assignment.options.reproducers]
             artifacts = artifacts.model_copy(
                 update={"reproducers": {case: f"reproduce({case!r}) on {job.base} and {job.head}" for case in leads}}
             )

@@ -67,7 +67,7 @@ class WorkerClient(Connection):
         evidence: Mapping[str, dict[str, Any]],
         artifacts: Artifacts | None = None,
     ) -> None:
-        delivery = wire.Delivery(lease=job.lease, report=report, evidence=evidence, annex=artifacts)
+        delivery = wire.Delivery(lease=job.lease, report=report, evidence=evidence, artifacts=artifacts)
         self._post(f"/jobs/{job.job}/result", delivery)
 
     def release(self, job: Assignment, failure: str | None = None) -> None:

@@ -17,6 +17,10 @@ MAX_LOG = 2_000_000  # characters of one job
 MAX_BUILD_BYTES = 4 << 30
 
 
+# For a field whose key on the wire is not its name.
+_RENAMED = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
 class Registration(Body):
     name: Name
     labels: list[Name] = Field(default=[], max_length=100)
@@ -40,6 +44,8 @@ class Condition(Body):
 class Assignment(Reply):
     """One attempt at a job, leased to one worker."""
 
+    model_config = _RENAMED
+
     job: int
     lease: str = Field(repr=False, description="Proves that a later request comes from the holder.")
     heartbeat_seconds: float
@@ -53,7 +59,7 @@ class Assignment(Reply):
     suite_text: str | None
     checks: list[Check] | None
     case_ids: list[str] | None
-    errand: JobOptions
+    options: JobOptions = Field(alias="errand")
     untrusted: bool
     shard: int
     shards: int
@@ -88,8 +94,8 @@ class Release(Holding):
 
 class Delivery(Holding):
     # Evidence quotes the elements that went wrong, and those are often not finite.
-    model_config = ConfigDict(ser_json_inf_nan="strings")
+    model_config = _RENAMED | ConfigDict(ser_json_inf_nan="strings")
 
     report: Report
     evidence: Evidence = {}
-    annex: Artifacts | None = None
+    artifacts: Artifacts | None = Field(default=None, alias="annex")

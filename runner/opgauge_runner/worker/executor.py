@@ -146,7 +146,7 @@ class Executor:
         if answer.body["may_have_hung"] and (trouble := self._hung_device(lease)):
             return Broken(trouble.reason, trouble)
         delivery = Delivery.model_validate_json(answer.body["text"])
-        return Measured(delivery.report, delivery.evidence, delivery.annex)
+        return Measured(delivery.report, delivery.evidence, delivery.artifacts)
 
     def reexamine(self, trouble: Trouble) -> Trouble | None:
         """What is left of the trouble."""

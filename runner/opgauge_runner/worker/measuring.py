@@ -94,7 +94,7 @@ def carry_out(assignment: Assignment, link: Link) -> None:
         # On a full disk a build fails and a JIT compiler raises, which is no commit's fault.
         if report.verdict != "passed" and (trouble := health.full_disk()):
             return link.channel.send("trouble", trouble.model_dump())
-    delivery = Delivery(lease="unknown", report=report, evidence=evidence, annex=artifacts)
+    delivery = Delivery(lease="unknown", report=report, evidence=evidence, artifacts=artifacts)
     try:
         text = delivery.model_dump_json()
     except ValueError as error:
@@ -125,7 +125,7 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
         shard=(assignment.shard, assignment.shards),
         hooks=BuildHooks(link.log, link),
     )
-    asked = with_chosen_base(asked, assignment.errand)
+    asked = with_chosen_base(asked, assignment.options)
     pinned = link.pin(Commits(head=_commit(asked, asked.head), base=_commit(asked, asked.base)))
     job = replace(asked, head=pinned.head or asked.head, base=pinned.base or asked.base)
     with suppress(OpgaugeError):  # measuring says what is wrong
@@ -141,10 +141,10 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
     try:
         measurement = measure(job, link.progress, split_if_large)
     except OpgaugeError as error:
-        return error_report(str(error)), {}, artifacts_of_error(job, pinned, assignment.errand, link.progress)
+        return error_report(str(error)), {}, artifacts_of_error(job, pinned, assignment.options, link.progress)
     report = measurement.report
-    artifacts = artifacts_for(job, assignment.errand, report, link.progress)
-    wanted = assignment.errand.base not in ("given", "merge_base") and assignment.base
+    artifacts = artifacts_for(job, assignment.options, report, link.progress)
+    wanted = assignment.options.base not in ("given", "merge_base") and assignment.base
     if wanted and not pip_requirements(wanted) and graph.resolve(locate(job.repository), wanted) != pinned.base:
         instead = f"it is compared with {pinned.base[:8]}" if pinned.base else "it is held to its tolerances alone"
         report.notes.append(f"{wanted[:12]} is gone from the repository, or comes after the head, so {instead}.")

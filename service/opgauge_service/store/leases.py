@@ -101,7 +101,7 @@ def _assignment(
         suite_text=run.project.suite_text,
         checks=run.checks,
         case_ids=run.case_ids,
-        errand=JobOptions.model_validate(
+        options=JobOptions.model_validate(
             (run.options or {}) | {"default_branch": changes.default_branch(session, run.project_id)}
         ),
         untrusted=run.untrusted,
@@ -157,8 +157,8 @@ def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
         shards.keep(session, job, delivery)
     else:
         reports.store(session, job.run_id, delivery.report, delivery.evidence, worker=job.worker, target=job.target)
-    if delivery.annex:
-        artifacts.keep(session, job, delivery.annex)
+    if delivery.artifacts:
+        artifacts.keep(session, job, delivery.artifacts)
     jobs.end(session, "done", JobRow.id == job.id)
 
 

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from opgauge.api.jobs import Artifacts
 from opgauge.api.protocol import JobProgress
-from opgauge.api.worker_protocol import PROTOCOL_HEADER
+from opgauge.api.worker_protocol import PROTOCOL_HEADER, Delivery
 from opgauge.client import Refused
 from opgauge.errors import OpgaugeError
 from opgauge.records import Report
@@ -195,6 +196,17 @@ def test_a_projects_name_is_taken_once(client, project):
 def test_a_worker_that_is_too_old_is_told_so(http):
     reply = http.post("/api/v1/workers", json={"in": "an old form"}, headers={PROTOCOL_HEADER: "0"})
     assert_problem(reply, 400, "the worker is too old")
+
+
+def test_a_job_and_its_result_keep_the_keys_that_released_workers_use(client, http, project):
+    run, headers = client.submit(project, "topic"), {PROTOCOL_HEADER: "1"}
+    client.register(registration())
+    job = http.post("/api/v1/workers/bench/claim?wait=25", json={"lease": project}, headers=headers).json()
+    assert (job["errand"]["base"], "options" in job) == ("given", False)
+    delivery = Delivery(lease=project, report=regressed_report(), artifacts=Artifacts()).model_dump(mode="json")
+    assert set(delivery) == {"lease", "report", "evidence", "annex"}
+    http.post(f"/api/v1/jobs/{job['job']}/result", json=delivery, headers=headers).raise_for_status()
+    assert client.wait(run.id, timeout=60).verdict == "regressed"
 
 
 def test_revoking_a_workers_token_stops_it_and_frees_its_job(client, http, project):

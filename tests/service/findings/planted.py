@@ -41,9 +41,9 @@ class History:
 
     def carry_out(self, job):
         """The report and the artifacts, as a real worker would give them."""
-        if job.head in self.gone or (job.errand.base == "given" and job.base in self.gone):
+        if job.head in self.gone or (job.options.base == "given" and job.base in self.gone):
             return Report(verdict="error", reason="no such commit"), None
-        base = job.base if job.errand.base == "given" else self._chosen_base(job)
+        base = job.base if job.options.base == "given" else self._chosen_base(job)
         line = self.line()
         gained = [sha for sha in self.line(job.head) if not base or sha not in self.line(base)] if base else []
         artifacts = Artifacts(
@@ -64,7 +64,7 @@ class History:
     def _chosen_base(self, job):
         line = self.line()
         later = line[line.index(job.head) + 1 :] if job.head in line else []
-        known = (sha for sha in (job.base, *job.errand.other_bases) if sha not in self.gone and sha not in later)
+        known = (sha for sha in (job.base, *job.options.other_bases) if sha not in self.gone and sha not in later)
         return next(known, self.commits[job.head].parent)
 
     def _told(self, sha):

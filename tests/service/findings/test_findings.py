@@ -299,7 +299,7 @@ def test_a_worker_of_the_first_release_still_judges_pushes(lab, monkeypatch):
 
     def claim_as_released(*arguments, **options):
         job = claim(*arguments, **options)
-        return job and job.model_copy(update={"errand": job.errand.model_copy(update={"other_bases": []})})
+        return job and job.model_copy(update={"options": job.options.model_copy(update={"other_bases": []})})
 
     monkeypatch.setattr(lab.client, "claim", claim_as_released)
     monkeypatch.setattr(
