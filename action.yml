@@ -56,6 +56,7 @@ runs:
         EVENT_BASE: >-
           ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
         PULL_REQUEST: ${{ github.event.pull_request.number }}
+        PULL_REQUEST_HEAD: ${{ github.event.pull_request.head.sha }}
         HEAD: ${{ inputs.head }}
         REPO: ${{ inputs.repo }}
         SUITE: ${{ inputs.suite }}
@@ -63,6 +64,25 @@ runs:
         PATTERN: ${{ inputs.pattern }}
         BUDGET: ${{ inputs.budget }}
       run: |
+        # In a container job the checkout has another owner, and the exception that it made for itself is gone.
+        # A clone also needs one for the git folder, and so does each submodule.
+        if [[ "$(git -C "$REPO" rev-parse 2>&1)" == *safe.directory* ]]; then
+          while IFS= read -r -d '' found; do
+            git config --global --add safe.directory "${found%/.git}"
+            git config --global --add safe.directory "$(git -C "${found%/.git}" rev-parse --absolute-git-dir)"
+          done < <(find "$(cd "$GITHUB_WORKSPACE" && pwd -P)" -name .git -prune -print0)
+        fi
+
+        # This event checks out the repository's own branch, which would pass whatever the pull request does.
+        if [[ "$GITHUB_EVENT_NAME" == pull_request_target ]]; then
+          parents="$(git -C "$REPO" cat-file commit "$HEAD" | sed -n '1,/^$/s/^parent //p')"
+          if [[ "$(git -C "$REPO" rev-parse "$HEAD") $parents" != *"$PULL_REQUEST_HEAD"* ]]; then
+            echo "::error title=opgauge::$HEAD is not the pull request's commit. Run this on pull_request." >&2
+            echo "verdict=error" >> "$GITHUB_OUTPUT"
+            exit 2
+          fi
+        fi
+
         options=(--repo "$REPO")
         if [[ -z "$BASE" ]]; then
           BASE="$EVENT_BASE"
