@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -166,9 +167,10 @@ class Selection:
         return chosen
 
     def ordered(self, lines: Sequence[CaseLine]) -> list[CaseLine]:
-        descending = self.order == "descending"
+        """Ties go by urgency, as in static/file.js."""
+        lines, descending = sorted(lines, key=urgency), self.order == "descending"
         if self.sort == "verdict":
-            return sorted(lines, key=urgency, reverse=descending)
+            return lines[::-1] if descending else lines
         value = _SORTED_BY.get(self.sort) or attrgetter(self.sort)
         ordered = sorted((line for line in lines if value(line) is not None), key=value, reverse=descending)
         if self.sort in ("base", "head"):  # seconds and ULP have no common order
@@ -183,7 +185,7 @@ class Table:
     page: int = 1
     pages: int = 1
 
-    @property
+    @cached_property
     def has_speedups(self) -> bool:
         return any(line.speedup for line in self.lines)
 

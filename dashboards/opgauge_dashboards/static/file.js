@@ -24,7 +24,7 @@
 
   function compare(first, second) {
     const [one, other] = [first, second].map((line) => line[sort === "verdict" ? "urgency" : sort]);
-    const byUnit = ["base", "head"].includes(sort) && (first.check === "accuracy") - (second.check === "accuracy");
+    const byUnit = one !== null && ["base", "head"].includes(sort) && (first.check === "accuracy") - (second.check === "accuracy");
     return (one === null) - (other === null) || byUnit || ((one > other) - (one < other)) * (descending ? -1 : 1);
   }
 
