@@ -17,7 +17,10 @@ services:
       retries: 12
 
   service:
-    build: .
+    build: &image
+      context: .
+      args: # here, since `up --build` forgets what an earlier `build` was given
+        PIP_EXTRA_INDEX_URL: ${PIP_EXTRA_INDEX_URL:-}
     restart: unless-stopped
     command: [serve, --host, 0.0.0.0, --port, "8000", --data, /data, --no-worker]
     environment:
@@ -40,7 +43,7 @@ services:
 
   # It runs the repositories' code, so it is not on the database's network.
   worker:
-    build: .
+    build: *image
     restart: unless-stopped
     init: true
     user: root # jobs run as another user, who then cannot read the token

@@ -12,7 +12,8 @@ import yaml
 
 from service.samples import Client, eventually
 
-COMPOSE = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
+ROOT = Path(__file__).parents[2]
+COMPOSE = (ROOT / "docker-compose.yml").read_text()
 SECRETS = {"POSTGRES_PASSWORD": "p@ss/word", "OPGAUGE_TOKEN": "for-people", "OPGAUGE_WORKER_TOKEN": "for-workers"}
 
 
@@ -20,8 +21,14 @@ def test_no_secret_has_a_default_and_the_worker_gets_only_its_own():
     assert {name for name, rule in re.findall(r"\$\{(\w+)(..)", COMPOSE) if rule == ":?"} == set(SECRETS)
     assert not re.search(r"(PASSWORD|TOKEN)(:-|: [^$])", COMPOSE)
     services = yaml.safe_load(COMPOSE)["services"]
-    assert re.findall(r"\$\{(\w+)", str(services["worker"])) == ["OPGAUGE_WORKER_TOKEN"]
+    assert re.findall(r"\$\{(\w+)", str(services["worker"] | {"build": None})) == ["OPGAUGE_WORKER_TOKEN"]
     assert not {*services["worker"].get("networks", ["default"])} & {*services["postgres"]["networks"]}
+
+
+def test_every_build_gets_the_images_arguments_from_the_environment():
+    arguments = re.findall(r"(?m)^ARG (\w+)", (ROOT / "Dockerfile").read_text())
+    builds = [each["build"] for each in yaml.safe_load(COMPOSE)["services"].values() if "build" in each]
+    assert [each["args"] for each in builds] == [{name: f"${{{name}:-}}" for name in arguments}] * 2
 
 
 def test_the_service_and_the_worker_come_up_healthy_and_take_a_run(postgres, tmp_path):

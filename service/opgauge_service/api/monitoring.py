@@ -3,9 +3,10 @@
 import logging
 import time
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import get_args
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -13,10 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opgauge.api.protocol import JobState, RunStatus, WorkerState
 from opgauge_service.service import Service
+from opgauge_service.store import replicas
 from opgauge_service.store.counts import count_fleet
 from opgauge_service.store.models import now
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+_LEAST_FREE_BYTES = 32 << 20
+_LONGEST_WITHOUT_WRITE = timedelta(minutes=2)  # a replica checks in every few seconds
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +40,12 @@ def add_monitoring(app: FastAPI, service: Service) -> None:
 
     @app.get("/healthz", tags=["operations"])
     def check_health() -> dict[str, str]:
-        """Answers 200 while the database does."""
-        service.database.ping()
+        """Answers 200 while the database can be read and written."""
+        if (free := service.database.free_bytes()) is not None and free < _LEAST_FREE_BYTES:
+            raise HTTPException(503, f"the database's disk is full: {free >> 20} MiB are free")
+        with service.database.reading() as session:
+            if service.replica in replicas.silent(session, since=now() - _LONGEST_WITHOUT_WRITE):
+                raise HTTPException(503, "the database takes no writes; its disk may be full")
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["operations"], response_class=Response)

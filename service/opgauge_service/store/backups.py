@@ -24,7 +24,7 @@ from opgauge_service.settings import Settings
 from opgauge_service.store import runs
 from opgauge_service.store.arrow import arrow_schema, arrow_table
 from opgauge_service.store.database import DATABASE_FILE, Database, database_url, holding_folder, insert_many
-from opgauge_service.store.models import RunRow
+from opgauge_service.store.models import RunRow, used_ids
 
 MANIFEST = "opgauge-backup.json"
 LEFT_OUT = ("alembic_version", "replicas", "passes", "builds", "build_pieces")
@@ -65,6 +65,8 @@ def restore_from(file: Path, data: Path, settings: Settings) -> Counter[str]:
                     with archive.open(f"{table.name}.parquet") as entry:
                         _load(session, table, entry)
                 upgrade(session.connection())
+                if database.is_shared:
+                    _advance_sequences(session)
                 for run in session.scalars(sa.select(RunRow).where(runs.is_open())):
                     run.flow, run.flow_began = runs.new_flow_id(), False
     except (zipfile.BadZipFile, KeyError, pa.ArrowInvalid) as error:
@@ -113,9 +115,15 @@ def _load(session: Session, table: sa.Table, entry: Any) -> None:
             if is_sqlite and pa.types.is_timestamp(field.type):
                 columns[index] = [moment and _as_sqlite_text(moment) for moment in columns[index]]
         insert_many(session, table, group.column_names, list(zip(*columns, strict=True)))
-    if not is_sqlite and (key := table.autoincrement_column) is not None:
-        sequence = sa.func.pg_get_serial_sequence(table.name, key.name)
-        session.execute(sa.select(sa.func.setval(sequence, sa.func.max(key))))
+
+
+def _advance_sequences(session: Session) -> None:
+    """Past every id that was ever used, those of removed projects too."""
+    for table in _tables(session.connection()):
+        if (key := table.autoincrement_column) is not None:
+            removed = sa.select(used_ids.c.highest).filter_by(table_name=table.name).scalar_subquery()
+            highest = sa.func.nullif(sa.func.greatest(sa.func.max(key), removed), 0)
+            session.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(table.name, key.name), highest)))
 
 
 def _as_sqlite_text(moment: datetime) -> str:

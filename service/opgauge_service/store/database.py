@@ -1,6 +1,8 @@
 """Connections and transactions. What differs between SQLite and PostgreSQL is here."""
 
 import secrets
+import shutil
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +22,7 @@ from opgauge_service.store.wakeups import Wakeups
 DATABASE_FILE, FLOWS_FILE = "opgauge.sqlite3", "flows.sqlite3"
 CHANNEL = "opgauge"
 SQLITE_BUSY_SECONDS = 60
+OLDEST_SQLITE = (3, 35)  # the first with RETURNING, which DBOS needs too
 MIGRATION_LOCK = int.from_bytes(b"opgauge")
 
 DatabaseAway = sa.exc.OperationalError
@@ -44,6 +47,12 @@ def create_engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() != "sqlite":
         options = {"connect_timeout": 10}
         return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=10, connect_args=options)
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise OpgaugeError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the service needs {OLDEST_SQLITE[0]}."
+            f"{OLDEST_SQLITE[1]} or later; use a Python that brings its own, as conda-forge's does, or set "
+            "OPGAUGE_DATABASE_URL to a PostgreSQL database"
+        )
     engine = sa.create_engine(
         url, hide_parameters=True, connect_args={"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
     )
@@ -94,9 +103,9 @@ class Database:
             finally:
                 connection.invalidate()  # which ends the lock, also where the server has restarted meanwhile
 
-    def ping(self) -> None:
-        with self.reading() as session:
-            session.execute(sa.select(1))
+    def free_bytes(self) -> int | None:
+        """On its disk; None where that is another machine's business."""
+        return None if self.is_shared else shutil.disk_usage(Path(self.engine.url.database or "").parent).free
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

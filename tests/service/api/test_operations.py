@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import shutil
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -13,7 +16,18 @@ from opgauge.api.jobs import Artifacts, Commit
 from opgauge.client import Refused
 from opgauge.records import Report
 from opgauge_cli.main import app
-from service.samples import ON_BOTH_DATABASES, TOKEN, Client, claimed, eventually, finished_run, regressed_report
+from opgauge_service.api import monitoring
+from opgauge_service.store.models import now
+from service.samples import (
+    ON_BOTH_DATABASES,
+    TOKEN,
+    Client,
+    assert_problem,
+    claimed,
+    eventually,
+    finished_run,
+    regressed_report,
+)
 
 
 @pytest.fixture
@@ -43,6 +57,15 @@ def test_metrics_count_runs_workers_and_requests(client, browser, project):
     assert after["opgauge_queue_wait_seconds",] > 0
     assert any(key[0] == "opgauge_request_seconds_count" and "202" in key for key in after)
     assert browser.get("/healthz").json() == {"status": "ok"}
+
+
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
+def test_a_service_that_cannot_write_is_not_healthy(browser, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=4096))
+        assert_problem(browser.get("/healthz"), 503, "disk is full")
+    monkeypatch.setattr(monitoring, "now", lambda: now() + timedelta(minutes=3))  # with no write meanwhile
+    assert_problem(browser.get("/healthz"), 503, "takes no writes")
 
 
 @ON_BOTH_DATABASES

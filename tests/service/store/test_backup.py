@@ -17,6 +17,8 @@ def test_a_backup_of_a_running_service_restores_into_the_other_database(serve, p
         ended = finished_run(client, "kernels", report, {report.cases[-1].id: {"worst": [1.5]}})
         running, job = client.submit("kernels", "a"), claimed(client)
         queued = client.submit("kernels", "b")
+        removed = client.submit(client.create_project("removed", "/srv/kernels").name, "c")
+        client.remove_project("removed")
         assert back_up(tmp_path / "old", Settings(), file)["results"] == len(report.cases)
     assert file.stat().st_mode & 0o077 == 0
 
@@ -32,7 +34,7 @@ def test_a_backup_of_a_running_service_restores_into_the_other_database(serve, p
         client.deliver(job, report, {})
         client.deliver(claimed(client), report, {})
         assert [client.wait(run.id, timeout=60).verdict for run in (running, queued)] == ["regressed"] * 2
-        assert finished_run(client, "kernels", report).id == queued.id + 1
+        assert finished_run(client, "kernels", report).id == removed.id + 1
 
 
 def test_a_damaged_backup_restores_nothing(serve, tmp_path):

@@ -1,4 +1,5 @@
 import io
+import sqlite3
 from datetime import timedelta
 
 import pytest
@@ -154,6 +155,12 @@ def test_the_administrators_token_is_made_once_and_can_be_replaced(database):
             tokens.authorize(session, made, "read")
         with pytest.raises(OpgaugeError, match="not an administrator's"):
             tokens.settle_administrator(session, tokens.issue(session, "ci", ["submit"])[1])
+
+
+def test_a_sqlite_that_lacks_returning_is_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(OpgaugeError, match=r"needs 3\.35 or later; .* OPGAUGE_DATABASE_URL"):
+        Database(database_url(None, file=tmp_path / "opgauge.sqlite3"))
 
 
 @pytest.mark.parametrize("url", ["mysql://u:hush@host/db", "hush"])
