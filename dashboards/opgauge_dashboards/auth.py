@@ -1,5 +1,6 @@
 """Who is looking, what they may do, and the forms that they send."""
 
+import secrets
 from datetime import timedelta
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -32,7 +33,8 @@ class Viewer(Reader):
         try:
             super().check(project)
         except Unauthenticated:
-            raise Unauthenticated("your sign-in has ended" if cookies.SESSION in self.request.cookies else "") from None
+            had_signed_in = cookies.read(self.request, cookies.SESSION)
+            raise Unauthenticated("your sign-in has ended" if had_signed_in else "") from None
 
     @property
     def name(self) -> str:
@@ -44,7 +46,8 @@ class Viewer(Reader):
     def require(self, scope: Scope) -> None:
         self.check(None)
         if not self.may(scope):
-            raise Forbidden(f"you are signed in as {self.name}, and this needs the scope {scope!r}")
+            claims = f". Your provider sent: {self.token.claims}" if self.token and self.token.claims else ""
+            raise Forbidden(f"you are signed in as {self.name}, and this needs the scope {scope!r}{claims}")
 
     def projects(self, session: Session) -> list[ProjectRow]:
         return by_name(session, only_public=self.token is None)
@@ -70,17 +73,18 @@ class Viewer(Reader):
         return addresses.page(self.request.url.path, **{kept: self.request.query_params.get(kept)} | parameters)
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> Response:
-        secret = self.request.cookies.get(cookies.NEW_SECRET) if self.may("admin") else None
-        shows = secret and self.request.method == "GET" and "made" in self.request.query_params
-        response = render(template, status=status, viewer=self, secret=secret if shows else None, **values)
-        if shows:
-            cookies.take_back(response, self.request, cookies.NEW_SECRET, page=addresses.page(self.request.url.path))
+        cookie = cookies.NEW_SECRET + self.request.query_params.get("made", "")
+        secret = self.may("admin") and cookies.read(self.request, cookie)
+        response = render(template, status=status, viewer=self, secret=secret, **values)
+        if secret:
+            cookies.take_back(response, self.request, cookie)
         return response
 
-    def show_once(self, secret: str, page: str, what: str) -> Response:
+    def show_once(self, secret: str, page: str) -> Response:
         """Redirects, so that a reload makes no second secret. It goes by cookie, since addresses are logged."""
-        response = redirect(addresses.with_query(page, made=what))
-        cookies.give(response, self.request, cookies.NEW_SECRET, secret, _SHOWN_WITHIN, page=page)
+        tag = secrets.token_hex(4)  # so that no other page or tab shows it
+        response = redirect(addresses.with_query(page, made=tag))
+        cookies.give(response, self.request, cookies.NEW_SECRET + tag, secret, _SHOWN_WITHIN)
         return response
 
 
@@ -91,16 +95,20 @@ def viewer_of(request: Request) -> Viewer:
     with service.database.reading() as session:
         if scheme.lower() == "bearer":
             token = tokens.authorize(session, secret, "read")
-        elif token_id := sessions.token_behind(session, "cookie", request.cookies.get(cookies.SESSION, ""), now=now()):
+        elif token_id := sessions.token_behind(session, "cookie", cookies.read(request, cookies.SESSION), now=now()):
             token = session.get_one(TokenRow, token_id)
     honoured = token and request.app.state.provider.access.honour(token)
     return Viewer(token if honoured else None, request, service, address_of(request, service))
 
 
+def sign_on_of(request: Request) -> dict[str, str]:
+    """It begins at the address to which the provider returns, or the browser would come back without its cookie."""
+    address = address_of(request, request.app.state.service)
+    return {"provider": request.app.state.provider.name, "sign_on": f"{address}/sign-in/oidc"}
+
+
 def sign_in_form(request: Request, *, then: str, mistake: str | None = None, status: int = 401) -> Response:
-    response = render(
-        "sign_in.html", status=status, then=then, mistake=mistake, provider=request.app.state.provider.name
-    )
+    response = render("sign_in.html", status=status, then=then, mistake=mistake, **sign_on_of(request))
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 

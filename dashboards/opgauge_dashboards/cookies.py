@@ -1,29 +1,40 @@
 """The dashboard's cookies. No script can read them, and behind an HTTPS address they travel over HTTPS alone."""
 
+import hashlib
 from datetime import timedelta
 
 from fastapi import Request, Response
 
 from opgauge_dashboards import addresses
+from opgauge_service.api.access import address_of
 
-SESSION = "opgauge_pass"
-SIGN_IN = "opgauge_sign_in"  # what must come back with the browser from the identity provider
-NEW_SECRET = "opgauge_new_secret"  # from a form to the page that it redirects to, which shows it once
+SESSION = "pass"
+SIGN_IN = "sign_in"  # what must come back with the browser from the identity provider
+NEW_SECRET = "new_secret"  # from a form to the page that it redirects to, which shows it once
 
 
-def give(response: Response, request: Request, name: str, value: str, lifetime: timedelta, *, page: str = "") -> None:
-    """`page` is the only address that gets it back; by default all of the dashboard's do."""
+def read(request: Request, kind: str) -> str:
+    return request.cookies.get(_name(request, kind), "")
+
+
+def give(response: Response, request: Request, kind: str, value: str, lifetime: timedelta) -> None:
     public_url = request.app.state.service.public_url or ""
     response.set_cookie(
-        name,
+        _name(request, kind),
         value,
         max_age=int(lifetime.total_seconds()),
-        path=page or addresses.prefix.get() or "/",
+        path=addresses.prefix.get() or "/",
         httponly=True,
         samesite="lax",  # not strict: a link in a review must open its run
         secure=request.url.scheme == "https" or public_url.startswith("https:"),
     )
 
 
-def take_back(response: Response, request: Request, name: str, *, page: str = "") -> None:
-    give(response, request, name, "", timedelta(0), page=page)
+def take_back(response: Response, request: Request, kind: str) -> None:
+    give(response, request, kind, "", timedelta(0))
+
+
+def _name(request: Request, kind: str) -> str:
+    """A browser shares its cookies between a host's ports, so each service has names of its own."""
+    address = address_of(request, request.app.state.service)
+    return f"opgauge_{hashlib.sha256(address.encode()).hexdigest()[:8]}_{kind}"

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge_dashboards import addresses
+from opgauge_dashboards.resending import PageRoute
 from opgauge_dashboards.templating import templates
 from opgauge_service.api.problems import broken_rule
 from opgauge_service.errors import Invalid, RequestError
@@ -53,4 +54,4 @@ async def _refuse_nul(request: Request) -> None:
 
 
 def page_router(prefix: str = "") -> APIRouter:
-    return APIRouter(prefix=prefix, dependencies=[Depends(_refuse_nul)])
+    return APIRouter(prefix=prefix, dependencies=[Depends(_refuse_nul)], route_class=PageRoute)

@@ -1,5 +1,6 @@
 """The templates, with what they may call."""
 
+import secrets
 import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -45,4 +46,5 @@ templates.globals |= {
     "words": wording,
     "between": units.format_interval,
     "metrics": metrics,
+    "new_key": lambda: secrets.token_hex(16),
 }

@@ -22,6 +22,8 @@ class Settings(BaseSettings):
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = Field(default=None, repr=False)
     oidc_name: str | None = None  # what the sign-in page calls the provider
+    oidc_scopes: str | None = None  # by default those that the provider offers
+    oidc_groups_claim: str = "groups"
     oidc_readers: str = ""
     oidc_submitters: str = ""
     oidc_admins: str = ""

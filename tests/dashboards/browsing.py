@@ -5,6 +5,7 @@ import json
 import re
 from urllib.parse import urlsplit
 
+import httpx
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -33,6 +34,31 @@ class Tab:
     def follow(self, name, role="link"):
         with self.page.expect_navigation():
             self.page.get_by_role(role, name=name).first.click()
+
+    def double_click(self, name):
+        """The second click comes when the service has dealt with the first, and the browser has no answer yet."""
+        held, page = [], self.page
+
+        def hold_first(route):
+            if held or route.request.method != "POST":
+                return route.continue_()
+            headers = route.request.all_headers()
+            held.append(
+                httpx.post(
+                    route.request.url, content=route.request.post_data, headers=headers, trust_env=False, verify=False
+                )
+            )
+            return route.fulfill(status=204)  # which leaves the page as it is
+
+        page.route("**", hold_first)
+        button = page.get_by_role("button", name=name).first
+        with page.expect_response(lambda response: response.status == 204):
+            button.click()
+        with page.expect_navigation():
+            button.click()
+        page.unroute("**")
+        assert held[0].status_code == 303
+        expect(page.get_by_role("alert")).to_have_count(0)
 
     def chart(self, title):
         figure = self.page.locator("figure", has=self.page.get_by_text(title, exact=True))

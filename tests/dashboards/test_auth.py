@@ -3,6 +3,7 @@ import re
 import pytest
 
 from dashboards.browsing import text_of
+from opgauge_dashboards.templating import templates
 from opgauge_service.store import projects
 from service.lab import SUM
 from service.samples import TOKEN, finished_run, regressed_report
@@ -22,7 +23,7 @@ def test_the_cookie_opens_pages_but_not_the_api_and_ends_with_its_token(client, 
     assert "HttpOnly" in reply.headers["set-cookie"]
     assert "SameSite=lax" in reply.headers["set-cookie"]
     assert browser.get("/").status_code == 200
-    as_bearer = {"Authorization": f"Bearer {browser.cookies['opgauge_pass']}"}
+    as_bearer = {"Authorization": f"Bearer {next(iter(browser.cookies.values()))}"}
     assert browser.get("/api/v1/runs").status_code == browser.get("/api/v1/runs", headers=as_bearer).status_code == 401
     client.revoke_token(issued.id)
     assert browser.get("/").status_code == 401
@@ -39,10 +40,17 @@ def test_a_sign_in_link_opens_the_dashboard_until_signing_out(served, browser):
     assert "Signed in as administrator" in text_of(browser.get(link, follow_redirects=True).text)
     again = browser.get(link)
     assert (again.headers["location"], "set-cookie" in again.headers) == ("/", False)
-    cookie = browser.cookies["opgauge_pass"]
+    ((name, cookie),) = browser.cookies.items()
     browser.post("/sign-out")
-    assert browser.get("/", headers={"Cookie": f"opgauge_pass={cookie}"}).status_code == 401
+    assert browser.get("/", headers={"Cookie": f"{name}={cookie}"}).status_code == 401
     assert "has expired" in browser.get(link).text
+
+
+def test_two_services_on_one_host_do_not_share_a_cookie(browser):
+    for host in ("127.0.0.1:8000", "127.0.0.1:8001"):
+        browser.post("/sign-in", data={"token": TOKEN}, headers={"Host": host})
+    browser.post("/sign-out", headers={"Host": "127.0.0.1:8001"})
+    assert [browser.get("/", headers={"Host": f"127.0.0.1:{port}"}).status_code for port in (8000, 8001)] == [200, 401]
 
 
 @pytest.mark.parametrize(("then", "goes_to"), [("/runs/1", "/runs/1"), ("//a.example", "/"), ("/\\a.example", "/")])
@@ -63,6 +71,12 @@ def test_another_sites_form_does_nothing_with_the_cookie(client, browser, projec
     assert browser.post(address, data=form, headers=headers).status_code == 403
     assert list(client.runs(project)) == []
     assert browser.post(address, data=form, headers={"Origin": str(browser.base_url)}).status_code == 303
+
+
+def test_every_form_comes_from_the_macro_that_makes_it_safe_to_send_twice():
+    sources = {name: templates.loader.get_source(templates, name)[0] for name in templates.list_templates()}
+    posting = {name: "once" in text for name, text in sources.items() if re.search(r'method="[^"]*post', text)}
+    assert posting == {"parts.html": True, "compare.html": True}  # whose form can also be sent by GET
 
 
 def test_each_form_needs_its_scope(lab, browser):

@@ -14,7 +14,7 @@ from opgauge_runner.progress import silent
 from opgauge_runner.worker.artifacts import artifacts_for
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, suite_of
 from service.lab import EXP, SUM
-from service.samples import TOKEN, claimed, eventually, finished_run, regressed_report
+from service.samples import TOKEN, claimed, eventually, finished_run, registration, regressed_report
 
 on_postgresql = pytest.mark.parametrize("served", ["postgresql"], indirect=True)
 
@@ -31,7 +31,7 @@ def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, serve
     page.keyboard.press("Enter")
     page.get_by_label("Name").fill("first")
     page.get_by_label("Repository").fill("/srv/first")
-    tab.follow("Add the project", "button")
+    tab.double_click("Add the project")
     page.get_by_role("button", name="Copy the command").click()
     assert page.evaluate("navigator.clipboard.readText()").startswith(
         f"opgauge submit --url {served.url} --project first"
@@ -40,7 +40,7 @@ def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, serve
     tab.follow("choose two in a form")
     page.get_by_label("Base").fill("main")
     page.get_by_label(re.compile("^Head")).fill("topic")
-    tab.follow("Start the run", "button")
+    tab.double_click("Start the run")
     expect(page.get_by_text("opgauge worker --url")).to_be_visible()
     page.get_by_role("button", name="Copy the command").click()  # which must not hold the page back
     job = claimed(client)
@@ -51,7 +51,7 @@ def test_a_newcomer_signs_in_adds_a_project_and_watches_its_first_run(tab, serve
     client.deliver(job, regressed_report(), {})
     expect(page.get_by_role("heading", name="Findings")).to_be_visible()
 
-    tab.follow("Run again", "button")
+    tab.double_click("Run again")
     tab.follow("Cancel run", "button")
     assert [run.status for run in client.runs("first")] == ["cancelled", "finished"]
 
@@ -83,7 +83,7 @@ def test_from_the_project_to_a_real_regression_its_evidence_and_its_acceptance(t
     tab.check_accessibility()
 
     page.get_by_text("Mute", exact=True).click()
-    tab.follow("Mute the finding", "button")
+    tab.double_click("Mute the finding")
     assert client.health("real").muted == 1
     tab.follow("Unmute", "button")
     page.locator("summary", has_text="Accept").focus()
@@ -131,9 +131,21 @@ def test_an_administrator_approves_a_fork_and_makes_and_revokes_a_token(tab, ser
     tab.follow("Approve pull request 5", "button")
     assert page.url == lab.runs()[0].url
 
+    tab.follow("Settings")
+    page.get_by_text("Replace", exact=True).click()
+    tab.double_click("Replace the secret")
+    secret = page.locator(".notice pre").inner_text()
+    assert lab.deliver(("ping", {}), secret=secret).status_code == 200
+    page.reload()
+    expect(page.get_by_role("status")).to_contain_text("was shown once")
+    page.get_by_label("New name").fill(name := f"{lab.name}-new")
+    tab.double_click("Rename the project")
+    expect(page.get_by_role("status")).to_contain_text(f"opgauge/{name}; change the forge's required checks")
+    lab.name = name
+
     tab.follow("Admin")
     page.get_by_label("Who it is for").fill("nightly")
-    tab.follow("Make a token", "button")
+    tab.double_click("Make a token")
     headers = {"Authorization": f"Bearer {page.locator('.notice pre').inner_text()}"}
     assert lab.http.get("/runs", headers=headers).status_code == 200
     page.set_viewport_size({"width": 375, "height": 740})
@@ -142,6 +154,30 @@ def test_an_administrator_approves_a_fork_and_makes_and_revokes_a_token(tab, ser
     assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     tab.follow("Revoke for good", "button")
     assert lab.http.get("/runs", headers=headers).status_code == 401
+
+
+@on_postgresql
+def test_a_live_page_keeps_a_section_open_on_its_own_card_and_says_when_it_is_stale(tab, served, client):
+    page = tab.page
+    page.clock.install()
+    client.register(registration("b-second"))
+    page.goto(served.sign_in_url("/hardware"))
+    page.locator("#worker-b-second summary").click()
+    client.register(registration("a-first"))
+    client.change_worker("a-first", "drain")
+    client.leave("a-first")
+    client.register(registration("a-zero"))
+    page.clock.fast_forward(2000)
+    expect(page.get_by_label("Resume a-first")).to_be_visible()
+    expect(page.locator("section:has(details[open]) h3")).to_contain_text(["b-second"])
+
+    page.route("**/hardware", lambda route: route.fulfill(status=502))
+    page.clock.fast_forward(2000)
+    expect(page.get_by_role("alert")).to_contain_text("The service does not answer")
+    page.unroute("**/hardware")
+    page.clock.fast_forward(2000)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    tab.expect_status(502)
 
 
 @on_postgresql

@@ -1,4 +1,4 @@
-"""The Action in a container job and on `pull_request_target`, with a command that reads the checkout as a clone does."""
+"""The Action in a container job and on `pull_request_target`, with a command that only reads the checkout."""
 
 import os
 import subprocess

@@ -2,9 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from opgauge.records import Check, Hardware, Verdict
 
@@ -29,10 +29,17 @@ SuiteText = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=1
 
 Item = TypeVar("Item")
 
+# Over HTTP a user's name may be a token. Elsewhere only a login with a password is secret, also where ssh quotes it.
+_LOGIN = re.compile(
+    r"(?i)(?:(?<=http://)|(?<=https://))[^/\s]+@"
+    r"|(?<=://)[^/\s:]*:[^/\s]*@"
+    r"|(?<!\S)[^/\s:]{1,200}:[^/\s]{1,1000}@(?=[^/\s@]+: Permission denied)"
+)
+
 
 def without_credentials(text: str) -> str:
     """A clone address may hold a password or a token, which only workers get to see."""
-    return re.sub(r"(?i)(https?://)[^/\s]+@", r"\1***@", text)
+    return _LOGIN.sub("***@", text)
 
 
 class Body(BaseModel):
@@ -79,10 +86,18 @@ class IssuedToken(Token):
 
 
 class NewForge(Body):
+    """Nothing is posted to a generic one, so it needs only its kind."""
+
     kind: Literal["github", "gitlab", "gitea", "generic"]
-    api_url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s\x00/@]+(/[^\s\x00]*)?$", max_length=1000)]
-    repository: Line
-    token: Line = Field(repr=False)
+    api_url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s\x00/@]+(/[^\s\x00]*)?$", max_length=1000)] = ""
+    repository: Line = ""
+    token: Line = Field(default="", repr=False)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.kind != "generic" and (missing := [key for key, value in self if not value]):
+            raise ValueError(f"give its {' and '.join(missing)}")
+        return self
 
 
 class Forge(Reply):
@@ -223,6 +238,7 @@ class Worker(Reply):
     labels: list[str]
     online: bool
     state: WorkerState
+    drained: bool = Field(default=False, description="Also while it is offline or set aside.")
     trouble: Trouble | None
     runs: list[int] = Field(description="What it is measuring.")
     takes_forks: bool

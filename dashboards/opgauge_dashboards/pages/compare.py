@@ -1,7 +1,5 @@
 """The form that compares any two revisions, or finds the runs that did."""
 
-import hashlib
-import secrets
 from collections.abc import Mapping
 
 from fastapi import Response
@@ -45,7 +43,6 @@ def _form(viewer: Viewer, name: str, sent: Mapping[str, str], mistake: str | Non
             lines=run_lines(session, Window(limit=20), RunRow.project_id == project.id, *asked)[0] if asked else None,
             names=sorted({each for worker in fleet for each in workers.answers_to(worker)}),
             commits=newest_commits(session, project.id, _COMMITS_OFFERED),
-            key=secrets.token_hex(8),
         )
 
 
@@ -64,12 +61,9 @@ def submit_run(name: str, viewer: TheViewer, form: TheForm) -> Response:
                 "checks": [form["checks"]] if form.get("checks") else None,
             }
         )
-        # A second click on the same form starts no second run.
-        key = form.get("key") and hashlib.sha256(f"{form['key']} {new!r}".encode()).hexdigest()
         with viewer.database.writing() as session:
-            run = runs.create(session, new, idempotency_key=key or None)
+            run = runs.create(session, new, idempotency_key=None)
     except INPUT_ERRORS as error:
         return _form(viewer, name, form, explain(error))
-    if not run.flow_began:
-        run_flows.start(run)
+    run_flows.start(run)
     return redirect(addresses.run(run.id))

@@ -88,7 +88,7 @@ def _finding_page(viewer: Viewer, finding_id: int, error: Exception | None = Non
             next_week=(now() + timedelta(days=7)).date(),
             live=finding.bisecting and not error,
             mistake=error and explain(error),
-            seen=forms.version_of(_stored_state(row)),
+            seen={"seen": forms.version_of(_stored_state(row))},
             note=note,
         )
 

@@ -2,15 +2,15 @@
 
 import secrets
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import Response
+from fastapi import Depends, Response
 
 from opgauge.api.protocol import API_PREFIX, ProjectChange
 from opgauge_dashboards import addresses, forms
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect, status_of
-from opgauge_service.errors import Invalid
+from opgauge_service.errors import Conflict, Invalid
 from opgauge_service.store import automation, changes, deliveries, projects, removal
 from opgauge_service.store.models import ChangeState, ProjectRow
 from opgauge_service.store.paging import Window
@@ -72,14 +72,28 @@ def _page(
                 for each, fields in stored.items()
                 if each != "secret"
             },
-            seen={each: forms.version_of(fields) if viewer.may("admin") else "" for each, fields in stored.items()},
+            seen={
+                each: {"project": project.id, "seen": forms.version_of(fields) if viewer.may("admin") else ""}
+                for each, fields in stored.items()
+            },
             mistake=error and explain(error),
         )
 
 
-@router.post("/projects/{name}/settings/remove")
-def remove_project(name: str, viewer: TheViewer, form: TheForm) -> Response:
+def _own_form(name: str, viewer: TheViewer, form: TheForm) -> dict[str, str]:
     viewer.require("admin")
+    with viewer.database.reading() as session:
+        own = str(projects.named(session, name).id)
+    if form.get("project", own) != own:
+        raise Conflict(f"nothing was changed, since this page was opened for an earlier project that was called {name}")
+    return form
+
+
+TheProjectsForm = Annotated[dict[str, str], Depends(_own_form)]
+
+
+@router.post("/projects/{name}/settings/remove")
+def remove_project(name: str, viewer: TheViewer, form: TheProjectsForm) -> Response:
     if form.get("confirm") != name:
         return _page(viewer, name, error=Invalid(f"nothing was removed: to remove the project, type its name, {name}"))
     with viewer.database.writing() as session:
@@ -88,8 +102,7 @@ def remove_project(name: str, viewer: TheViewer, form: TheForm) -> Response:
 
 
 @router.post("/projects/{name}/settings/{part}")
-def change_project(name: str, part: Part, viewer: TheViewer, form: TheForm) -> Response:
-    viewer.require("admin")
+def change_project(name: str, part: Part, viewer: TheViewer, form: TheProjectsForm) -> Response:
     secret = secrets.token_urlsafe(32) if part == "secret" else None
     try:
         with viewer.database.writing() as session:
@@ -102,7 +115,7 @@ def change_project(name: str, part: Part, viewer: TheViewer, form: TheForm) -> R
     except INPUT_ERRORS as error:
         return _page(viewer, name, part, form, error)
     if secret:
-        return viewer.show_once(secret, addresses.project(name, "settings"), "secret")
+        return viewer.show_once(secret, addresses.project(name, "settings"))
     return redirect(addresses.project(name, "settings", saved=part))
 
 
@@ -119,6 +132,8 @@ def _forge(project: ProjectRow, form: forms.Fields) -> dict[str, Any]:
     forge = {key: form.get(f"forge_{key}", "") for key in ("kind", "api_url", "repository", "token")}
     if not forge["kind"]:
         return {"forge": None}
+    if forge["kind"] == "generic":
+        return {"forge": {"kind": "generic"}}
     # The stored token is kept, but never sent to another address than it was given for.
     if not forge["token"] and project.forge and project.forge["api_url"] == forge["api_url"]:
         forge["token"] = project.forge["token"]

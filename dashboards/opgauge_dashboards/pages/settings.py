@@ -27,7 +27,7 @@ def _page(viewer: Viewer, given: Mapping[str, str], error: Exception | None = No
             "settings.html",
             status=status_of(error) if error else 200,
             projects=list(map(projects.describe, viewer.projects(session))),
-            tokens=live_tokens(session) if viewer.may("admin") else [],
+            tokens=live_tokens(session, viewer.request.app.state.provider.access) if viewer.may("admin") else [],
             given=given,
             mistake=error and explain(error),
             is_account=accounts.is_account,
@@ -55,7 +55,7 @@ def create_token(viewer: TheViewer, form: TheForm) -> Response:
         return _page(viewer, form, error)
     with viewer.database.writing() as session:
         _, secret = tokens.issue(session, new.name, new.scopes)
-    return viewer.show_once(secret, addresses.page("/settings"), "token")
+    return viewer.show_once(secret, addresses.page("/settings"))
 
 
 @router.post("/tokens/{token_id:int}/revoke")

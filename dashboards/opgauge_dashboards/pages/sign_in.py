@@ -3,7 +3,7 @@
 import re
 import secrets
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Depends, Query, Request, Response
@@ -11,12 +11,13 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy.orm import Session
 
 from opgauge_dashboards import addresses, cookies
-from opgauge_dashboards.auth import TheForm, TheViewer, sign_in_form
+from opgauge_dashboards.auth import TheForm, TheViewer, sign_in_form, sign_on_of
 from opgauge_dashboards.oidc import Provider, ProviderFailed
 from opgauge_dashboards.rendering import page_router, redirect
 from opgauge_service.api.access import TheAddress, TheService
 from opgauge_service.errors import Forbidden, Invalid, NotFound, RequestError
-from opgauge_service.store import accounts, sessions, tokens
+from opgauge_service.store import sessions, tokens
+from opgauge_service.store.accounts import Account
 from opgauge_service.store.models import now
 
 _CALLBACK = "/sign-in/oidc/callback"
@@ -32,7 +33,7 @@ router = page_router()
 
 @router.get("/sign-in")
 def show_form(viewer: TheViewer, then: NextPage = "") -> Response:
-    return viewer.page("sign_in.html", then=then, mistake=None, provider=viewer.request.app.state.provider.name)
+    return viewer.page("sign_in.html", then=then, mistake=None, **sign_on_of(viewer.request))
 
 
 @router.post("/sign-in")
@@ -71,24 +72,25 @@ async def go_to_provider(request: Request, provider: TheProvider, address: TheAd
 
 @router.get(_CALLBACK)
 async def come_back(request: Request, service: TheService, provider: TheProvider, address: TheAddress) -> Response:
-    kept, given = dict(parse_qsl(request.cookies.get(cookies.SIGN_IN, ""))), request.query_params
+    kept, given = dict(parse_qsl(cookies.read(request, cookies.SIGN_IN))), request.query_params
     then = kept.get("then", "")
 
-    def admit(claims: dict[str, Any]) -> Response:
+    def admit(account: Account) -> Response:
         with service.database.writing() as session:
-            if token := provider.access.token_for(session, claims):
+            if token := provider.access.token_for(session, account):
                 return _admit(session, request, token.id, then, _ACCOUNT_LIFETIME)
         raise Forbidden(
-            f"the account {accounts.name_of(claims)} is on none of this service's lists; ask its administrator"
+            f"the account {account.name} is on none of this service's lists; ask its administrator. "
+            f"{provider.name} sent: {account}"
         )
 
     try:
         if not (kept.get("state") and secrets.compare_digest(kept["state"].encode(), given.get("state", "").encode())):
-            raise Invalid("this sign-in was begun in another browser, or too long ago; try again")
+            raise Invalid(f"this sign-in was begun too long ago, in another browser, or not at {address}; try again")
         if "error" in given:
             raise Forbidden(f"{provider.name} refused: {given.get('error_description') or given['error']}"[:300])
-        claims = await provider.claims(address + _CALLBACK, given.get("code", ""), kept)
-        response = await run_in_threadpool(admit, claims)
+        account = await provider.account(address + _CALLBACK, given.get("code", ""), kept)
+        response = await run_in_threadpool(admit, account)
     except RequestError as error:
         response = sign_in_form(request, then=then, mistake=str(error), status=error.status)
     cookies.take_back(response, request, cookies.SIGN_IN)
@@ -109,7 +111,7 @@ def sign_in_with_link(code: str, viewer: TheViewer, then: NextPage = "/") -> Res
 @router.post("/sign-out")
 def sign_out(request: Request, service: TheService, form: TheForm) -> Response:
     with service.database.writing() as session:
-        sessions.withdraw(session, request.cookies.get(cookies.SESSION, ""))
+        sessions.withdraw(session, cookies.read(request, cookies.SESSION))
     response = redirect(addresses.page("/sign-in"))
     cookies.take_back(response, request, cookies.SESSION)
     return response

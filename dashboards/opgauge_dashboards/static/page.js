@@ -37,6 +37,8 @@
     if (target.matches("[data-eager]")) for (const [name, value] of [...formData]) if (!value) formData.delete(name);
   });
 
+  // A page that the browser kept would send its forms under keys that have been answered.
+  addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("[name=once]") && location.reload());
   document.addEventListener("refreshed", showCopyButtons);
   document.addEventListener("toggle", ({ target }) => target.querySelector(".log") && showEndsOfLogs(), true);
   showCopyButtons();

@@ -81,7 +81,7 @@ def _mistake(error: Mapping[str, Any]) -> str:
 def broken_rule(error: Mapping[str, Any]) -> str:
     """Of one of pydantic's errors. Its own message would quote a regular expression."""
     if error["type"] != "string_pattern_mismatch":
-        return str(error["msg"])
+        return str(error["msg"]).removeprefix("Value error, ")
     pattern = error["ctx"]["pattern"]
     return next((words for start, words in _PATTERNS.items() if pattern.startswith(start)), "it is not in a valid form")
 

@@ -22,7 +22,8 @@ def read_results(content: bytes) -> Results:
     except ValidationError as invalid:
         mistake = invalid.errors()[0]
         place = ".".join(str(step)[:100] for step in mistake["loc"])
-        raise OpgaugeError(f"the file's {place} will not do: {mistake['msg'].lower()}") from None
+        rule = mistake["msg"].lower().removeprefix("value error, ")
+        raise OpgaugeError(f"the file's {place} will not do: {rule}") from None
 
 
 def _reader(document: Any) -> Callable[[dict[str, Any]], Results]:

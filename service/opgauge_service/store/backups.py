@@ -27,7 +27,7 @@ from opgauge_service.store.database import DATABASE_FILE, Database, database_url
 from opgauge_service.store.models import RunRow, used_ids
 
 MANIFEST = "opgauge-backup.json"
-LEFT_OUT = ("alembic_version", "replicas", "passes", "builds", "build_pieces")
+LEFT_OUT = ("alembic_version", "replicas", "passes", "form_answers", "builds", "build_pieces")
 ROWS_AT_ONCE = 20_000
 BLOBS_AT_ONCE = 200
 

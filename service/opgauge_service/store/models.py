@@ -103,6 +103,7 @@ class TokenRow(Numbered):
     digest: Mapped[str] = mapped_column(unique=True)
     scopes: Mapped[list[Scope]] = mapped_column(Json)
     role: Mapped[str | None]  # set on the tokens that the service makes for itself; a role has one live token
+    claims: Mapped[str | None]  # of an account: what its provider said at the last sign-in, in words
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
 
@@ -115,6 +116,16 @@ class SessionRow(Base):
     digest: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[str]
     token_id: Mapped[int] = mapped_column(sa.ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
+
+
+class FormAnswerRow(Base):
+    """What a dashboard's form was answered with, for when it is sent again."""
+
+    __tablename__ = "form_answers"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    answer: Mapped[bytes | None]  # null while the form is being dealt with
     expires_at: Mapped[datetime]
 
 

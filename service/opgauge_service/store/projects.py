@@ -36,7 +36,7 @@ def change(session: Session, name: str, changes: protocol.ProjectChange) -> Proj
     project, given = named(session, name), changes.model_fields_set
     if changes.repository is not None:
         repository = _checked_repository(changes.repository, stored=project.repository)
-        if _without_login(repository) != _without_login(project.repository):
+        if _identity(repository) != _identity(project.repository):
             project.repository_changed_at = now()
         project.repository = repository
     if changes.packages is not None:
@@ -62,8 +62,11 @@ def _rename(session: Session, project: ProjectRow, name: str) -> None:
     project.name, project.former_names = name, [*(project.former_names or ()), project.name]
 
 
-def _without_login(repository: str) -> str:
-    return protocol.without_credentials(repository).replace("***@", "")
+def _identity(repository: str) -> str:
+    """The same for all the ways to write one repository's address: by any protocol, with or without a login or .git."""
+    if remote := re.fullmatch(r"(?:[\w+]+://(?:[^/]*@)?([^/]+)/|(?:[^/]*@)?([^/:]+):/*)(.*?)(?:\.git)?/*", repository):
+        return f"{(remote[1] or remote[2]).lower()}:{remote[3]}"
+    return repository.rstrip("/").removesuffix("/.git")
 
 
 def hooked_as(session: Session, name: str) -> ProjectRow:
@@ -105,7 +108,13 @@ def describe(project: ProjectRow) -> protocol.Project:
 
 def check_revision(project: ProjectRow, revision: str) -> None:
     """A submitter chooses among what an administrator registered, never other code."""
-    revision_names.check_revision(revision)
+    try:
+        revision_names.check_revision(revision)
+    except OpgaugeError:
+        if revision.startswith(revision_names.PIP_PREFIX):
+            raise
+        # Its own message offers '.', which is refused below.
+        raise Invalid(f"{revision[:100]!r} is not a revision: give a commit, a branch or a tag") from None
     if revision == revision_names.WORKING_TREE:
         raise Invalid("'.' is a working tree, which a worker cannot see; commit it and give the commit")
     for requirement in revision_names.pip_requirements(revision) or ():
@@ -120,8 +129,8 @@ def check_revision(project: ProjectRow, revision: str) -> None:
 
 def _checked_repository(address: str, *, stored: str = "") -> str:
     """An address is shown with `***@` for its credentials. Sent back so, it keeps them, but only for the same host."""
-    if masked := re.match(r"(?i)(https?://)\*\*\*@([^/\s]*)", address):
-        kept = re.match(r"(?i)(https?://)[^/\s]+@([^/\s]*)", stored)
+    if masked := re.match(r"([\w+]+://)\*\*\*@([^/\s]*)", address):
+        kept = re.match(r"([\w+]+://)[^/\s]+@([^/\s]*)", stored)
         if not (kept and kept.groups() == masked.groups()):
             raise Invalid("repository: *** stands for the credentials of another host; write them out, or drop `***@`")
         address = kept[0] + address[masked.end() :]

@@ -187,6 +187,7 @@ def _describe(worker: WorkerRow, runs: list[int], now: datetime) -> protocol.Wor
         online=online,
         state=next(state for state, applies in states.items() if applies),
         trouble=protocol.Trouble.model_validate(worker.trouble) if worker.trouble else None,
+        drained=worker.drained,
         runs=runs,
         takes_forks=worker.takes_forks,
         last_seen_at=worker.last_seen_at,

@@ -14,10 +14,11 @@ def decide(session: Session, approval_id: int, *, approved: bool) -> bodies.Appr
     automation.locked(session, change.project_id)
     session.refresh(change)
     if change.state != ("approved" if approved else "declined"):
-        if change.state not in ("waiting", "declined"):
-            raise Conflict(f"approval {approval_id} is {change.state} already")
+        request, commit = f"pull request {change.pull_request}", change.head[:8]
         if change is not changes.latest_of(session, change.project_id, change.pull_request or 0):
-            raise Conflict(f"pull request {change.pull_request} has a newer commit than approval {approval_id}")
+            raise Conflict(f"{request} has moved on from {commit}, so nothing was decided; read its newest commit")
+        if change.state not in ("waiting", "declined"):
+            raise Conflict(f"{request} at {commit} has been {'approved' if change.run else 'closed'} already")
         if approved:
             launch_change(session, change)
         else:

@@ -49,9 +49,8 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, http, project):
     run = finished_run(client, project, regressed_report())
     for path, status, saying in [
         ("/runs/99999999999999", 404, "no run"),
-        (f"/runs/{'9' * 5000}", 404, "Not Found"),
-        ("/runs/abc", 404, "Not Found"),
-        ("/settings/tokens", 405, "Method Not Allowed"),
+        (f"/runs/{'9' * 5000}", 404, "Not found"),
+        ("/runs/abc", 404, "Not found"),
         ("/findings/99999", 404, "no finding"),
         ("/?project=absent", 404, "no project"),
         (f"{run.url}/case?id=absent", 404, "no case"),
@@ -68,5 +67,6 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, http, project):
             "text/html",
         ), path
         assert "Signed in as administrator" in text_of(page.text)
+    assert "Unprocessable" not in http.get(f"{run.url}?sort=colour").text
     for path in ("runs", "findings"):
         assert_problem(http.get(f"/api/v1/{path}/{'9' * 5000}"), 404, "Not Found")

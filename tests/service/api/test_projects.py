@@ -13,7 +13,7 @@ from service.lab import EXP, Lab
 from service.samples import ON_BOTH_DATABASES, TOKEN, claimed, eventually, finished_run, regressed_report
 
 pytestmark = ON_BOTH_DATABASES
-SHARED = {"cases", "hardware", "software", "workers", "tokens", "passes", "replicas", "used_ids"}
+SHARED = {"cases", "hardware", "software", "workers", "tokens", "passes", "form_answers", "replicas", "used_ids"}
 
 
 def row_counts(served):
