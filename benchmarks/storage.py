@@ -56,7 +56,7 @@ def ended_run(database):
 def store(database, report):
     run_id, started = ended_run(database), time.perf_counter()
     with database.writing() as session:
-        reports.store(session, run_id, report, {}, worker=None)
+        reports.store(session, run_id, report, {})
     return time.perf_counter() - started
 
 

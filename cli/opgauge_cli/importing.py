@@ -82,7 +82,7 @@ def _facts_of(name: str) -> dict[str, str | None]:
     if (sha := graph.resolve(here, name.strip())) is None:
         return {"commit": name}
     (commit,) = graph.read_commits(here, "--max-count=1", sha)
-    facts: dict[str, str | None] = {"commit": sha, "date": commit.committed_at.isoformat()}
+    facts: dict[str, str | None] = {"commit": sha, "date": commit.committed_at.isoformat(), "subject": commit.subject}
     if graph.is_shallow(here):
         return facts
     line = _default_line(here.resolve())

@@ -98,6 +98,10 @@ class Client(FindingsClient):
         """A new run that asks what this one did."""
         return self._ask(protocol.Run, "POST", f"/runs/{run_id}/retry")
 
+    def remove_import(self, run_id: int) -> None:
+        """Takes another tool's results out of the history again."""
+        self._request("DELETE", f"/runs/{run_id}")
+
     def jobs(self, run_id: int) -> Iterator[protocol.Job]:
         return self._list(protocol.Page[protocol.Job], f"/runs/{run_id}/jobs")
 

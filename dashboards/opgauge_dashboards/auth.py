@@ -101,7 +101,7 @@ def viewer_of(request: Request) -> Viewer:
     return Viewer(token if honoured else None, request, service, address_of(request, service))
 
 
-def sign_on_of(request: Request) -> dict[str, str]:
+def sign_on_of(request: Request) -> dict[str, Any]:
     """It begins at the address to which the provider returns, or the browser would come back without its cookie."""
     address = address_of(request, request.app.state.service)
     return {"provider": request.app.state.provider.name, "sign_on": f"{address}/sign-in/oidc"}

@@ -23,14 +23,16 @@ MOST_EXPLAINED = 40
 def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, str]) -> str:
     """`reproducers` are scripts by case id."""
     results = {result.id: result for result in report.cases}
-    explained = {}
+
+    def view_of(case: str) -> CaseView:
+        details = CaseEvidence.model_validate(evidence.get(case, {}))
+        return CaseView(results[case], details, reproducers.get(case), rerun_command(case, report))
+
+    explained = {}  # each finding's first case, and then the first with evidence
     for finding in report.findings[:MOST_EXPLAINED]:
-        if known := [case for case in finding.cases if case in results]:
-            case = next((case for case in showable(known, finding.kind) if case in evidence), known[0])
-            details = CaseEvidence.model_validate(evidence.get(case, {}))
-            explained[finding.op, finding.kind] = CaseView(
-                results[case], details, reproducers.get(known[0]), rerun_command(case, report)
-            )
+        charted = [case for case in showable(finding.cases, finding.kind) if case in evidence][:1]
+        shown = dict.fromkeys([finding.cases[0], *charted])
+        explained[finding.op, finding.kind] = [view_of(case) for case in shown if case in results]
     lines = [line for result in report.cases for line in lines_of(result)]
     view = RunView([ReportView(report, lines)], link=lambda line: None)
     models = [*model_views(report.cases, view.link)]

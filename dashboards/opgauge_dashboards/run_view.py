@@ -1,6 +1,6 @@
 """What a run's page shows, whether it is served or written as a file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -22,14 +22,18 @@ class ReportView:
     report: Report  # its cases are not read
     lines: list[CaseLine]
     hardware: str = ""  # empty where the run has no other part
-    worker: str | None = None
+    workers: Sequence[str] = ()
+    worker_by_case: Mapping[str, str] = field(default_factory=dict)  # where there were several
     tracked: Sequence[bodies.Finding] = ()
+
+    def ops_of(self, worker: str) -> list[str]:
+        return sorted({line.op for line in self.lines if self.worker_by_case.get(line.case) == worker})
 
 
 class FindingView(NamedTuple):
     number: int  # by which the address chooses its lines
     finding: Finding
-    hardware: str
+    place: str  # its hardware and its worker, where the run had several
     lines: list[CaseLine]
     fails: bool
     tracked: list[bodies.Finding]
@@ -90,4 +94,5 @@ def _findings(part: ReportView, numbers: Iterator[int]) -> Iterator[FindingView]
     for finding in part.report.findings:
         lines = [line for case in finding.cases if (line := known.get((case, finding.kind)))]
         tracked = [each for each in part.tracked if (each.op, each.kind) == (finding.op, finding.kind)]
-        yield FindingView(next(numbers), finding, part.hardware, lines, id(finding) in failing, tracked)
+        place = ", ".join(dict.fromkeys(filter(None, (part.hardware, part.worker_by_case.get(finding.cases[0])))))
+        yield FindingView(next(numbers), finding, place, lines, id(finding) in failing, tracked)

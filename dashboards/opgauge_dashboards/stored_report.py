@@ -22,7 +22,8 @@ def report_view(session: Session, run: RunRow, report: ReportRow) -> ReportView:
         reports.header(session, report),
         stored_lines(session, report, hardware),
         hardware,
-        report.worker.name if report.worker else None,
+        [worker.name for worker in reports.workers_of(session, report)],
+        {} if report.worker else reports.worker_by_case(session, report),
         tracked_in(session, run, report),
     )
 

@@ -10,13 +10,28 @@ from opgauge.units import counted, format_ratio
 _TONES = {
     "bad": ("regressed", "failed", "slower", "costlier", "worse", "open", "rejected", "lost", "revoked"),
     "good": ("passed", "improved", "faster", "better", "healthy", "fixed", "idle", "done"),
-    "doubt": ("error", "unjudged", "unsure", "known", "fallback", "set_aside", "awaiting_approval", "waiting"),
+    "doubt": (
+        "error",
+        "unjudged",
+        "unsure",
+        "suspect",
+        "known",
+        "fallback",
+        "set_aside",
+        "awaiting_approval",
+        "waiting",
+    ),
     "active": ("running", "leased", "busy", "draining", "bisecting"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 SIGNS = {"bad": "✕", "good": "✓", "doubt": "!", "active": "●", "plain": ""}
 RANKS = {"ordinary": "", "extreme": "on extreme inputs", "negligible": "small in absolute terms"}
-PURPOSES = {"api": "submitted", "pull_request": "pull request", "merge_queue": "merge queue"}
+PURPOSES = {
+    "api": "submitted",
+    "pull_request": "pull request",
+    "merge_queue": "merge queue",
+    "repeat": "a finding measured again",
+}
 
 
 def tone(word: str) -> str:

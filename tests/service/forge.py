@@ -28,6 +28,7 @@ class Forge:
         self.statuses, self.comments, self.chat, self.requests = [], [], [], []
         self.merged = {}  # pull request by commit
         self.pipelines, self.parents = [], {}  # GitLab's, newest first; and of their commits
+        self.is_open, self._head_pipeline = True, None  # of GitLab's merge request 5, from the branch `topic`
         self.failures = []  # (status, headers) for the next requests; None lets one through
         self.down = False
         self.gone = set()  # commits, on which it fails
@@ -73,6 +74,21 @@ class Forge:
     def states(self, sha):
         return [status["state"] for status in self.statuses if status["sha"] == sha]
 
+    def run_ci(self, sha, ref, *, passes=True):
+        """GitLab makes a pipeline. Returns its event."""
+        of_request = ref.startswith("refs/merge-requests/")
+        pipeline = self._add_pipeline(sha, ref, "merge_request_event" if of_request else "push", passes)
+        if of_request or ref == "topic":
+            self._head_pipeline = pipeline
+        payload = {"object_attributes": pipeline, "merge_request": {"iid": 5} if of_request else None}
+        return "Pipeline Hook", {"object_kind": "pipeline"} | payload
+
+    def may_merge(self):
+        """Under GitLab's "Pipelines must succeed", which asks the head pipeline alone."""
+        head = self._head_pipeline
+        states = {each["name"]: each["state"] for each in self.statuses if each["pipeline"] == head["id"]}
+        return head["passes"] and set(states.values()) <= {"success"}
+
     def add_comment(self, thread, body, author="someone"):
         self.comments.append({"id": next(self._ids), "thread": thread, "body": body, "author": author})
         return self.comments[-1]
@@ -101,8 +117,11 @@ class Forge:
             number = self.merged.get(asked[1])
             merged = {"number": number, "iid": number, "merged": True, "merged_at": "2026-01-01", "state": "merged"}
             return (200 if number else 404, merged, {}) if self.kind == "gitea" else (200, [merged] * bool(number), {})
-        if method == "GET" and re.fullmatch(r"merge_requests/\d+/pipelines", found[2]):
-            return 200, self.pipelines, {}
+        query = dict(parse_qsl(parts.query))
+        if method == "GET" and re.fullmatch(r"(merge_requests/\d+/)?pipelines", found[2]):
+            return 200, [each for each in self.pipelines if query.get("sha") in (None, each["sha"])], {}
+        if method == "GET" and found[2] == "merge_requests":
+            return 200, [{"iid": 5}] * (self.is_open and query == {"state": "opened", "source_branch": "topic"}), {}
         if method == "GET" and (asked := re.fullmatch(r"repository/commits/(\w+)", found[2])):
             return 200, {"parent_ids": self.parents.get(asked[1], [])}, {}
         if body and len(body["body"]) > COMMENT_LIMITS[self.kind]:
@@ -120,10 +139,28 @@ class Forge:
         if self.kind == "gitlab":
             if any(len(body.get(field, "")) > 255 for field in ("description", "target_url", "ref")):
                 return 400, {"message": "too long"}, {}
-            if body["state"] == "pending" and self.states(sha)[-1:] == ["pending"]:
+            body["pipeline"] = self._pipeline_for(sha, body)["id"]
+            before = [
+                each for each in self.statuses if (each["pipeline"], each["name"]) == (body["pipeline"], body["name"])
+            ]
+            if body["state"] == "pending" and before and before[-1]["state"] == "pending":
                 return 400, {"message": "Cannot transition status via :enqueue from :pending"}, {}
         self.statuses.append({"sha": sha, "project": project, **body})
         return 201, body, {}
+
+    def _pipeline_for(self, sha, body):
+        """As GitLab's Ci::CreateCommitStatusService: it is made if need be, and takes over its branch's requests."""
+        asked = {"sha": sha, "ref": body.get("ref"), "id": body.get("pipeline_id")}
+        fitting = (each for each in self.pipelines if all(value in (None, each[key]) for key, value in asked.items()))
+        pipeline = next(fitting, None) or self._add_pipeline(sha, body.get("ref", "topic"), "external")
+        if pipeline["ref"] == "topic":
+            self._head_pipeline = pipeline
+        return pipeline
+
+    def _add_pipeline(self, sha, ref, source, passes=True):
+        made = {"id": next(self._ids), "project_id": 7, "sha": sha, "ref": ref, "source": source, "passes": passes}
+        self.pipelines.insert(0, made)
+        return self.pipelines[0]
 
     def _comments(self, method, path, parts, body):
         threads, edits = {

@@ -88,17 +88,20 @@ def unmute(url: ServiceUrl, project: Project, ids: FindingIds = None, op: Op = N
 def finding_lines(finding: "Finding") -> "Iterator[Line]":
     from opgauge.reporting.text import Line
 
-    state = f"muted until {finding.muted_until:%Y-%m-%d}" if finding.muted_until else finding.state
-    yield Line(f"{finding.id}  {state}  {finding.summary}", "bold")
+    until = f" until {finding.muted_until:%Y-%m-%d}" if finding.standing == "muted" else ""
+    yield Line(f"{finding.id}  {finding.standing.replace('_', ' ')}{until}  {finding.summary}", "bold")
     if commit := finding.culprit_commit:
         yield Line(f"  culprit {commit.sha[:8]}  {commit.subject}")
     else:
         why = "bisecting" if finding.bisecting else finding.undecided
         yield Line(f"  in {finding.good[:8]}..{finding.bad[:8]}" + (f": {why}" if why else ""))
+    if finding.doubt:
+        yield Line(f"  not confirmed: {finding.doubt}")
     if finding.note:
         yield Line(f"  note: {finding.note}")
     if finding.fixed_by:
-        yield Line(f"  fixed by {finding.fixed_by[:8]}")
+        fix = f"in {finding.fixed_after[:8]}.." if finding.fixed_after else "by "
+        yield Line(f"  fixed {fix}{finding.fixed_by[:8]}")
 
 
 def _print(found: "Iterable[Finding]") -> None:

@@ -20,7 +20,7 @@ class Forge(StrEnum):
 _PUBLIC_APIS = {Forge.github: "https://api.github.com", Forge.gitlab: "https://gitlab.com/api/v4"}
 _EVENTS = {
     Forge.github: "pushes, pull requests, merge groups",
-    Forge.gitlab: "push, tag push, merge request",
+    Forge.gitlab: "push, tag push, merge request, pipeline",
     Forge.gitea: "push, delete, pull request, pull request synchronized",
 }
 

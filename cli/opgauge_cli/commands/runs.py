@@ -91,6 +91,7 @@ def backfill(
     project: Project,
     repo: Repo = ".",
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Only every Nth commit, from the newest.")] = 1,
+    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most the newest N of them.")] = None,
     hardware: Annotated[list[str] | None, typer.Option(help="A worker's name or label. Repeatable.")] = None,
 ) -> None:
     """Have past commits measured, to give a project a history."""
@@ -102,7 +103,7 @@ def backfill(
     repository = locate(repo)
     start, dots, end = commits.rpartition("..")
     selection = [graph.require(repository, end or "HEAD"), *([f"^{graph.require(repository, start)}"] if dots else [])]
-    shas = [commit.sha for commit in graph.read_commits(repository, "--first-parent", *selection)[::every]]
+    shas = [commit.sha for commit in graph.read_commits(repository, "--first-parent", *selection)[::every][:last]]
     if not 0 < len(shas) <= MAX_BACKFILL:
         raise OpgaugeError(f"{commits} has {counted(len(shas), 'commit')}; give 1 to {MAX_BACKFILL:,}, or use --every")
     with connect(url) as client:
@@ -145,3 +146,11 @@ def retry_run(run: int, url: ServiceUrl) -> None:
     with connect(url) as client:
         again = client.retry(run)
     typer.echo(f"Run {again.id} is {again.status}: {again.url}")
+
+
+@group.command("remove")
+def remove_import(run: int, url: ServiceUrl) -> None:
+    """Remove an import. A run that was measured stays."""
+    with connect(url) as client:
+        client.remove_import(run)
+    typer.echo(f"Run {run} is removed.")

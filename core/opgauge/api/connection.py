@@ -1,8 +1,11 @@
 """Requests to a service, and its refusals as exceptions."""
 
+import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import cache
 from typing import IO, Any, Self, TypeVar
 
 import httpx
@@ -41,7 +44,7 @@ class Connection:
             base_url=self.url + protocol.API_PREFIX,
             headers=given({"Authorization": token and f"Bearer {token}", PROTOCOL_HEADER: str(PROTOCOL_VERSION)}),
             timeout=TIMEOUT,
-            verify=httpx.create_ssl_context(),  # which honours SSL_CERT_FILE, on loopback too
+            verify=tls_context(),
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
         )
@@ -100,6 +103,16 @@ class Connection:
         if response.status_code in GATEWAY_ERRORS:
             raise Unreachable(f"the service is unavailable: {detail}")
         raise Refused(response.status_code, detail)
+
+
+def tls_context() -> ssl.SSLContext:
+    """It honours SSL_CERT_FILE, on loopback too. Reading the certificates costs more than many requests."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(*settings: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context()
 
 
 def _service_address(url: str) -> httpx.URL:

@@ -1,9 +1,10 @@
 """The bodies of the HTTP API for deliveries, findings, history and a project's automation."""
 
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, computed_field
 
 from opgauge.api.jobs import DEFAULT_BUILDS, Sha
 from opgauge.api.protocol import Body, Line, Name, Reply, RunStatus
@@ -17,6 +18,7 @@ ChangeKind = Literal["push", "tag", "pull_request", "merge_queue"]
 DeliveryOutcome = Literal["run", "duplicate", "awaiting_approval", "cancelled", "ignored", "rejected"]
 ChangeStatus = Literal["waiting", "declined", "superseded", "queued", "running", "judged", "error", "cancelled"]
 FindingState = Literal["open", "accepted", "fixed"]
+Standing = Literal["open", "muted", "accepted", "fixed", "dropped", "ruled_out"]
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -94,10 +96,24 @@ class SearchStep(Reply):
     base: str
     head: str
     status: RunStatus
-    verdict: Verdict | None
+    verdict: Verdict | None = Field(description="Of this finding's cases alone; `error` where they were not judged.")
+
+
+class Repeat(Reply):
+    """A later run of a finding's comparison."""
+
+    run: int
+    worker: str | None
+    found: bool | None = Field(description="Null where it could not tell.")
+
+    def __str__(self) -> str:
+        outcome = {True: "found it again", False: "did not find it", None: "could not tell"}[self.found]
+        return f"run {self.run}{f' on {self.worker}' if self.worker else ''} {outcome}"
 
 
 class Finding(Reply):
+    """All that is known of a regression. With no `culprit`, it came in after `good` and no later than `bad`."""
+
     id: int
     project: str
     op: str
@@ -109,7 +125,8 @@ class Finding(Reply):
     rank: Rank
     hardware: str = Field(description="A fingerprint.")
     pull_request: int | None
-    run: int = Field(description="The run that showed it.")
+    run: int = Field(description="The run that showed it, whose figures `summary` gives.")
+    worker: str | None = Field(default=None, description="The one that measured `case` in that run.")
     good: str
     bad: str
     bisecting: bool
@@ -117,6 +134,10 @@ class Finding(Reply):
     note: str | None
     muted_until: datetime | None = Field(description="Null once it has passed.")
     fixed_by: str | None
+    fixed_after: str | None = Field(
+        default=None, description="Set where the fix is known only to lie after this commit, up to `fixed_by`."
+    )
+    repeats: list[Repeat] = []
     opened_at: datetime
     closed_at: datetime | None
     cases: list[str]
@@ -124,12 +145,36 @@ class Finding(Reply):
     dropped: bool = Field(default=False, description="Its commit is no longer on the default branch.")
     triaged_by: str | None = Field(default=None, description="Who last accepted, muted or reopened it.")
 
+    @computed_field(description="The one that `summary` tells of.")  # type: ignore[prop-decorator]
+    @property
+    def case(self) -> str:
+        return self.cases[0]
+
+    @computed_field(description="`state` in detail: the last three are all `fixed` there.")  # type: ignore[prop-decorator]
+    @property
+    def standing(self) -> Standing:
+        if self.state == "fixed":
+            return "dropped" if self.dropped else "fixed" if self.fixed_by else "ruled_out"
+        return "muted" if self.state == "open" and self.muted_until else self.state
+
+    @property
+    def doubt(self) -> str:
+        """In words, the repeats since the last that found it, if one of them did not."""
+        since = list(takewhile(lambda each: not each.found, reversed(self.repeats)))[::-1]
+        return "; ".join(map(str, since)) if any(each.found is False for each in since) else ""
+
 
 class FindingDetail(Finding):
     suspects: list[str]
     reproducer: str | None
     builds: int
     steps: list[SearchStep]
+
+    @property
+    def stopped_step(self) -> SearchStep | None:
+        """The one to retry, where that could still find the culprit."""
+        stopped = [step for step in self.steps if step.status in ("cancelled", "failed")]
+        return stopped[-1] if stopped and not (self.culprit or self.bisecting or self.state == "fixed") else None
 
 
 class Acceptance(Body):
@@ -154,7 +199,10 @@ class Point(Reply):
     position: int | None = Field(description="Along the default branch's first parents, from 1.")
     subject: str
     committed_at: datetime
+    tags: list[str] = []
     run: int
+    op: str = Field(default="", description="What the op was called in that run.")
+    worker: str | None = None
     imported: bool
     paired: bool
     max_error: float | None = None
@@ -181,6 +229,7 @@ class Mark(Reply):
 
 class ChangePoint(Reply):
     commit: str = Field(description="The first at the new level.")
+    since: str | None = Field(default=None, description="The last at the old level, unless that is its parent.")
     before: float
     after: float
     ratio: float

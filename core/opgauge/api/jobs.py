@@ -8,6 +8,7 @@ DEFAULT_BUILDS = 30  # of one bisection
 MAX_COMMITS = 5000
 MAX_LINE = 1000
 MAX_BASES = 100
+MAX_TAGS = 200
 MAX_REPRODUCERS = 5
 MAX_REPRODUCER_LENGTH = 200_000
 
@@ -52,6 +53,7 @@ class Artifacts(_Frozen):
     base: Commit | None = None
     base_failed: bool = False  # the report is an error because the base could not be built
     line: BranchLine | None = None
+    tags: dict[_Text, Sha] | None = Field(default=None, max_length=MAX_TAGS)  # the newest first
     commits: list[Commit] = Field(default=[], max_length=MAX_COMMITS)  # the head, and all else that the base lacks
     reproducers: dict[
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2000)],

@@ -170,6 +170,7 @@ class RunReport(Reply):
     hardware: str | None = Field(description="The name or label that was asked for.")
     fingerprint: str | None
     verdict: Verdict
+    workers: list[str] = Field(default=[], description="Several, where it was split into shards.")
 
 
 class Run(Reply):

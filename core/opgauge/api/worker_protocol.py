@@ -17,10 +17,6 @@ MAX_LOG = 2_000_000  # characters of one job
 MAX_BUILD_BYTES = 4 << 30
 
 
-# For a field whose key on the wire is not its name.
-_RENAMED = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-
 class Registration(Body):
     name: Name
     labels: list[Name] = Field(default=[], max_length=100)
@@ -44,7 +40,7 @@ class Condition(Body):
 class Assignment(Reply):
     """One attempt at a job, leased to one worker."""
 
-    model_config = _RENAMED
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     job: int
     lease: str = Field(repr=False, description="Proves that a later request comes from the holder.")
@@ -94,7 +90,7 @@ class Release(Holding):
 
 class Delivery(Holding):
     # Evidence quotes the elements that went wrong, and those are often not finite.
-    model_config = _RENAMED | ConfigDict(ser_json_inf_nan="strings")
+    model_config = ConfigDict(ser_json_inf_nan="strings", validate_by_name=True, serialize_by_alias=True)
 
     report: Report
     evidence: Evidence = {}

@@ -10,7 +10,7 @@ from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect
 from opgauge_service.errors import Invalid
 from opgauge_service.scheduling import run_flows
-from opgauge_service.store import runs, workers
+from opgauge_service.store import commits, runs, workers
 from opgauge_service.store.models import RunRow
 from opgauge_service.store.paging import Window
 from opgauge_service.store.views.commits import newest_commits
@@ -42,6 +42,7 @@ def _form(viewer: Viewer, name: str, sent: Mapping[str, str], mistake: str | Non
             mistake=mistake,
             lines=run_lines(session, Window(limit=20), RunRow.project_id == project.id, *asked)[0] if asked else None,
             names=sorted({each for worker in fleet for each in workers.answers_to(worker)}),
+            tags=commits.tags_of(session, project.id),
             commits=newest_commits(session, project.id, _COMMITS_OFFERED),
         )
 

@@ -16,9 +16,10 @@ from opgauge_dashboards.charts.history import history_chart
 from opgauge_dashboards.rendering import INPUT_ERRORS, explain, page_router, redirect, status_of
 from opgauge_service.api.access import TheWindow
 from opgauge_service.errors import Invalid
-from opgauge_service.findings import triage
+from opgauge_service.findings import bisections, triage
 from opgauge_service.history import series as history
-from opgauge_service.store import automation, commits, findings, reports
+from opgauge_service.scheduling import run_flows
+from opgauge_service.store import automation, commits, findings
 from opgauge_service.store.models import FindingRow, RunRow, now
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.views import history as history_queries
@@ -55,21 +56,18 @@ def _finding_page(viewer: Viewer, finding_id: int, error: Exception | None = Non
         viewer.check(found.project if found else None)
         row = findings.get(session, finding_id)
         finding = findings.detail(session, row)
-        run, stored = session.get_one(RunRow, row.run_id), reports.of_run(session, row.run_id)
-        # Of two like machines, the one that showed it.
-        on_machine = [each for each in stored if each.hardware_id == row.hardware_id] or stored
-        report = max(on_machine, key=lambda each: f"{row.op} {row.kind}" in each.summary["findings"])
+        run, report = session.get_one(RunRow, finding.run), row.report
         by_case = {
             line.case: line for line in stored_report.stored_lines(session, report, op=row.op) if line.check == row.kind
         }
         lines = [by_case[case] for case in row.cases if case in by_case]
-        lead = results.first_with_evidence(session, report, showable(row.cases, row.kind)) or (
-            lines[0].case if lines else ""
+        case = (
+            stored_report.case_view(session, report, finding.case, row.reproducer) if finding.case in by_case else None
         )
-        case = stored_report.case_view(session, report, lead, row.reproducer) if lead else None
+        charted = results.first_with_evidence(session, report, showable(row.cases, row.kind))
         metric = next(iter(changed(case.result, row.kind, "worse") if case else ()), LEADING[row.kind])
-        series = history.series(session, row.project, lead, limit=_COMMITS_DRAWN)
-        marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [lead])
+        series = history.series(session, row.project, finding.case, limit=_COMMITS_DRAWN)
+        marked = history_queries.touching(history_queries.findings_of(session, row.project, row.op), [finding.case])
         shas = {row.good, row.bad, row.fixed_by, *(sha for step in finding.steps for sha in (step.base, step.head))}
         return viewer.page(
             "finding.html",
@@ -77,12 +75,12 @@ def _finding_page(viewer: Viewer, finding_id: int, error: Exception | None = Non
             project=row.project,
             finding=finding,
             machine=Hardware.model_validate(row.hardware.description),
-            shown_run=run.id,
             hardware=results.hardware_name(run, report),
             case=case,
+            another=stored_report.case_view(session, report, charted) if charted and charted != finding.case else None,
             thinned=report.thinned,
             table=Table(lines if "all_cases" in viewer.request.query_params else lines[:_CASES_SHOWN], len(lines)),
-            history=history_chart("History", series, metric, marked, op=row.op),
+            history=history_chart("History", series, metric, marked),
             commits={sha: commit for sha in shas if (commit := commits.get(session, row.project_id, sha))},
             tomorrow=(now() + timedelta(days=1)).date(),
             next_week=(now() + timedelta(days=7)).date(),
@@ -97,6 +95,17 @@ def _stored_state(row: FindingRow) -> dict[str, str]:
     """What a form was sent against. A mute that has run out is none."""
     muted = row.muted_until if findings.is_muted(row) else None
     return {"state": row.state, "note": row.note or "", "mute": str(muted or "")}
+
+
+@router.post("/findings/{finding_id:int}/resume")
+def resume_bisection(finding_id: int, viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("submit")
+    with viewer.database.writing() as session:
+        step = findings.detail(session, findings.get(session, finding_id)).stopped_step
+        run = bisections.retry(session, step.run) if step else None
+    if run:
+        run_flows.start(run)
+    return redirect(addresses.finding(finding_id))
 
 
 @router.post("/findings/{finding_id:int}/{action}")

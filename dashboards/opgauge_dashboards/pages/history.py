@@ -10,10 +10,11 @@ from sqlalchemy.orm import Session
 from opgauge.api.findings import Point, Series
 from opgauge.metrics import ERROR, LEADING, METRICS, TIME, MetricDefinition
 from opgauge_dashboards.auth import TheViewer
-from opgauge_dashboards.charts.history import commits_in_order, figure_text, hardware_names, history_chart, shows_fault
+from opgauge_dashboards.charts.history import commits_in_order, figure_text, history_chart, shift_place, shows_fault
 from opgauge_dashboards.rendering import page_router
 from opgauge_dashboards.wording import times
 from opgauge_service.history import series as history
+from opgauge_service.store import automation
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.paging import Window
 from opgauge_service.store.views.findings import ListedFinding, page_in
@@ -62,7 +63,7 @@ def show_history(
             plots = [Plot(metric.title, series, metric, found) for metric in METRICS]
         else:
             plots = list(_op_plots(session, project, known, found, commits))
-        drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot, op=op))]
+        drawn = [(plot, chart) for plot in plots if (chart := history_chart(*plot))]
         return viewer.page(
             "history.html",
             project=project,
@@ -106,31 +107,34 @@ def _index(session: Session, project: ProjectRow) -> dict[str, Any]:
     ops: dict[str, Counter[str]] = defaultdict(Counter)
     for each in known_cases(session, project):
         ops[each.op][each.dtype] += 1
+    present = {old: new for old, new in automation.present_names(session, project.id).items() if new in ops}
     open_findings, _ = page_in(session, project.id, "open", Window(limit=500))
-    return {"ops": dict(sorted(ops.items())), "open": Counter(each.op for each in open_findings)}
+    return {
+        "ops": {op: ops[op] for op in sorted(ops) if present.get(op, op) == op},
+        "open": Counter(present.get(each.op, each.op) for each in open_findings),
+    }
 
 
 def _table(plots: Sequence[Plot]) -> dict[str, Any]:
     """The first chart of each metric as rows, newest first, for the keyboard and for exact figures."""
     firsts = [plot for metric in METRICS for plot in [each for each in plots if each.metric is metric][:1]]
     every = [each for plot in firsts for each in plot.series]
-    names = hardware_names(every)
     columns: list[tuple[MetricDefinition, str, dict[str, Point]]] = []
     notes = defaultdict(list)
     for _, series, metric, _ in firsts:
         for each in series:
             points = {point.commit: point for point in each.points if figure_text(point, metric)}
-            columns += [(metric, names[each.fingerprint], points)] if points else []
+            columns += [(metric, each.hardware, points)] if points else []
             for mark in each.marks:
                 notes[mark.commit].append(mark.text)
             for shift in each.change_points if metric is TIME else ():
-                notes[shift.commit].append(f"Change point: {times(shift.ratio)} the time before")
+                notes[shift.commit].append(f"Change point {shift_place(shift)}: {times(shift.ratio)} the time before")
     titles = " · ".join(plot.title for plot in firsts)
     return {
         "rows": commits_in_order(every)[::-1],
         "columns": columns,
         "notes": notes,
-        "machines": len(names),
+        "machines": len({each.fingerprint for each in every}),
         "titles": titles,
         "figure_text": figure_text,
         "shows_fault": shows_fault,

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from opgauge_dashboards.auth import TheViewer, Viewer
 from opgauge_dashboards.rendering import page_router
+from opgauge_service.findings.health import health_of
 from opgauge_service.store.models import ProjectRow
 from opgauge_service.store.views.matrix import grid_of
 
@@ -34,10 +35,10 @@ def show_project(name: str, viewer: TheViewer) -> Response:
 
 def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, project: ProjectRow | None) -> Response:
     given = {name: viewer.request.query_params.get(name, "").strip() for name in ("q", "show", "target", "against")}
-    targets, cells = grid_of(session, projects, yardstick=given["against"])
+    targets, cells = grid_of(session, projects, against=given["against"])
     shown = [target for target in targets if given["target"] in ("", target.name)]
     states = {
-        place: {by_target[each.name].cell.state for each in shown if each.name in by_target}
+        place: {"failed" if cell.earlier else cell.cell.state for each in shown if (cell := by_target.get(each.name))}
         for place, by_target in cells.items()
     }
     wanted = {"failing": {"failed", "fallback"}, "unsupported": {"unsupported", "unjudged"}}.get(given["show"])
@@ -58,6 +59,8 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
         brief=_differences([target.name for target in shown]),
         cells=cells,
         measured=measured,
+        failing={op: dtype for (op, dtype), seen in states.items() if "failed" in seen},
+        health={each.name: health_of(session, each) for each in projects},
         ops=sorted(ops),
         dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
         counts={

@@ -16,8 +16,8 @@ from opgauge_service.store import commits
 from opgauge_service.store.models import AutomationRow, ProjectRow, RunRow
 from opgauge_service.store.paging import Window
 from opgauge_service.store.views.commits import recent_commits
-from opgauge_service.store.views.findings import of_commit, page_in
-from opgauge_service.store.views.hardware import count_online, name_of
+from opgauge_service.store.views.findings import of_commits, page_in
+from opgauge_service.store.views.hardware import count_online, machines_of
 from opgauge_service.store.views.runs import AUXILIARY, has_open, names_commit, purposes_of, queue, run_lines
 
 _RECENT = Window(limit=10)
@@ -57,11 +57,13 @@ def _health(session: Session, project: ProjectRow) -> tuple[Health, list[str]]:
         if state.commit
         else []
     )
-    return state, sorted({name_of(report.hardware) for report in judged if report.hardware})
+    names = machines_of(session, project.id)
+    return state, sorted({names[report.hardware] for report in judged if report.hardware})
 
 
 def _project_page(viewer: Viewer, session: Session, project: ProjectRow) -> Response:
-    lines, _ = run_lines(session, _RECENT, RunRow.project_id == project.id, RunRow.purpose.not_in(AUXILIARY))
+    own = RunRow.project_id == project.id
+    lines = run_lines(session, _RECENT, own, RunRow.purpose.not_in(AUXILIARY))[0] or run_lines(session, _RECENT, own)[0]
     open_findings, _ = page_in(session, project.id, "open", Window(limit=_FINDINGS_SHOWN))
     jobs, more_jobs = queue(session, project.id, _JOBS_SHOWN)
     state, machines = _health(session, project)
@@ -118,7 +120,12 @@ def show_commit(name: str, sha: str, viewer: TheViewer) -> Response:
         commit = commits.get(session, project.id, sha)
         if not (commit or lines):
             raise NotFound(f"the project {name!r} has measured no commit {sha[:100]!r}")
-        brought, fixed = of_commit(session, project.id, sha)
         return viewer.page(
-            "commit.html", project=project, sha=sha, commit=commit, lines=lines, brought=brought, fixed=fixed
+            "commit.html",
+            project=project,
+            sha=sha,
+            commit=commit,
+            parent=commits.get(session, project.id, commit.parents[0] if commit and commit.parents else None),
+            lines=lines,
+            found=[(finding.role_of(sha), finding) for finding in of_commits(session, project.id, {sha})],
         )

@@ -16,8 +16,9 @@ from opgauge_dashboards.rendering import HEADERS, page_router, redirect
 from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
 from opgauge_dashboards.run_view import RunView
 from opgauge_dashboards.wording import without_escapes
+from opgauge_service.findings import bisections
 from opgauge_service.scheduling import run_flows
-from opgauge_service.store import artifacts, changes, commits, jobs, reports, runs
+from opgauge_service.store import artifacts, changes, commits, imports, jobs, reports, runs
 from opgauge_service.store.models import RunRow, now
 from opgauge_service.store.views import results
 from opgauge_service.store.views.runs import log_text
@@ -92,6 +93,7 @@ def show_case(run_id: int, viewer: TheViewer, case: Annotated[str, Query(alias="
             run=run,
             report=reports.header(session, report),
             thinned=report.thinned,
+            worker=reports.worker_of(session, report, case),
             hardware=results.hardware_name(run, report),
             case=stored_report.case_view(session, report, case),
             findings=[each for each in results.tracked_in(session, run, report) if case in each.cases],
@@ -110,6 +112,15 @@ def cancel_run(run_id: int, viewer: TheViewer, form: TheForm) -> Response:
 def retry_run(run_id: int, viewer: TheViewer, form: TheForm) -> Response:
     viewer.require("submit")
     with viewer.database.writing() as session:
-        run = runs.retry(session, run_id)
+        run = bisections.retry(session, run_id)
     run_flows.start(run)
     return redirect(addresses.run(run.id))
+
+
+@router.post("/remove")
+def remove_import(run_id: int, viewer: TheViewer, form: TheForm) -> Response:
+    viewer.require("submit")
+    with viewer.database.writing() as session:
+        project = runs.get(session, run_id).project.name
+        imports.remove(session, run_id)
+    return redirect(addresses.project(project, "runs", removed=1))

@@ -10,6 +10,7 @@ from opgauge.api.jobs import (
     MAX_LINE,
     MAX_REPRODUCER_LENGTH,
     MAX_REPRODUCERS,
+    MAX_TAGS,
     Artifacts,
     BranchLine,
     JobOptions,
@@ -25,6 +26,8 @@ from opgauge_runner.repro.reproduce import reproduce
 from opgauge_runner.revisions import graph
 from opgauge_runner.revisions.sources import git, locate
 from opgauge_runner.worker.outcomes import sendable
+
+_LONGEST_TAG = 100
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +92,15 @@ def commits_for(repository: Path, base: str | None, head: str, options: JobOptio
         base=graph.read_commits(repository, "--max-count=1", base, placed=placed)[0] if base else None,
         commits=between or graph.read_commits(repository, "--max-count=1", head, placed=placed),
         line=BranchLine(root=line[0], length=len(line), newest=line[::-1][:MAX_LINE]) if line else None,
+        tags=_tags(repository),
     )
+
+
+def _tags(repository: Path) -> dict[str, str]:
+    fields = "--format=%(refname:strip=2) %(*objectname) %(objectname)"  # an annotated tag has both
+    listed = git(repository, "for-each-ref", "--sort=-creatordate", f"--count={MAX_TAGS}", fields, "refs/tags")
+    rows = (line.split(" ") for line in listed.split("\n") if line and line.isprintable())
+    return {name: tagged or own for name, tagged, own in rows if len(name) <= _LONGEST_TAG}
 
 
 def _fetched(repository: Path, job: Job, name: str) -> str | None:

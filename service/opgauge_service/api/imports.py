@@ -43,6 +43,7 @@ def import_results(
         int | None, Query(ge=1, lt=2**31, description="How many first parents lead to it; a better order than dates.")
     ] = None,
     side_branch: Annotated[bool, Query(description="The commit is not on the default branch.")] = False,
+    subject: Annotated[str | None, Query(max_length=300, pattern=r"^[^\x00]*$", description="The commit's.")] = None,
 ) -> Imported:
     """The body is a result file of pytest-benchmark, Google Benchmark or asv, as that tool wrote it."""
     results = read_results(content)
@@ -54,9 +55,12 @@ def import_results(
         owner = projects.named(session, project)
         sha = imports.full_hash(session, owner.id, commit_of(commit, results))
         report = report_of(results, sha, name, named=bool(machine))
-        remarks = imports.place(session, owner.id, sha, Place(date, position, side_branch), file_date=results.date)
+        remarks = imports.place(
+            session, owner.id, sha, Place(date, position, side_branch, subject), file_date=results.date
+        )
         assert report.hardware
         run, created = imports.store(session, owner, report, partial(key_of, results, report.hardware.fingerprint))
+        remarks += imports.overlaps(session, run)
         described = runs.describe(session, run, service_url=address)
     response.status_code = 201 if created else 200
     return Imported(

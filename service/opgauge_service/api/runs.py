@@ -10,9 +10,10 @@ from fastapi.concurrency import run_in_threadpool
 from opgauge.api.protocol import OPEN_STATUSES, Job, Log, Name, NewRun, Page, Run, RunStatus
 from opgauge.records import Report
 from opgauge_service.api.access import RECHECK_SECONDS, SUBMIT, TheAddress, TheReader, TheService, TheWindow, Wait
+from opgauge_service.findings import bisections
 from opgauge_service.scheduling import run_flows
 from opgauge_service.service import Service
-from opgauge_service.store import jobs, logs, reports, runs
+from opgauge_service.store import imports, jobs, logs, reports, runs
 from opgauge_service.store.models import JobRow, now
 from opgauge_service.store.paging import page_of
 from opgauge_service.store.wakeups import run_changed
@@ -102,10 +103,17 @@ def cancel_run(run_id: int, address: TheAddress, service: TheService) -> Run:
 def retry_run(run_id: int, address: TheAddress, service: TheService) -> Run:
     """Starts a new run of the same commits."""
     with service.database.writing() as session:
-        run = runs.retry(session, run_id)
+        run = bisections.retry(session, run_id)
         reply = runs.describe(session, run, service_url=address)
     run_flows.start(run)
     return reply
+
+
+@router.delete("/{run_id:int}", status_code=204, dependencies=[SUBMIT])
+def remove_import(run_id: int, service: TheService) -> None:
+    """Only a run that was imported from another tool's file."""
+    with service.database.writing() as session:
+        imports.remove(session, run_id)
 
 
 @router.get("/{run_id:int}/report", response_model=Report)

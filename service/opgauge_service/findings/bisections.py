@@ -7,16 +7,18 @@ from sqlalchemy.orm import Session
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.bisection.culprits import Blame, CulpritSearch
 from opgauge.bisection.fixes import FixSearch
+from opgauge.bisection.readings import read
 from opgauge.bisection.search import Comparisons, Step
-from opgauge.records import Report
-from opgauge_service.findings.rechecks import recheck
+from opgauge.metrics import changed
+from opgauge.records import Finding, Report
+from opgauge_service.findings.rechecks import recheck, repeat
 from opgauge_service.scheduling.launching import launch
 from opgauge_service.store import artifacts, automation, bisections, commits, findings, reports, runs
-from opgauge_service.store.models import BisectionRow, BisectionStepRow, FindingRow, RunRow, now
+from opgauge_service.store.models import BisectionRow, BisectionStepRow, CaseRow, FindingRow, ReportRow, RunRow, now
 
 _SHARED_BY_A_SPLIT = (
     *("project_id", "hardware_id", "run_id", "bisection_id", "op", "kind", "size", "sizes"),
-    *("state", "note", "muted_until", "triaged_by", "closed_at", "fixed_by"),
+    *("state", "note", "muted_until", "triaged_by", "closed_at", "fixed_by", "fixed_after", "repeats"),
 )
 
 
@@ -45,16 +47,23 @@ def look_for_later_fix(session: Session, finding: FindingRow, run: RunRow, seen_
         look_for_fix(session, finding, run, commits.line_between(session, finding.project_id, first, last))
 
 
-def step_ended(session: Session, run: RunRow) -> None:
-    """A retry takes the place of a step that gave no verdict, and the bisection goes on from there."""
-    if (step := bisections.step_of(session, run)) is None:
-        return
-    bisection = session.get_one(BisectionRow, step.bisection_id)
-    if step.run is not run and step.run.status != "finished" and run.status != "cancelled":
+def retry(session: Session, run_id: int) -> RunRow:
+    """A new run of the same commits. It takes the place of a step that gave no verdict, whose bisection goes on."""
+    automation.locked(session, runs.get(session, run_id).project_id)
+    run = runs.retry(session, run_id)
+    if (step := bisections.step_of(session, run)) and step.run.status in ("cancelled", "failed"):
+        bisection = session.get_one(BisectionRow, step.bisection_id)
         bisections.drop_step(session, step.run_id)
         session.add(BisectionStepRow(run=run, bisection_id=bisection.id))
         bisection.ended_at = None
-    if bisection.ended_at is None:
+        for finding in bisections.findings_of(session, bisection):
+            findings.changed(session, finding)
+    return run
+
+
+def step_ended(session: Session, run: RunRow) -> None:
+    step = bisections.step_of(session, run)
+    if step and (bisection := session.get_one(BisectionRow, step.bisection_id)).ended_at is None:
         _advance(session, bisection)
 
 
@@ -149,11 +158,30 @@ def _conclude_fix(session: Session, row: BisectionRow, finding: FindingRow, sear
     elif fix is None:
         finding.may_be_fixed |= not search.persists()
     else:
-        findings.close(session, finding, fix)
+        findings.close(session, finding, fix, after=(last := _last_with(finding, search, row.start["line"], fix)))
+        if last == finding.bad:
+            _repeat_if_seen_once(session, finding)
         # A push that was compared across the fix would not have shown the regression's return.
         newest = commits.newest_judged(session, row.project_id, row.hardware_id)
         if newest and 0 < branch.position(end) < branch.position(newest.sha):
             recheck(session, row.run, row.hardware, end, newest.sha, finding.cases)
+
+
+def _last_with(finding: FindingRow, search: FixSearch, line: list[str], fix: str) -> str:
+    """The last commit before the fix that was seen to have the regression."""
+    for sha in reversed(line[1 : line.index(fix)]):
+        results = (each for case in finding.cases for each in search.comparisons.results(finding.good, sha, case))
+        if any(read(finding.kind, each) == "bad" for each in results):
+            return sha
+    return line[0]
+
+
+def _repeat_if_seen_once(session: Session, finding: FindingRow) -> None:
+    """For a slowdown that other measurements have failed to show. If it was never there, no commit is to be named."""
+    if finding.kind != "latency" or any(each["found"] for each in finding.repeats or ()):
+        return
+    if all(step.verdict != "regressed" for step in findings.steps_of(session, finding)):
+        repeat(session, finding)
 
 
 def _blame(
@@ -164,11 +192,10 @@ def _blame(
         alike = [each for each in concerned if (each.op, each.kind) == (whole.op, whole.kind)]
         own = [each for each in blames if (each.finding.op, each.finding.kind) == (whole.op, whole.kind)]
         for finding, blame in _pairs(session, alike, own) if alike else ():
-            shown_by = next((run for run in taken if (run.base, run.head) == blame.shown_by), None)
-            # One regression has one size, that of the run which showed it. A part has its own, and says whose.
-            seen = whole if len(own) == 1 else blame.finding
-            source = f" (in run {shown_by.id})" if shown_by and len(own) > 1 else ""
-            finding.summary, finding.rank = seen.summary.replace("\0", "\ufffd") + source, seen.rank
+            # One regression has the figures of the run that found it. A part has those of the step that shows it.
+            report = _report_showing(session, row, blame, taken if len(own) > 1 else ())
+            seen = whole if len(own) == 1 else _part_in(session, report, blame.finding)
+            finding.report, finding.summary, finding.rank = report, seen.summary.replace("\0", "\ufffd"), seen.rank
             finding.cases, finding.layers = seen.cases, seen.layers
             finding.good, finding.bad, finding.suspects = blame.good, blame.bad, blame.suspects
             finding.culprit, finding.undecided = blame.culprit, _why_undecided(session, row, blame)
@@ -176,8 +203,33 @@ def _blame(
             session.add(finding)
             session.flush()
             findings.changed(session, finding)
+            if not blame.culprit and {step.verdict for step in findings.steps_of(session, finding)} == {"passed"}:
+                _repeat_if_seen_once(session, finding)
             if finding.state != "fixed":  # later pushes may have been judged while it was not yet there
                 look_for_later_fix(session, finding, row.run, row.start["bad"])
+
+
+def _report_showing(session: Session, row: BisectionRow, blame: Blame, taken: Sequence[RunRow]) -> ReportRow:
+    """The last of these steps that shows the blame's first case, or else the report that began the search."""
+    seen = blame.finding
+    closest = [run for run in taken if (run.base, run.head) == blame.shown_by and seen.cases[0] in (run.case_ids or ())]
+    stored = [report for run in (*reversed(closest), row.run) for report in reports.of_run(session, run.id)]
+    showing = (report for report in stored if f"{seen.op} {seen.kind}" in report.summary["findings"])
+    return next(report for report in showing if report.hardware_id == row.hardware_id or report.run_id != row.run_id)
+
+
+def _part_in(session: Session, report: ReportRow, part: Finding) -> Finding:
+    """With a summary that tells of its own first case in the report, where the report's tells of another."""
+    case, own = part.cases[0], reports.header(session, report).findings
+    if told := next((each for each in own if (each.kind, each.cases[0]) == (part.kind, case)), None):
+        return told.model_copy(update={"cases": part.cases})
+    (result,) = reports.select_cases(session, report, CaseRow.name == case)
+    symptom = result.accuracy.head.symptom if result.accuracy and result.accuracy.head else None
+    worded = (metric.worded(figures) for metric, figures in changed(result, part.kind, "worse").items())
+    change, before = next(worded, ("regressed", ""))
+    change = symptom or change if part.kind == "accuracy" else change
+    summary = f"{result.op} {result.dtype}: {change} in {case}" + f" ({before})" * bool(before)
+    return part.model_copy(update={"summary": summary})
 
 
 def _pairs(session: Session, alike: list[FindingRow], blames: list[Blame]) -> list[tuple[FindingRow, Blame]]:

@@ -5,17 +5,17 @@ import logging
 from sqlalchemy.orm import Session
 
 from opgauge.records import Report
-from opgauge_service.findings import bisections, rechecks
+from opgauge_service.findings import bisections, rechecks, repeats
 from opgauge_service.findings.review import Review
 from opgauge_service.history import renames
 from opgauge_service.scheduling.changes import Pushes, close_gaps
 from opgauge_service.store import automation, changes, commits, findings, reports, runs, tasks
 from opgauge_service.store.database import Database, DatabaseAway
-from opgauge_service.store.models import ChangeRow, EndedRunRow, HardwareRow, RunRow
+from opgauge_service.store.models import ChangeRow, EndedRunRow, ReportRow, RunRow
 
 log = logging.getLogger(__name__)
 
-_Loaded = list[tuple[int, Report]]  # by the id of their hardware
+_Loaded = list[tuple[int, Report]]  # by their ids
 
 
 def follow_runs(database: Database, project_id: int) -> None:
@@ -25,22 +25,23 @@ def follow_runs(database: Database, project_id: int) -> None:
             if not pending:
                 return
             ((ended, run),) = pending
-            ended_id, loaded = ended.id, _reports_to_review(session, run)
+            ended_id, run_id, loaded = ended.id, run.id, _reports_to_review(session, run)
         with database.writing() as session:
             automation.locked(session, project_id)
-            if row := session.get(EndedRunRow, ended_id):
+            # If its run was removed meanwhile, another's row may have that id.
+            if (row := session.get(EndedRunRow, ended_id)) and row.run_id == run_id:
                 _follow_or_note(session, row, loaded)
                 tasks.request_statuses(session, project_id, ChangeRow.run_id == row.run_id)
 
 
 def _reports_to_review(session: Session, run: RunRow) -> _Loaded:
     change = changes.of_run(session, run)
-    if run.status == "cancelled" or run.purpose in ("bisection", "backfill", "import"):
+    if run.status == "cancelled" or run.purpose in ("bisection", "repeat", "backfill", "import"):
         return []
     if change and not (change.pull_request or changes.is_on_default_branch(session, change)):
         return []
     return [
-        (row.hardware_id, reports.load(session, row))
+        (row.id, reports.load(session, row))
         for row in reports.of_run(session, run.id)
         if row.hardware_id and row.verdict != "error" and row.base_commit and row.head_commit
         if change or _goes_along_default_branch(session, run, row.base_commit, row.head_commit)
@@ -73,6 +74,7 @@ def _follow(session: Session, run: RunRow, loaded: _Loaded) -> None:
         return
     if run.status != "cancelled":
         bisections.resume(session, run)
+        repeats.weigh(session, run)
     change = changes.of_run(session, run) or _push_judged_by(session, run, loaded)
     if change and change.run and change.run is not run and _replaces(session, run, change.run):
         for finding in findings.of_run(session, change.run.id):
@@ -97,18 +99,18 @@ def _follow(session: Session, run: RunRow, loaded: _Loaded) -> None:
 
 def _reviews(session: Session, run: RunRow, loaded: _Loaded) -> list[Review]:
     return [
-        Review(session, run, session.get_one(HardwareRow, hardware_id), report, report.base.commit, report.head.commit)
-        for hardware_id, report in loaded
+        Review(session, run, session.get_one(ReportRow, report_id), report, report.base.commit, report.head.commit)
+        for report_id, report in loaded
         if report.base and report.base.commit and report.head and report.head.commit
     ]
 
 
 def _replaces(session: Session, retry: RunRow, earlier: RunRow) -> bool:
-    """Whether it answers for the commit in place of the run before. An output that was wrong once was wrong."""
+    """Whether it answers for the commit in place of the run before. A pass alone clears no finding."""
     if earlier.status != "finished":
         return retry.status != "cancelled" and earlier.finished_at is not None
-    wrong = any(each.kind == "accuracy" for each in findings.of_run(session, earlier.id))
-    return retry.status == "finished" and retry.id > earlier.id and not (wrong and retry.verdict == "passed")
+    found = findings.of_run(session, earlier.id)
+    return retry.status == "finished" and retry.id > earlier.id and not (found and retry.verdict == "passed")
 
 
 def _push_judged_by(session: Session, run: RunRow, loaded: _Loaded) -> ChangeRow | None:

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from sqlalchemy.orm import Session
 
 from opgauge.api.findings import CommitFacts, Health
-from opgauge_service.findings import rechecks
+from opgauge.records import Finding
+from opgauge.reporting.text import failing_findings
+from opgauge_service.findings import rechecks, sizes
 from opgauge_service.scheduling.changes import Pushes, is_judged
-from opgauge_service.store import changes, commits, findings, runs, tasks
-from opgauge_service.store.models import ChangeRow, ProjectRow, ReportRow, RunRow
+from opgauge_service.store import changes, commits, findings, reports, runs, tasks
+from opgauge_service.store.models import CaseRow, ChangeRow, ProjectRow, ReportRow, RunRow
 
 _TASKS = {"answer": "The forge", "announce": "The outgoing webhook", "follow": "Findings", "schedule": "The schedule"}
 
@@ -79,7 +82,7 @@ class _DefaultBranch:
         """Why it is not healthy, findings apart; the weightiest first."""
         session, project_id = self._session, self._project.id
         for report in self._reports:
-            if report.verdict == "failed":
+            if report.verdict == "failed" and not _is_excused(session, report):
                 yield _State("regressed", f"Commit {self._short} fails its checks in run {report.run_id}.")
         if self._push and self._push.run and not is_judged(self._push):
             yield _unjudged(self._push.head, self._push.run)
@@ -131,20 +134,44 @@ def _fate(run: RunRow) -> str:
     return {"failed": "ended in an error", "cancelled": "was cancelled"}.get(run.status, f"is {run.status}")
 
 
+def _is_excused(session: Session, stored: ReportRow) -> bool:
+    """Whether all that a run of one commit fails on is a finding that was accepted or muted, and has not grown."""
+    live = [row for row in findings.unfixed(session, stored.project_id) if row.hardware_id == stored.hardware_id]
+    if not (quiet := [row for row in live if row.state == "accepted" or findings.is_muted(row)]):
+        return False
+    results = reports.select_cases(session, stored, CaseRow.op.in_({row.op for row in quiet}))
+    report = reports.header(session, stored).model_copy(update={"cases": results})
+
+    def is_covered(seen: Finding) -> bool:
+        # A split finding's cases belong to several rows.
+        parts = [(row, list(set(row.cases) & set(seen.cases))) for row in quiet]
+        covered = (cases for row, cases in parts if sizes.covers(row, seen.model_copy(update={"cases": cases}), report))
+        return set(seen.cases) <= set().union(*covered)
+
+    failing = failing_findings(report)
+    return bool(failing) and all(map(is_covered, failing))
+
+
 def _disagreements(session: Session, stored: Sequence[ReportRow]) -> Iterator[str]:
     """Workers with one fingerprint count as one machine, so it matters when they do not behave as one."""
     alike: dict[object, list[ReportRow]] = defaultdict(list)
     for report in stored:
         alike[report.hardware_id, report.base_commit, str(runs.get(session, report.run_id).checks)].append(report)
-    for group in alike.values():
+    for group in (group for group in alike.values() if len(group) > 1):
         for bad in (each for each in group if each.verdict != "passed"):
-            good = next((each for each in group if each.verdict == "passed" and each.worker_id != bad.worker_id), None)
-            if good and good.worker and bad.worker:
+            yield from islice(_passes_elsewhere(session, bad, group), 1)
+
+
+def _passes_elsewhere(session: Session, bad: ReportRow, alike: Sequence[ReportRow]) -> Iterator[str]:
+    ruled_out = [(row.op, row.kind) for row in findings.of_run(session, bad.run_id) if findings.is_ruled_out(row)]
+    for seen in (each for each in reports.header(session, bad).findings if (each.op, each.kind) not in ruled_out):
+        for good in (each for each in alike if f"{seen.op} {seen.kind}" not in each.summary["findings"]):
+            failing, passing = (reports.worker_of(session, each, seen.cases[0]) for each in (bad, good))
+            if failing and passing and failing != passing:
                 yield (
-                    f"Workers of like hardware disagree on {(bad.head_commit or '')[:8]}: it {bad.verdict} on "
-                    f"{bad.worker.name} (run {bad.run_id}) and passed on {good.worker.name} (run {good.run_id})."
+                    f"Workers of like hardware disagree on {(bad.head_commit or '')[:8]}: {seen.op} {bad.verdict} on "
+                    f"{failing} (run {bad.run_id}) and passed on {passing} (run {good.run_id})."
                 )
-                break
 
 
 def _problems(session: Session, project: ProjectRow) -> Iterator[str]:
@@ -156,4 +183,4 @@ def _problems(session: Session, project: ProjectRow) -> Iterator[str]:
         yield f"Findings: the service failed on run {run.id}; its log has the cause. Retry the run."
     for run in runs.with_purpose(session, project.id, "schedule", limit=1):
         if run.status == "failed":
-            yield f"The schedule: run {run.id} failed: {(run.message or '').partition(chr(10))[0]}"
+            yield f"The schedule: run {run.id} failed: {runs.cause_of(run)}"

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.units import counted
 from opgauge_service.forges.calls import call, open_client
-from opgauge_service.store import automation, commits, findings
+from opgauge_service.store import automation, findings
 from opgauge_service.store.database import Database
 from opgauge_service.store.models import FindingRow, now
 
@@ -44,12 +44,11 @@ def _due_at(finding: FindingRow) -> datetime:
 
 def _message(session: Session, rows: Sequence[FindingRow], service_url: str) -> str:
     lines = [f"opgauge: {counted(len(rows), 'open finding')} in {_plain(rows[0].project.name)}"]
-    for row in rows[:_FINDINGS_SHOWN]:
-        commit = commits.get(session, row.project_id, row.culprit)
-        place = f"Between {row.good[:12]} and {row.bad[:12]}"
-        if commit:
+    for finding in (findings.describe(session, row) for row in rows[:_FINDINGS_SHOWN]):
+        place = f"After {finding.good[:12]} and no later than {finding.bad[:12]}"
+        if commit := finding.culprit_commit:
             place = f"Culprit {commit.sha[:12]} by {_plain(commit.author)}: {_plain(commit.subject)}"
-        lines += [f"• {_plain(row.summary)}", f"  {place}", f"  {service_url}/findings/{row.id}"]
+        lines += [f"• {_plain(finding.summary)}", f"  {place}", f"  {service_url}/findings/{finding.id}"]
     if rest := rows[_FINDINGS_SHOWN:]:
         lines.append(f"and {len(rest):,} more")
     return "\n".join(lines)

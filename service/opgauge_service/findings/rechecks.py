@@ -1,4 +1,4 @@
-"""Comparisons of a few cases over a stretch of the default branch in which a regression could hide."""
+"""Comparisons of a few cases that the service asks for: where a regression could hide, or may not be real."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from opgauge_service.scheduling.launching import launch
 from opgauge_service.store import runs
 from opgauge_service.store.commits import Branch
-from opgauge_service.store.models import HardwareRow, RunRow
+from opgauge_service.store.models import FindingRow, HardwareRow, RunRow
 
 _MOST_FAILURES = 3  # an old commit may never build again
 
@@ -27,6 +27,22 @@ def recheck(
     asked = repr((base, head, hardware.id, sorted(cases))) + (f" {cause.id}" if anew else "")
     key = hashlib.sha256(asked.encode()).hexdigest()
     launch(session, cause.project, "recheck", head=head, base=base, like=hardware, cases=cases, key=key)
+
+
+def repeat(session: Session, finding: FindingRow) -> None:
+    """Its own comparison once more."""
+    launch(
+        session,
+        finding.project,
+        "repeat",
+        head=finding.bad,
+        base=finding.good,
+        like=finding.hardware,
+        cases=finding.cases,
+        reproducers=False,
+        untrusted=runs.get(session, finding.run_id).untrusted,
+        key=f"{finding.id} {finding.report_id} {len(finding.repeats or ())}",
+    )
 
 
 def outstanding(session: Session, project_id: int, branch: Branch) -> list[RunRow]:

@@ -13,14 +13,14 @@ from opgauge.reporting.text import failing_findings
 from opgauge_service.findings import bisections, rechecks, sizes, triage
 from opgauge_service.scheduling.changes import Pushes
 from opgauge_service.store import artifacts, changes, commits, findings
-from opgauge_service.store.models import FindingRow, HardwareRow, RunRow, now
+from opgauge_service.store.models import FindingRow, HardwareRow, ReportRow, RunRow, now
 
 
 @dataclass
 class Review:
     session: Session
     run: RunRow
-    hardware: HardwareRow
+    stored: ReportRow
     report: Report
     base: str
     head: str
@@ -28,7 +28,7 @@ class Review:
     def on_default_branch(self) -> None:
         if self._position(self.base) > self._position(self.head) > 0:
             return  # backwards, where every fix looks like a regression
-        earlier = self._findings(pull_request=None)
+        earlier = [each for each in self._findings(pull_request=None) if not findings.is_ruled_out(each)]
         kept = [finding for finding in earlier if not self._lacks(finding.bad)]
         dropped = [finding for finding in earlier if finding not in kept and finding.state != "fixed"]
         for finding in kept:
@@ -55,13 +55,20 @@ class Review:
         for seen in self.report.findings:
             finding = earlier.pop((seen.op, seen.kind), None) or self._open(seen, pull_request=number)
             if finding.note and sizes.covers(finding, seen, self.report):  # also where it was gone for a push
-                finding.run_id, finding.good, finding.bad = self.run.id, self.base, self.head
-                finding.state, finding.fixed_by = "accepted", None
+                # It shows this run's figures, and goes on covering what was accepted.
+                cases = list(dict.fromkeys([*seen.cases, *finding.cases]))
+                kept = {name: getattr(finding, name) for name in ("note", "closed_at", "size", "sizes")}
+                self._renew(finding, seen, **kept, state="accepted", cases=cases)
             else:
                 self._renew(finding, seen)
         for finding in earlier.values():
-            if finding.state != "fixed" and not self._is_blind_to(finding):
-                finding.state, finding.fixed_by, finding.closed_at = "fixed", self.head, now()
+            repeated = (finding.good, finding.bad) == (self.base, self.head)
+            if finding.state != "fixed" and not (repeated or self._is_blind_to(finding)):
+                findings.close(self.session, finding, self.head, after=finding.bad)
+
+    @cached_property
+    def hardware(self) -> HardwareRow:
+        return self.session.get_one(HardwareRow, self.stored.hardware_id)
 
     @cached_property
     def _results(self) -> dict[str, CaseResult]:
@@ -105,6 +112,8 @@ class Review:
             **seen.model_dump(include={"op", "kind", "rank", "cases"}),
             **sizes.stored_sizes(seen, self.report),
             "run_id": self.run.id,
+            "report": self.stored,
+            "repeats": None,
             "summary": seen.summary.replace("\0", "\ufffd"),
             "layers": seen.layers,
             "reproducer": self._reproducers.get(seen.cases[0]),
@@ -121,10 +130,10 @@ class Review:
         findings.changed(self.session, finding)
         return finding
 
-    def _renew(self, finding: FindingRow, seen: Finding) -> None:
-        for name, value in self._fields(seen).items():
+    def _renew(self, finding: FindingRow, seen: Finding, **kept: object) -> None:
+        afresh = {"state": "open", "note": None, "closed_at": None, "fixed_by": None}
+        for name, value in (self._fields(seen) | afresh | kept).items():
             setattr(finding, name, value)
-        finding.state, finding.note, finding.closed_at, finding.fixed_by = "open", None, None, None
 
     def _inherit_acceptance(self, finding: FindingRow, seen: Finding) -> None:
         """What was accepted on a pull request does not alarm again when it is merged."""
@@ -141,9 +150,7 @@ class Review:
             self._look_for_fix(finding)
         elif self._branch.line and self._position(finding.fixed_by) < self._position(finding.bad):
             # A force push has dropped its fix, or brought its commit back.
-            finding.state, finding.fixed_by = "accepted" if finding.note else "open", None
-            finding.closed_at, finding.announced_at = now() if finding.note else None, None
-            findings.changed(self.session, finding)
+            findings.revive(self.session, finding)
             bisections.look_for_later_fix(self.session, finding, self.run, finding.bad)
         elif finding.fixed_by in self._commits[:-1] and finding.bad not in self._commits and self.run.case_ids is None:
             # This run's base still had the regression, so its return after the fix would not have shown.
@@ -159,7 +166,8 @@ class Review:
             bisections.look_for_later_fix(self.session, finding, self.run, finding.bad)
         elif (unseen and results) or any(_got_better(finding.kind, result) for result in results):
             line = commits.graph_of(self.session, self.run).line(self.base, self.head)
-            bisections.look_for_fix(self.session, finding, self.run, line)
+            since = line.index(finding.bad) if finding.bad in line else 0  # no earlier commit can be its fix
+            bisections.look_for_fix(self.session, finding, self.run, line[since:])
         elif self.run.purpose == "push" and self._is_blind_to(finding):
             finding.may_be_fixed = True
 

@@ -65,7 +65,8 @@ def _unfixed(session: Session, finding_id: int) -> FindingRow:
     automation.locked(session, finding.project_id)
     session.refresh(finding)
     if finding.state == "fixed":
-        raise Conflict(f"finding {finding_id} was fixed by {(finding.fixed_by or '')[:8]}")
+        standing = findings.describe(session, finding).standing.replace("_", " ")
+        raise Conflict(f"finding {finding_id} is closed: it was {standing}")
     return finding
 
 

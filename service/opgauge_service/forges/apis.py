@@ -7,7 +7,9 @@ from urllib.parse import quote
 
 import httpx
 
+from opgauge.api.connection import given
 from opgauge_service.forges.calls import CallFailed, call, open_client
+from opgauge_service.forges.events import CI_SOURCES
 
 State = Literal["pending", "success", "failure", "error", "cancelled"]
 _MOST_PAGES = 100
@@ -25,8 +27,15 @@ class Origin(NamedTuple):
     """Where a commit comes from, which decides where GitLab shows its status."""
 
     project: int | None = None  # of a fork
-    branch: str | None = None
+    ref: str | None = None
     pull_request: int | None = None
+    aside: bool = False  # a push to another branch than the default
+    pipeline: int | None = None  # the newest that GitLab has told of
+    fresh: bool = False  # so GitLab may still be making its pipeline
+
+
+class TooEarly(Exception):
+    """The place for a status is not there yet."""
 
 
 class Thread(NamedTuple):
@@ -57,8 +66,10 @@ class ForgeApi:
     def close(self) -> None:
         self._client.close()
 
-    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> None:
+    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> bool:
+        """False where it has no place on the forge."""
         self._call("POST", f"statuses/{sha}", json=self._status_body(status))
+        return True
 
     def pull_request_thread(self, number: int) -> Thread:
         return Thread(f"issues/{number}/comments", "issues/comments")
@@ -128,9 +139,9 @@ class ForgeApi:
             raise CallFailed("the forge sent a comment with no id; check its api_url")
         return f"{thread.edit_path}/{comment['id']}", str(comment.get("body"))
 
-    def _asked_of(self, path: str) -> list[dict[str, Any]]:
+    def _asked_of(self, path: str, **parameters: str | None) -> list[dict[str, Any]]:
         try:
-            return _objects(self._call("GET", path))
+            return _objects(self._call("GET", path, params=given(parameters)))
         except CallFailed as failure:
             if failure.status not in (404, 405, 422, 501):
                 raise
@@ -163,25 +174,38 @@ class GitLab(ForgeApi):
         super().__init__(api_url, repository, token)
         self._client.headers["PRIVATE-TOKEN"] = token.strip()
 
-    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> None:
-        """Joins the merge request's pipeline. One of its own would take that one's place, and hide its failure."""
-        project, ref, number = origin or Origin()
-        places: list[tuple[int | None, str, dict[str, Any]]]
-        places = [(project, sha, {"ref": ref}), *([(None, sha, {})] if project or ref else [])]
-        if number and (pipeline := self._pipeline_of(number, sha)):
-            joined = {"ref": pipeline.get("ref"), "pipeline_id": pipeline.get("id")}
-            places.insert(0, (pipeline.get("project_id"), str(pipeline["sha"]), joined))
+    def post_status(self, sha: str, status: Status, origin: Origin | None = None) -> bool:
         body = self._status_body(status) | {"name": status.context}
-        for place in places:
+        for place in (places := self._places(sha, status, origin or Origin())):
             try:
                 self._post_to(*place, {key: value for key, value in body.items() if 0 < len(value) <= 255})
-                return
+                break
             except CallFailed as failure:
                 if "Cannot transition status" in str(failure) and status.state == "pending":
-                    return  # it is pending already
+                    break  # it is pending already
                 # Else the fork is closed to the token, or the branch is gone.
                 if failure.status not in (403, 404) or place is places[-1]:
                     raise
+        return bool(places)
+
+    def _places(self, sha: str, status: Status, origin: Origin) -> list[tuple[int | None, str, dict[str, Any]]]:
+        """Projects, commits and pipelines to try.
+
+        A status goes into a pipeline, which GitLab makes if need be. If that is a branch's, it becomes the one that
+        decides whether the branch's merge requests can be merged. A pass there would hide their own failed pipelines.
+        """
+        project, ref = origin.project, origin.ref
+        # So a branch gets no pending status either, which might have to be ended after a request was opened.
+        if origin.aside and (
+            status.state == "pending" or self._asked_of("merge_requests", state="opened", source_branch=ref)
+        ):
+            return []
+        if pipeline := self._pipeline_of(sha, origin):
+            joined = {"ref": pipeline.get("ref"), "pipeline_id": pipeline.get("id")}
+            return [(pipeline.get("project_id"), str(pipeline["sha"]), joined), *([(None, sha, {})] if project else [])]
+        if origin.fresh and any(map(_is_of_ci, self._asked_of("pipelines"))):
+            raise TooEarly
+        return [] if origin.aside else [(project, sha, {"ref": ref}), *([(None, sha, {})] if project or ref else [])]
 
     def _post_to(self, project: int | None, sha: str, place: Mapping[str, Any], body: Mapping[str, str]) -> None:
         url = f"{self._repository_url(str(project)) if project else self._repository}/statuses/{quote(sha, safe='')}"
@@ -192,15 +216,19 @@ class GitLab(ForgeApi):
             json={**body, **{key: value for key, value in place.items() if value and len(str(value)) <= 255}},
         )
 
-    def _pipeline_of(self, number: int, sha: str) -> dict[str, Any] | None:
-        """The merge request's newest pipeline for the commit. That of a merged result runs on a child of it."""
-        own = [
-            each for each in self._asked_of(f"merge_requests/{number}/pipelines") if each.get("source") != "external"
-        ]
-        for pipeline in own[:_PIPELINES_SEARCHED]:
-            if pipeline.get("sha") == sha:
+    def _pipeline_of(self, sha: str, origin: Origin) -> dict[str, Any] | None:
+        """The newest that GitLab's CI has for the commit. That of a merged result runs on a child of it."""
+        if origin.pull_request:
+            listed = self._asked_of(f"merge_requests/{origin.pull_request}/pipelines")
+        else:  # GitLab also lists those of the branch's merge requests
+            listed = self._asked_of("pipelines", sha=sha, ref=origin.ref)
+            listed = [each for each in listed if each.get("ref") == origin.ref]
+        for pipeline in list(filter(_is_of_ci, listed))[:_PIPELINES_SEARCHED]:
+            ref = str(pipeline.get("ref"))
+            # A train that squashes runs on no child of the commit, so only its event tells whose it is.
+            if pipeline.get("sha") == sha or (ref.endswith("/train") and pipeline.get("id") == origin.pipeline):
                 return pipeline
-            if str(pipeline.get("ref")).endswith(("/merge", "/train")):
+            if ref.endswith(("/merge", "/train")):
                 commits = self._asked_of(f"repository/commits/{quote(str(pipeline.get('sha')), safe='')}")
                 if any(sha in (commit.get("parent_ids") or ()) for commit in commits):
                     return pipeline
@@ -227,6 +255,10 @@ class GitLab(ForgeApi):
 
 
 APIS: dict[str, type[ForgeApi]] = {"github": ForgeApi, "gitlab": GitLab, "gitea": Gitea}
+
+
+def _is_of_ci(pipeline: Mapping[str, Any]) -> bool:
+    return pipeline.get("source") in CI_SOURCES
 
 
 def _objects(response: httpx.Response) -> list[dict[str, Any]]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import httpx
 
+from opgauge.api.connection import tls_context
+
 _TIMEOUT = httpx.Timeout(20, connect=10)
 _LIMITED_SECONDS = 60  # what GitHub asks for where it names no time
 _LONGEST_WAIT_SECONDS = 2 * 3600
@@ -36,6 +38,7 @@ def open_client(url: str, headers: dict[str, str] | None = None) -> httpx.Client
     return httpx.Client(
         headers={"User-Agent": f"opgauge/{version('opgauge')}", **(headers or {})},
         timeout=_TIMEOUT,
+        verify=tls_context(),
         trust_env=host not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach this machine's loopback
     )
 

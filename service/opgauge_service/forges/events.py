@@ -5,6 +5,12 @@ from datetime import datetime
 
 from opgauge.api.findings import ChangeKind
 
+# The sources of those of GitLab's pipelines that test a commit. Statuses make others, and so do scanners and editors.
+CI_SOURCES = (
+    *("push", "web", "trigger", "schedule", "api", "pipeline", "chat"),
+    *("merge_request_event", "external_pull_request_event"),
+)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -37,8 +43,17 @@ class Withdrawal:
 
 
 @dataclass(frozen=True)
+class Pipeline:
+    """One of GitLab's. A status belongs to a pipeline, so a new one for the same code lacks it."""
+
+    id: int
+    head: str
+    pull_request: int | None
+
+
+@dataclass(frozen=True)
 class Ignored:
     why: str
 
 
-Event = Change | Withdrawal | Ignored
+Event = Change | Withdrawal | Pipeline | Ignored

@@ -8,7 +8,7 @@ from typing import Any
 
 from opgauge.api.findings import ForgeKind
 from opgauge_service.errors import Invalid
-from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
+from opgauge_service.forges.events import CI_SOURCES, Change, Event, Ignored, Pipeline, Withdrawal
 
 _EVENT_HEADERS: dict[ForgeKind, tuple[str, ...]] = {
     "github": ("X-GitHub-Event",),
@@ -83,9 +83,9 @@ class _Payload:
     def optional_name(self, path: str) -> str | None:
         return self.name(path) if self.get(path) else None
 
-    def number(self, path: str) -> int:
+    def number(self, path: str, *, below: int = 2**31) -> int:
         value = self.get(path)
-        if type(value) is not int or not 0 < value < 2**31:
+        if type(value) is not int or not 0 < value < below:
             raise Invalid(f"the payload's {path} must be a positive number")
         return value
 
@@ -169,6 +169,8 @@ def _gitlab(payload: _Payload, name: str) -> Event:
     kind, default_branch = payload.text("object_kind"), payload.optional_name("project.default_branch")
     if kind in ("push", "tag_push") or name in ("Push Hook", "Tag Push Hook"):
         return _push(payload, payload.optional_sha("checkout_sha"), default_branch)
+    if kind == "pipeline":
+        return _pipeline(payload)
     if kind != "merge_request" and name != "Merge Request Hook":
         return Ignored(f"{name or kind} events start no run")
     request = _Payload(payload.get("object_attributes"))
@@ -195,6 +197,14 @@ def _gitlab(payload: _Payload, name: str) -> Event:
         title=request.text("title"),
         updated_at=updated_at,
     )
+
+
+def _pipeline(payload: _Payload) -> Event:
+    pipeline = _Payload(payload.get("object_attributes"))
+    if pipeline.get("source") not in CI_SOURCES:
+        return Ignored("a pipeline that decides no merge")
+    request = payload.number("merge_request.iid") if payload.get("merge_request") else None
+    return Pipeline(pipeline.number("id", below=2**63), pipeline.sha("sha"), request)
 
 
 def _generic(payload: _Payload) -> Event:

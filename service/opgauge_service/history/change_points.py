@@ -31,11 +31,13 @@ def find_shifts(seconds: Sequence[float]) -> list[Shift]:
     noise = max(float(np.quantile(np.abs(np.diff(logs)), 0.7)) / 1.47, _LEAST_NOISE)
     level = median_filter(logs, size=2 * _SHORTEST_LEVEL - 1, mode="mirror")
     tamed = np.where(np.abs(logs - level) > 3 * noise, level, logs)
-    search = ruptures.KernelCPD(kernel="linear", min_size=_SHORTEST_LEVEL).fit((tamed - tamed.mean()) / noise)
+    # It may find a shorter level, which is dropped below. Held to the shortest, it would move a step near either end.
+    search = ruptures.KernelCPD(kernel="linear", min_size=_SHORTEST_LEVEL // 2).fit((tamed - tamed.mean()) / noise)
     ends = [0, *search.predict(pen=_PENALTY * math.log(max(len(logs), 50)))]
     levels = [math.exp(np.median(logs[start:end])) for start, end in pairwise(ends)]
     return [
         Shift(int(index), before, after)
         for index, (before, after) in zip(ends[1:], pairwise(levels), strict=False)
         if abs(math.log(after / before)) > math.log(1 + _LEAST_CHANGE)
+        and _SHORTEST_LEVEL <= index <= len(logs) - _SHORTEST_LEVEL
     ]

@@ -26,7 +26,8 @@ def note(session: Session, project_id: int, report: Report) -> None:
     names = [name for pair in pairs for name in pair]
     if found := {old: new for old, new in pairs if names.count(old) == names.count(new) == 1}:
         row = automation.locked(session, project_id)
-        row.settings = row.settings | {"renames": row.settings.get("renames", {}) | found}
+        kept = {old: new for old, new in row.settings.get("renames", {}).items() if old not in found.values()}
+        row.settings = row.settings | {"renames": kept | found}
 
 
 def _kernels(revision: Revision | None) -> dict[str, str | None]:

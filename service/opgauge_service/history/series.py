@@ -12,15 +12,12 @@ from opgauge.api.findings import ChangePoint, Mark, Point, Series
 from opgauge.metrics import METRICS
 from opgauge.records import CaseResult, Score
 from opgauge_service.history.change_points import find_shifts
-from opgauge_service.store import automation, history
-from opgauge_service.store.models import (
-    HardwareRow,
-    ProjectRow,
-    SoftwareRow,
-)
+from opgauge_service.store import automation
+from opgauge_service.store.history import Stretch
+from opgauge_service.store.models import ProjectRow, SoftwareRow
 from opgauge_service.store.result_rows import from_row
-from opgauge_service.store.views.hardware import name_of
-from opgauge_service.store.views.history import KnownCase, known_cases, worst_errors
+from opgauge_service.store.views.hardware import machines_of
+from opgauge_service.store.views.history import KnownCase, in_order, known_cases, worst_errors
 
 DEFAULT_COMMITS = 300
 _PACKAGES_NAMED = 6
@@ -40,15 +37,13 @@ def series(
     """Over the newest `limit` commits that were measured. `hardware` is a fingerprint."""
     op, slash, rest = case.partition("/")
     names = [name + slash + rest for name in automation.names_of(session, project.id, op)]
-    cases = {} if "\0" in case else history.cases_named(session, names)
-    by_hardware: dict[int, list[_Sample]] = defaultdict(list)
-    for sample in _samples(session, project, cases, limit):
-        by_hardware[sample.hardware_id].append(sample)
-    machines = (session.get_one(HardwareRow, hardware_id) for hardware_id in sorted(by_hardware))
+    by_hardware: dict[int, dict[str, _Sample]] = defaultdict(dict)
+    for sample in _samples(Stretch(session, project.id, limit), [] if "\0" in case else names):
+        by_hardware[sample.hardware_id][sample.point.commit] = sample
     return [
-        _series(session, case, machine, _in_order(by_hardware[machine.id]))
-        for machine in machines
-        if hardware in (None, machine.fingerprint)
+        _series(session, case, machine.fingerprint, name, samples)
+        for machine, name in machines_of(session, project.id).items()
+        if hardware in (None, machine.fingerprint) and (samples := by_hardware[machine.id])
     ]
 
 
@@ -56,26 +51,29 @@ def case_names(session: Session, project: ProjectRow, *, containing: str = "", l
     return sorted({each.case for each in known_cases(session, project) if containing in each.case})[:limit]
 
 
-def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit: int) -> Iterator[_Sample]:
-    rows, known = history.results_of(session, project, cases, limit)
+def _samples(stretch: Stretch, cases: Sequence[str]) -> Iterator[_Sample]:
+    """One of the measurements of each commit on each kind of hardware, and among equals the latest."""
+    rows = stretch.results_of(cases)
+    known = stretch.facts(row[side] for row in rows for side in ("base_commit", "head_commit"))
     chosen: dict[tuple[int, str], tuple[Any, ...]] = {}
     for row in rows:
-        result = from_row({**row, "name": "", "op": "", "dtype": ""})
+        result = from_row(row)
         for side in ("base", "head"):
-            if (commit := known.get(row[f"{side}_commit"])) and (figures := _figures(result, side)):
+            if (commit := row[f"{side}_commit"]) in known and (figures := _figures(result, side)):
                 # A base stands in only for a commit that was never a head, and no pass hides a failure.
-                rank = side == "head", "fault" in figures, figures.get("within_tolerance") is False
-                place = row["hardware_id"], commit.sha
+                # Change points rest on the times that were taken alone, so no pair takes the place of one.
+                alone = row["base_commit"] is None and "seconds" in figures
+                rank = side == "head", "fault" in figures, figures.get("within_tolerance") is False, alone
+                place = row["hardware_id"], commit
                 if place not in chosen or rank >= chosen[place][0]:
                     chosen[place] = rank, side, row, commit, figures
     for _, side, row, commit, figures in chosen.values():
         imported = row["purpose"] == "import"
         point = Point(
-            commit=commit.sha,
-            position=commit.position or commit.claimed_position,
-            subject=commit.subject,
-            committed_at=commit.committed_at,
+            **known[commit],
             run=row["run_id"],
+            op=row["op"],
+            worker=row["worker"],
             imported=imported,
             paired=row["base_commit"] is not None,
             ratio=row["ratio"] if side == "head" else None,
@@ -87,7 +85,7 @@ def _samples(session: Session, project: ProjectRow, cases: dict[int, str], limit
             "version"
         ):
             method += f", version {version[:12]}"  # of the benchmark, whose times then start anew
-        yield _Sample(point, cases[row["case_id"]], row["hardware_id"], method, row[f"{side}_software_id"])
+        yield _Sample(point, row["name"], row["hardware_id"], method, row[f"{side}_software_id"])
 
 
 def _figures(result: CaseResult, side: str) -> dict[str, Any]:
@@ -111,17 +109,12 @@ def _figures(result: CaseResult, side: str) -> dict[str, Any]:
     return fields
 
 
-def _in_order(samples: list[_Sample]) -> list[_Sample]:
-    if all(sample.point.position for sample in samples):
-        return sorted(samples, key=lambda sample: sample.point.position or 0)
-    return sorted(samples, key=lambda sample: (sample.point.committed_at, sample.point.position or 0))
-
-
-def _series(session: Session, case: str, machine: HardwareRow, samples: Sequence[_Sample]) -> Series:
+def _series(session: Session, case: str, fingerprint: str, hardware: str, by_commit: dict[str, _Sample]) -> Series:
+    samples = [by_commit[point.commit] for point in in_order(sample.point for sample in by_commit.values())]
     return Series(
         case=case,
-        fingerprint=machine.fingerprint,
-        hardware=name_of(machine),
+        fingerprint=fingerprint,
+        hardware=hardware,
         points=[sample.point for sample in samples],
         marks=[mark for before, after in pairwise(samples) for mark in _marks(session, before, after)],
         change_points=list(_change_points(samples)),
@@ -149,7 +142,9 @@ def _change_points(samples: Sequence[_Sample]) -> Iterator[ChangePoint]:
     for _, stretch in groupby(unpaired, key=lambda sample: sample.method):
         points = [sample.point for sample in stretch]
         for index, before, after in find_shifts([point.seconds or 0 for point in points]):
-            yield ChangePoint(commit=points[index].commit, before=before, after=after, ratio=after / before)
+            last, first = points[index - 1 : index + 1]
+            since = None if last.position and last.position + 1 == first.position else last.commit
+            yield ChangePoint(commit=first.commit, since=since, before=before, after=after, ratio=after / before)
 
 
 def op_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:

@@ -8,15 +8,19 @@ from opgauge.records import CaseResult, Hardware, Latency, Report, Revision, Tim
 from opgauge_service.errors import Invalid
 from opgauge_service.importers.results import Results, family_of
 
+_HASH = re.compile(r"[0-9a-f]{4,64}")
+
 
 def commit_of(given: str | None, results: Results) -> str:
-    own = results.commit or ""
-    sha = own if own.lower().startswith((given or "").strip().lower()) else (given or "").strip()
+    own, given = (results.commit or "").lower(), (given or "").strip().lower()
+    sha = own if own.startswith(given) else given
     if not sha:
         raise Invalid("the file does not name its commit, so give one")
-    if not re.fullmatch(r"[0-9a-fA-F]{4,64}", sha):
+    if not _HASH.fullmatch(sha):
         raise Invalid(f"{sha[:100]!r} is not the hash of a commit")
-    return sha.lower()
+    if _HASH.fullmatch(own) and not sha.startswith(own):
+        raise Invalid(f"the file was measured at {own[:12]}, not at {sha[:12]}; give no commit to store it there")
+    return sha
 
 
 def report_of(results: Results, sha: str, machine: str, *, named: bool) -> Report:

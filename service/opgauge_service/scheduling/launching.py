@@ -12,12 +12,13 @@ from opgauge_service.store import automation, runs, tasks
 from opgauge_service.store.database import wake_on_commit
 from opgauge_service.store.models import HardwareRow, ProjectRow, RunRow
 
-Purpose = ChangeKind | Literal["bisection", "recheck", "schedule", "backfill"]
+Purpose = ChangeKind | Literal["bisection", "recheck", "repeat", "schedule", "backfill"]
 _PRIORITIES: dict[Purpose, Priority] = {
     "pull_request": "pull_request",
     "merge_queue": "pull_request",
     "push": "push",
     "tag": "push",
+    "repeat": "push",  # a status may wait for it
     "bisection": "bisection",
     "recheck": "bisection",
     "schedule": "schedule",

@@ -79,3 +79,10 @@ def names_of(session: Session, project_id: int, op: str) -> set[str]:
     while more := {name for pair in renames.items() if names.intersection(pair) for name in pair} - names:
         names |= more
     return names
+
+
+def present_names(session: Session, project_id: int) -> dict[str, str]:
+    """What each op that was renamed is called now."""
+    renames = settings_of(session, project_id).renames
+    names = {old: names_of(session, project_id, old) for old in renames}
+    return {old: min(each - renames.keys() or each) for old, each in names.items()}

@@ -20,7 +20,7 @@ def latest_of(session: Session, project_id: int, pull_request: int) -> ChangeRow
 
 def of_run(session: Session, run: RunRow) -> ChangeRow | None:
     """Also of a run that retries the change's."""
-    alike = session.scalars(sa.select(ChangeRow).filter_by(project_id=run.project_id, head=run.head)).all()
+    alike = at_commit(session, run.project_id, run.head)
     first = runs.first_try(session, run)
     return next((change for change in alike if change.run and runs.first_try(session, change.run) is first), None)
 
@@ -121,6 +121,6 @@ def latest_refusal(session: Session, project_id: int) -> str | None:
     return next((change.problem for change in reversed(unanswered(session, project_id)) if change.problem), None)
 
 
-def later_at_same_commit(session: Session, change: ChangeRow) -> list[ChangeRow]:
-    query = sa.select(ChangeRow).filter_by(project_id=change.project_id, head=change.head)
-    return list(session.scalars(query.where(ChangeRow.id > change.id)))
+def at_commit(session: Session, project_id: int, sha: str) -> list[ChangeRow]:
+    """Oldest first."""
+    return list(session.scalars(sa.select(ChangeRow).filter_by(project_id=project_id, head=sha).order_by(ChangeRow.id)))

@@ -54,6 +54,8 @@ def store(session: Session, project_id: int, told: Artifacts, seen_at: datetime)
             _unplace(session, project_id, first=1)
         if line or placed:
             branch.line, branch.seen_at = line.model_dump() if line else None, seen_at
+        if told.tags is not None:
+            branch.tags = told.tags
     if placed and branch.line is None:
         _unplace_rewritten(session, project_id, placed, told.base)
     insert = upsert(session, CommitRow)
@@ -80,7 +82,7 @@ def merge_abbreviations(session: Session, project_id: int, shas: Sequence[str]) 
         if len(longer) == 1:
             full = session.get_one(CommitRow, (project_id, longer[0]), populate_existing=True)
             if not (full.parents or full.author):  # no worker has told of it
-                full.committed_at, full.imported = row.committed_at, row.imported
+                full.committed_at, full.imported, full.subject = row.committed_at, row.imported, row.subject
             full.claimed_position = full.claimed_position or row.claimed_position
             owner = {"project_id": project_id, "head_commit": row.sha}
             session.execute(sa.update(ReportRow).filter_by(**owner).values(head_commit=full.sha))
@@ -126,6 +128,11 @@ def get(session: Session, project_id: int, sha: str | None) -> CommitRow | None:
 def position(session: Session, project_id: int, sha: str | None) -> int | None:
     commit = get(session, project_id, sha)
     return commit.position if commit else None
+
+
+def tags_of(session: Session, project_id: int) -> dict[str, str]:
+    """Their commits by their names, the newest first."""
+    return session.scalar(sa.select(BranchRow.tags).filter_by(project_id=project_id)) or {}
 
 
 def is_dropped(session: Session, project_id: int, sha: str) -> bool:

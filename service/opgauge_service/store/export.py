@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from opgauge_service.store.database import Database
-from opgauge_service.store.models import CaseRow, HardwareRow, ReportRow, RunRow, results
+from opgauge_service.store.models import RESULTS_WORKER, CaseRow, HardwareRow, ReportRow, RunRow, WorkerRow, results
 
 Rows = list[tuple[Any, ...]]
 
@@ -30,6 +30,7 @@ _OF_CASE: list[sa.ColumnElement[Any]] = [
     results.c.latency_verdict,
     *(column for column in results.c if isinstance(column.type, sa.Double | sa.BigInteger | sa.Boolean)),
     results.c.rest[("latency", "speedup", "ratio")].as_float().label("speedup"),
+    WorkerRow.name.label("worker"),
 ]
 COLUMNS: list[Any] = [*_OF_REPORT, *_OF_CASE]
 _ROWS_PER_GROUP = 50_000
@@ -40,7 +41,8 @@ def batches(
 ) -> Iterator[Rows]:
     chosen = sa.select(ReportRow.id, *_OF_REPORT).select_from(ReportRow).join(RunRow).outerjoin(HardwareRow)
     chosen = chosen.where(ReportRow.project_id == project_id, RunRow.verdict.is_not(None))
-    query = sa.select(*_OF_CASE).join_from(results, CaseRow).order_by(results.c.position)
+    query = sa.select(*_OF_CASE).join_from(results, CaseRow).join(ReportRow)
+    query = query.outerjoin(WorkerRow, WorkerRow.id == RESULTS_WORKER).order_by(results.c.position)
     if narrowed := {key: value for key, value in (("op", op), ("name", case)) if value}:
         query = query.where(results.c.case_id.in_(sa.select(CaseRow.id).filter_by(**narrowed).correlate(None)))
     with database.reading() as session:

@@ -1,17 +1,17 @@
 """Findings, as rows and as the API shows them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api import findings as bodies
 from opgauge.api.findings import FindingState
-from opgauge.records import Check
+from opgauge.bisection.readings import read
+from opgauge.records import CaseResult, Check, Verdict
 from opgauge_service.errors import NotFound
-from opgauge_service.store import bisections, commits, projects, tasks
-from opgauge_service.store.models import ChangeRow, FindingRow, RunRow, now
+from opgauge_service.store import bisections, commits, projects, reports, tasks
+from opgauge_service.store.models import CaseRow, ChangeRow, FindingRow, ReportRow, RunRow, now
 from opgauge_service.store.paging import Window, by_id, page_of
 
 # A push that was compared from further back may show the finding too.
@@ -55,6 +55,16 @@ def of_run(session: Session, run_id: int) -> list[FindingRow]:
     return list(session.scalars(sa.select(FindingRow).filter_by(run_id=run_id).order_by(FindingRow.id)))
 
 
+def compared_in(session: Session, report: ReportRow) -> list[FindingRow]:
+    """Those that another run found by comparing the same commits, or that lie between exactly those."""
+    pair = {"base_commit": report.base_commit, "head_commit": report.head_commit}
+    alike = FindingRow.run_id.in_(sa.select(ReportRow.run_id).filter_by(**pair))
+    between = (FindingRow.good == report.base_commit) & (FindingRow.bad == report.head_commit)
+    query = sa.select(FindingRow).filter_by(project_id=report.project_id, hardware_id=report.hardware_id)
+    rows = session.scalars(query.where(alike | between).order_by(FindingRow.id))
+    return [row for row in rows if report.run_id not in (row.run_id, row.report.run_id)]
+
+
 def unfixed(session: Session, project_id: int) -> list[FindingRow]:
     """Those of the default branch."""
     query = sa.select(FindingRow).filter_by(project_id=project_id, pull_request=None)
@@ -91,8 +101,21 @@ def is_bisecting(finding: FindingRow) -> bool:
     return finding.bisection is not None and finding.bisection.ended_at is None
 
 
-def close(session: Session, finding: FindingRow, fixed_by: str) -> None:
-    finding.state, finding.fixed_by, finding.closed_at, finding.may_be_fixed = "fixed", fixed_by, now(), False
+def is_ruled_out(finding: FindingRow) -> bool:
+    return finding.state == "fixed" and finding.fixed_by is None
+
+
+def close(session: Session, finding: FindingRow, fixed_by: str | None, *, after: str | None = None) -> None:
+    """By no commit, where it was never there. `after` is the last that was seen to have it."""
+    finding.state, finding.closed_at, finding.may_be_fixed = "fixed", now(), False
+    finding.fixed_by, finding.fixed_after = fixed_by, after
+    changed(session, finding)
+
+
+def revive(session: Session, finding: FindingRow) -> None:
+    """It is there after all, and stands as it did before it was closed."""
+    finding.state, finding.fixed_by = "accepted" if finding.note else "open", None
+    finding.closed_at, finding.announced_at = now() if finding.note else None, None
     changed(session, finding)
 
 
@@ -105,36 +128,63 @@ def changed(session: Session, finding: FindingRow) -> None:
     tasks.request(session, finding.project_id, "announce")
 
 
+def results_in(session: Session, finding: FindingRow, report: ReportRow) -> dict[str, CaseResult]:
+    """Those of its cases that the report has."""
+    cases = set(finding.cases)
+    return {
+        each.id: each for each in reports.select_cases(session, report, CaseRow.op == finding.op) if each.id in cases
+    }
+
+
+def steps_of(session: Session, finding: FindingRow) -> list[bodies.SearchStep]:
+    """A step may serve several findings, so each reads its own cases in it, as the search did."""
+    cases, steps = set(finding.cases), []
+    taken = [run for run in bisections.steps(session, finding.bisection_id) if cases & set(run.case_ids or ())]
+    shown = results_in(session, finding, finding.report) if taken else {}
+    for run in taken:
+        readings = {
+            read(finding.kind, result, shown.get(case))
+            for report in reports.of_run(session, run.id)
+            for case, result in results_in(session, finding, report).items()
+        }
+        verdict: Verdict = "regressed" if "bad" in readings else "passed" if "good" in readings else "error"
+        ends = {"base": run.base or "", "head": run.head}
+        steps.append(bodies.SearchStep(run=run.id, status=run.status, verdict=verdict if run.verdict else None, **ends))
+    return steps
+
+
 def describe(session: Session, finding: FindingRow) -> bodies.Finding:
-    return bodies.Finding(**_fields(session, finding))
+    """The one view of it, from which pages, commands, comments and the chat take all that they say."""
+    owner, bisecting = finding.project_id, is_bisecting(finding)
+    dropped = not finding.pull_request and commits.is_dropped(session, owner, finding.bad)
+    culprit = None if is_ruled_out(finding) else finding.culprit
+    culprit_commit, fix = (commits.get(session, owner, sha) for sha in (culprit, finding.fixed_by))
+    fixed_by = None if dropped else finding.fixed_by  # the row has the commit at which it was seen to be gone
+    derived = {
+        "project": finding.project.name,
+        "culprit": culprit,
+        "culprit_commit": culprit_commit and bodies.CommitFacts.model_validate(culprit_commit),
+        "hardware": finding.hardware.fingerprint,
+        "run": finding.report.run_id,
+        "worker": reports.worker_of(session, finding.report, finding.cases[0]),
+        "dropped": dropped,
+        "fixed_by": fixed_by,
+        "fixed_after": None if not fixed_by or (fix and finding.fixed_after in fix.parents) else finding.fixed_after,
+        "repeats": finding.repeats or [],
+        "layers": finding.layers or [],
+        "bisecting": bisecting,
+        "undecided": None if bisecting or is_ruled_out(finding) else finding.undecided,
+        "muted_until": finding.muted_until if is_muted(finding) else None,
+    }
+    stored = {name: getattr(finding, name) for name in bodies.Finding.model_fields.keys() - derived.keys()}
+    return bodies.Finding(**stored, **derived)
 
 
 def detail(session: Session, finding: FindingRow) -> bodies.FindingDetail:
-    steps = [
-        run for run in bisections.steps(session, finding.bisection_id) if set(run.case_ids or ()) & set(finding.cases)
-    ]
     return bodies.FindingDetail(
-        **_fields(session, finding),
+        **dict(describe(session, finding)),
         suspects=finding.suspects,
         reproducer=finding.reproducer,
         builds=finding.bisection.builds if finding.bisection else 2,
-        steps=[
-            bodies.SearchStep(run=run.id, base=run.base or "", head=run.head, status=run.status, verdict=run.verdict)
-            for run in steps
-        ],
+        steps=steps_of(session, finding),
     )
-
-
-def _fields(session: Session, finding: FindingRow) -> dict[str, Any]:
-    culprit = commits.get(session, finding.project_id, finding.culprit)
-    derived = {
-        "project": finding.project.name,
-        "culprit_commit": culprit and bodies.CommitFacts.model_validate(culprit),
-        "hardware": finding.hardware.fingerprint,
-        "run": finding.run_id,
-        "dropped": not finding.pull_request and commits.is_dropped(session, finding.project_id, finding.bad),
-        "layers": finding.layers or [],
-        "bisecting": is_bisecting(finding),
-        "muted_until": finding.muted_until if is_muted(finding) else None,
-    }
-    return {name: getattr(finding, name) for name in bodies.Finding.model_fields if name not in derived} | derived

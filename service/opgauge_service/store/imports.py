@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.records import Report
-from opgauge_service.errors import Invalid
-from opgauge_service.store import commits, runs
+from opgauge_service.errors import Conflict, Invalid
+from opgauge_service.store import automation, commits, removal, reports, runs
 from opgauge_service.store.database import upsert
-from opgauge_service.store.models import CommitRow, ProjectRow, ReportRow, RunRow, now
+from opgauge_service.store.models import CommitRow, ProjectRow, ReportRow, RunRow, now, results
 
 
 class Place(NamedTuple):
@@ -20,6 +20,7 @@ class Place(NamedTuple):
     date: datetime | None = None
     position: int | None = None
     side_branch: bool = False
+    subject: str | None = None
 
 
 def full_hash(session: Session, project_id: int, sha: str) -> str:
@@ -45,11 +46,15 @@ def place(session: Session, project_id: int, sha: str, given: Place, *, file_dat
         commits.merge_abbreviations(session, project_id, [sha])
     row = session.get_one(CommitRow, (project_id, sha), populate_existing=True)
     from_git, remarks = bool(row.parents or row.author), []
+    if given.subject and not from_git:
+        row.subject = given.subject
     if given.date and not from_git:
         row.committed_at = given.date
     elif given.date and given.date != row.committed_at:
         remarks.append(f"The date was not changed: git gives {row.committed_at:%Y-%m-%d %H:%M} UTC for this commit.")
-    aside = row.position is None and (given.side_branch or (from_git and commits.is_dropped(session, project_id, sha)))
+    # A position is news: the branch may have got the commit since a worker last looked.
+    seen_aside = from_git and not (given.position or row.imported) and commits.is_dropped(session, project_id, sha)
+    aside = row.position is None and (given.side_branch or seen_aside)
     row.imported, row.claimed_position = not aside, None if aside else given.position or row.claimed_position
     if aside:
         remarks.append("The commit is not on the default branch, so its results stay out of that branch's history.")
@@ -65,3 +70,33 @@ def store(session: Session, project: ProjectRow, report: Report, key_for: Callab
     keys = {key_for(name) for name in set(stored.values())}
     known = next((key for key in keys if f"import\n{key}" in stored), None)
     return runs.store_imported(session, project, report, key=known or key_for(report.head.commit))
+
+
+def overlaps(session: Session, run: RunRow) -> list[str]:
+    """Remarks on other imports of the same benchmarks, commit and machine. The history shows the latest."""
+    (report,) = reports.of_run(session, run.id)
+    own = sa.select(results.c.case_id).filter_by(report_id=report.id).correlate(None)
+    shares = sa.exists().where(results.c.report_id == ReportRow.id, results.c.case_id.in_(own))
+    alike = sa.select(ReportRow.run_id).filter_by(head_commit=report.head_commit, hardware_id=report.hardware_id)
+    latest = alike.where(ReportRow.project_id == run.project_id, ReportRow.id != report.id, shares)
+    if (other := session.scalar(latest.order_by(ReportRow.id.desc()).limit(1))) is None:
+        return []
+    old, new = sorted((other, run.id))
+    return [
+        f"The times of run {new} replace those of run {old} for this commit. To undo that: opgauge runs remove {new}"
+    ]
+
+
+def remove(session: Session, run_id: int) -> None:
+    """The history is then as if it had never been sent."""
+    run = runs.get(session, run_id)
+    if run.purpose != "import":
+        raise Conflict(f"run {run_id} was measured, not imported, so it stays")
+    project_id, sha = run.project_id, run.head
+    automation.locked(session, project_id)
+    removal.remove_rows(session, RunRow, run_id)
+    commit = commits.get(session, project_id, sha)
+    if commit and not runs.with_purpose(session, project_id, "import", RunRow.head == sha, limit=1):
+        commit.imported, commit.claimed_position = False, None
+        if not (commit.parents or commit.author):
+            session.delete(commit)

@@ -13,7 +13,16 @@ from opgauge.api import protocol
 from opgauge.api.protocol import JobState
 from opgauge_service.errors import NotFound
 from opgauge_service.store.database import wake_on_commit
-from opgauge_service.store.models import OPEN_JOB_STATES, HardwareRow, JobRow, ReportRow, RunRow, WorkerRow, now
+from opgauge_service.store.models import (
+    DELIVERED_BY,
+    OPEN_JOB_STATES,
+    HardwareRow,
+    JobRow,
+    ReportRow,
+    RunRow,
+    WorkerRow,
+    now,
+)
 from opgauge_service.store.wakeups import JOB_OFFERED, job_ended_in
 from opgauge_service.store.workers import Demand
 
@@ -63,7 +72,8 @@ def _machine_for(session: Session, run: RunRow, part: Part) -> int | None:
         return None
     # A report's fingerprint has only the accelerator that its suite used, so it may differ from its worker's.
     kind = session.scalars(sa.select(HardwareRow.id).filter_by(fingerprint=run.fingerprint)).one()
-    reporters = machines.join(ReportRow).where(ReportRow.project_id == run.project_id, ReportRow.hardware_id == kind)
+    reporters = machines.join(JobRow).join(ReportRow, DELIVERED_BY)
+    reporters = reporters.where(ReportRow.project_id == run.project_id, ReportRow.hardware_id == kind)
     return session.scalar(reporters.order_by(ReportRow.id.desc()).limit(1)) or kind
 
 

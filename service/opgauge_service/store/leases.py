@@ -156,7 +156,8 @@ def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
     if job.shards > 1:
         shards.keep(session, job, delivery)
     else:
-        reports.store(session, job.run_id, delivery.report, delivery.evidence, worker=job.worker, target=job.target)
+        worker = session.get_one(WorkerRow, job.worker_id)
+        reports.store(session, job.run_id, delivery.report, delivery.evidence, workers=[worker], target=job.target)
     if delivery.artifacts:
         artifacts.keep(session, job, delivery.artifacts)
     jobs.end(session, "done", JobRow.id == job.id)

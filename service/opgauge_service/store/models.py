@@ -61,7 +61,7 @@ used_ids = sa.Table(
     "used_ids",
     Base.metadata,
     sa.Column("table_name", sa.Text, primary_key=True),
-    sa.Column("highest", sa.Integer, nullable=False),  # when a project was last removed
+    sa.Column("highest", sa.Integer, nullable=False),  # when a project or an import was last removed
 )
 
 
@@ -313,7 +313,7 @@ class ReportRow(NumberedOnce):
     project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
     thinned: Mapped[bool] = mapped_column(default=False)
     hardware_id: Mapped[int | None] = mapped_column(sa.ForeignKey("hardware.id"))  # null where no worker answered
-    worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))
+    worker_id: Mapped[int | None] = mapped_column(sa.ForeignKey("workers.id"))  # null where several shared the work
     method: Mapped[int]
     verdict: Mapped[Verdict] = mapped_column(sa.Text)
     base_commit: Mapped[str | None]
@@ -364,8 +364,13 @@ results = sa.Table(
     sa.Column("accuracy_verdict", sa.Text),
     sa.Column("latency_verdict", sa.Text),
     sa.Column("rest", Json),  # every other field that is not at its default; null for most accuracy results
+    sa.Column("worker_id", sa.ForeignKey("workers.id")),  # null where it is the report's
     sqlite_with_rowid=False,
 )
+
+RESULTS_WORKER = sa.func.coalesce(results.c.worker_id, ReportRow.worker_id)
+# Joins a report to the jobs that it came from.
+DELIVERED_BY = (JobRow.run_id == ReportRow.run_id) & (JobRow.target == ReportRow.target) & (JobRow.state == "done")
 
 evidence = sa.Table(
     "evidence",
@@ -417,6 +422,7 @@ class BranchRow(Base):
     project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"), primary_key=True)
     line: Mapped[dict[str, Any] | None]  # a `BranchLine`; null where that worker could not tell
     seen_at: Mapped[datetime | None]
+    tags: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # the newest ones' commits, by name
 
 
 class CommitRow(Base):
@@ -475,6 +481,8 @@ class ChangeRow(NumberedOnce):
     created_at: Mapped[datetime] = mapped_column(default=now)
     unanswered: Mapped[int] = mapped_column(default=0)  # a count, so that news during an answer is not lost
     status_posted: Mapped[str | None]
+    contexts: Mapped[list[str] | None]  # the names that its status has had, which follow the project's
+    pipeline: Mapped[int | None] = mapped_column(sa.BigInteger)  # the newest that GitLab has told of
     refusals: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[datetime | None]
     problem: Mapped[str | None]
@@ -544,7 +552,9 @@ class FindingRow(NumberedOnce):
     project_id: Mapped[int] = mapped_column(sa.ForeignKey("projects.id"))
     hardware_id: Mapped[int] = mapped_column(sa.ForeignKey("hardware.id"))
     pull_request: Mapped[int | None]  # null on the default branch
-    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), index=True)
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id"), index=True)  # whose status it decides
+    # Where its summary and the figures of its first case come from.
+    report_id: Mapped[int] = mapped_column(sa.ForeignKey("reports.id"), index=True)
     bisection_id: Mapped[int | None] = mapped_column("search_id", sa.ForeignKey("searches.id"), index=True)
     op: Mapped[str]
     kind: Mapped[Check] = mapped_column(sa.Text)
@@ -565,11 +575,14 @@ class FindingRow(NumberedOnce):
     muted_until: Mapped[datetime | None]
     triaged_by: Mapped[str | None]
     may_be_fixed: Mapped[bool] = mapped_column(default=False)  # its cases got better, and no search has said how much
-    fixed_by: Mapped[str | None]
+    fixed_by: Mapped[str | None]  # the first commit seen without it; null in state `fixed` if it was ruled out
+    fixed_after: Mapped[str | None]  # the last seen with it
+    repeats: Mapped[list[dict[str, Any]] | None] = mapped_column(Json)  # a `Repeat` for each, oldest first
     opened_at: Mapped[datetime] = mapped_column(default=now)
     closed_at: Mapped[datetime | None]
     announced_at: Mapped[datetime | None]
 
     project: Mapped[ProjectRow] = relationship()
     hardware: Mapped[HardwareRow] = relationship()
+    report: Mapped[ReportRow] = relationship()
     bisection: Mapped[BisectionRow | None] = relationship()

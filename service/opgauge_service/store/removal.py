@@ -1,4 +1,4 @@
-"""Removing a project with all that it holds."""
+"""Removing a project or a run with all that it holds."""
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -19,10 +19,16 @@ def remove_project(session: Session, project: ProjectRow) -> None:
     for run_id in session.scalars(open_runs.with_for_update()).all():
         wake_on_commit(session, job_ended_in(run_id))
         wake_on_commit(session, run_changed(run_id))
+    remove_rows(session, ProjectRow, project.id)
+
+
+def remove_rows(session: Session, owner: type[NumberedOnce], owner_id: int) -> None:
+    """The owner's row, and all that cannot be without it."""
+    tables = Base.metadata.tables
     for model in NumberedOnce.__subclasses__():
-        _keep_ids_used(session, Base.metadata.tables[model.__tablename__])
+        _keep_ids_used(session, tables[model.__tablename__])
     for table in reversed(Base.metadata.sorted_tables):
-        if (owned := _owned(table, project.id)) is not None:
+        if (owned := _owned(table, tables[owner.__tablename__], owner_id)) is not None:
             session.execute(sa.delete(table).where(owned))
     session.expunge_all()
 
@@ -34,13 +40,14 @@ def _keep_ids_used(session: Session, table: sa.Table) -> None:
     session.execute(insert.on_conflict_do_update(index_elements=["table_name"], set_=highest))
 
 
-def _owned(table: sa.Table, project_id: int) -> sa.ColumnElement[bool] | None:
-    """The project's rows, found by foreign keys, so that a new table needs no code here."""
-    if table is ProjectRow.__table__:
-        return table.c.id == project_id
-    if "project_id" in table.c:
-        return table.c.project_id == project_id
-    for key in sorted(table.foreign_keys, key=lambda key: (not key.parent.primary_key, key.parent.name)):
-        if not key.parent.nullable and (owned := _owned(key.column.table, project_id)) is not None:
+def _owned(table: sa.Table, owner: sa.Table, owner_id: int) -> sa.ColumnElement[bool] | None:
+    """Its rows that belong to the owner, found by foreign keys, so that a new table needs no code here."""
+    if table is owner:
+        return table.c.id == owner_id
+    keys = [key for key in table.foreign_keys if not key.parent.nullable]
+    for key in sorted(
+        keys, key=lambda key: (key.column.table is not owner, not key.parent.primary_key, key.parent.name)
+    ):
+        if (owned := _owned(key.column.table, owner, owner_id)) is not None:
             return key.parent.in_(sa.select(key.column).where(owned))
     return None

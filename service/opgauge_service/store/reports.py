@@ -4,6 +4,7 @@ import hashlib
 import json
 import zlib
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -14,22 +15,44 @@ from sqlalchemy.orm import Session
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.records import CaseResult, Evidence, Report, Revision
 from opgauge_service.errors import Conflict, Invalid, NotFound
-from opgauge_service.store import cases, workers
+from opgauge_service.store import cases
 from opgauge_service.store.database import insert_many, upsert
-from opgauge_service.store.models import CaseRow, ReportRow, RunRow, SoftwareRow, WorkerRow, evidence, results
+from opgauge_service.store.models import (
+    DELIVERED_BY,
+    RESULTS_WORKER,
+    CaseRow,
+    JobRow,
+    ReportRow,
+    RunRow,
+    SoftwareRow,
+    WorkerRow,
+    evidence,
+    results,
+)
 from opgauge_service.store.result_rows import FULL_ROW, PLAIN_ROW, from_row, to_rows
+from opgauge_service.store.workers import answers_to, hardware_id
 
 
 def store(
-    session: Session, run_id: int, report: Report, details: Evidence, *, worker: WorkerRow | None, target: int = 0
+    session: Session,
+    run_id: int,
+    report: Report,
+    details: Evidence,
+    *,
+    workers: Sequence[WorkerRow] = (),
+    target: int = 0,
+    measured_by: Mapping[str, int | None] | None = None,
 ) -> None:
+    """`measured_by` gives the id of each case's worker, where the report was merged from shards."""
     case_ids = cases.ids_for(session, report.cases)
+    shared, first = len(set(workers)) > 1, next(iter(workers), None)
+    by_case = {case_ids[name]: each for name, each in (measured_by or {}).items() if name in case_ids}
     stored = ReportRow(
         run_id=run_id,
         target=target,
         project_id=session.get_one(RunRow, run_id).project_id,
-        hardware_id=workers.hardware_id(session, report.hardware) if report.hardware else worker and worker.hardware_id,
-        worker=worker,
+        hardware_id=hardware_id(session, report.hardware) if report.hardware else first and first.hardware_id,
+        worker=None if shared else first,
         method=report.method,
         verdict=report.verdict,
         base_commit=report.base and report.base.commit,
@@ -56,6 +79,8 @@ def store(
         (evidence, evidence.c.keys(), kept),
     ):
         rows.sort(key=itemgetter(1))  # in key order, which fills the index's pages
+        if shared and table is results:
+            columns, rows = (*columns, "worker_id"), [(*row, by_case[row[1]]) for row in rows]
         insert_many(session, table, columns, rows)
 
 
@@ -70,7 +95,7 @@ def choose(session: Session, run: RunRow, hardware: str | None) -> ReportRow:
     matching = of_run(session, run.id)
     if hardware in run.hardware:
         return matching[run.hardware.index(hardware)]
-    matching = [report for report in matching if not hardware or hardware in _names(report)]
+    matching = [report for report in matching if not hardware or hardware in _names(session, report)]
     if not matching:
         raise NotFound(f"run {run.id} has no report from the hardware {hardware!r}")
     if len(matching) > 1:
@@ -108,8 +133,26 @@ def evidence_json(session: Session, report: ReportRow, case: str) -> bytes:
     return zlib.decompress(compressed)
 
 
-def _names(report: ReportRow) -> list[str]:
-    names = workers.answers_to(report.worker) if report.worker else []
+def workers_of(session: Session, report: ReportRow) -> list[WorkerRow]:
+    if report.worker:
+        return [report.worker]
+    delivered = sa.select(JobRow.worker_id).where(DELIVERED_BY, ReportRow.id == report.id)
+    return list(session.scalars(sa.select(WorkerRow).where(WorkerRow.id.in_(delivered)).order_by(WorkerRow.name)))
+
+
+def worker_by_case(session: Session, report: ReportRow, *where: Any) -> dict[str, str]:
+    """Names. A case is missing where no worker measured it, or an earlier release did not keep which."""
+    query = sa.select(CaseRow.name, WorkerRow.name).select_from(results).join(CaseRow).join(ReportRow)
+    query = query.join(WorkerRow, WorkerRow.id == RESULTS_WORKER).where(results.c.report_id == report.id, *where)
+    return dict(session.execute(query).all())
+
+
+def worker_of(session: Session, report: ReportRow, case: str) -> str | None:
+    return worker_by_case(session, report, CaseRow.name == case).get(case)
+
+
+def _names(session: Session, report: ReportRow) -> list[str]:
+    names = [name for worker in workers_of(session, report) for name in answers_to(worker)]
     return [*names, report.hardware.fingerprint] if report.hardware else names
 
 

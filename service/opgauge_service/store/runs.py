@@ -1,6 +1,7 @@
 """Runs: asked for once, ended once."""
 
 import logging
+import re
 import uuid
 from collections.abc import Sequence
 from datetime import datetime
@@ -111,7 +112,7 @@ def store_imported(session: Session, project: ProjectRow, report: Report, *, key
     how = {"purpose": "import", "flow_began": True, "priority": len(PRIORITIES) - 1}
     run, is_new = _insert(session, project.id, f"import\n{key}", values | how)
     if is_new:
-        reports.store(session, run.id, report, {}, worker=None)
+        reports.store(session, run.id, report, {})
         conclude(session, run.id, now=now())
         session.refresh(run)
     return run, is_new
@@ -216,7 +217,7 @@ def give_up(session: Session, job_id: int) -> None:
     lost = session.scalars(attempts.filter_by(state="lost").order_by(JobRow.attempt))
     losses = [f"{each.worker.name}: {each.note}" for each in lost if each.worker]
     reason = f"the job lost its worker {len(losses)} times, and may be the cause ({'; '.join(losses)})"
-    reports.store(session, run.id, Report(verdict="error", reason=reason), {}, worker=None, target=job.target)
+    reports.store(session, run.id, Report(verdict="error", reason=reason), {}, target=job.target)
     jobs.end(session, "cancelled", JobRow.run_id == run.id, JobRow.target == job.target)
 
 
@@ -263,12 +264,19 @@ def describe(session: Session, run: RunRow, *, service_url: str) -> protocol.Run
                 hardware=run.hardware[report.target] if run.hardware else None,
                 fingerprint=report.hardware.fingerprint if report.hardware else None,
                 verdict=report.verdict,
+                workers=[worker.name for worker in reports.workers_of(session, report)],
             )
             for report in (reports.of_run(session, run.id) if run.verdict else ())
         ],
         created_at=run.created_at,
         finished_at=run.finished_at,
     )
+
+
+def cause_of(run: RunRow) -> str:
+    """Why it failed, in one line. Git and ssh say what they are doing before they say what went wrong."""
+    message = re.sub(r"(Cloning into|Warning: Permanently added) .*\n", "", run.message or "")
+    return message.partition("\n")[0].partition(" Its log")[0].removesuffix(".")
 
 
 def _progress(of_jobs: list[dict[str, Any]]) -> protocol.JobProgress | None:

@@ -26,18 +26,21 @@ def merge(session: Session, run_id: int) -> None:
     rows = session.execute(kept.order_by(JobRow.target, JobRow.shard)).all()
     for target, group in groupby(rows, key=lambda row: row[0].target):
         parts = [(job, Delivery.model_validate_json(zlib.decompress(compressed))) for job, compressed in group]
-        first = parts[0][0]
-        if len(parts) == first.shards:
+        if len(parts) == parts[0][0].shards:
             evidence = {case: detail for _, part in parts for case, detail in part.evidence.items()}
             report = _merged([part.report for _, part in parts])
+            by_case = {case.id: job.worker_id for job, part in parts for case in part.report.cases}
+            workers = [job.worker for job, _ in parts if job.worker]
             try:
                 with session.begin_nested():
-                    reports.store(session, run_id, report, evidence, worker=first.worker, target=target)
+                    reports.store(
+                        session, run_id, report, evidence, workers=workers, target=target, measured_by=by_case
+                    )
             except (Invalid, sa.exc.DataError, OverflowError, UnicodeEncodeError) as error:
                 # Its workers have gone, so nobody is left to refuse, and another try would fail alike.
                 forget_commit_actions(session)
                 refusal = Report(verdict="error", reason=f"the shards' report cannot be stored: {error!r:.300}")
-                reports.store(session, run_id, refusal, {}, worker=first.worker, target=target)
+                reports.store(session, run_id, refusal, {}, workers=workers, target=target)
 
 
 def discard(session: Session, run_id: int) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from opgauge.api.findings import DeliveryOutcome, ForgeKind
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_service.errors import Conflict
-from opgauge_service.forges.events import Change, Event, Ignored, Withdrawal
+from opgauge_service.forges.events import Change, Event, Ignored, Pipeline, Withdrawal
 from opgauge_service.scheduling.changes import Pushes, launch_change
 from opgauge_service.store import automation, changes, commits, deliveries, runs
 from opgauge_service.store.models import ChangeRow, DeliveryRow, ProjectRow, now
@@ -38,6 +38,8 @@ def receive(
         outcome = _Outcome("ignored", event.why)
     elif isinstance(event, Withdrawal):
         outcome = _withdraw(session, project, event)
+    elif isinstance(event, Pipeline):
+        outcome = _post_again(session, project, event)
     else:
         state.default_branch = event.default_branch or state.default_branch
         outcome = _take(session, project, event, _key(envelope.forge, event, payload))
@@ -105,6 +107,21 @@ def _redeliver(session: Session, change: ChangeRow) -> _Outcome:
     detail = f"it was delivered before, but run {change.run.id} gave no verdict"
     launch_change(session, change)
     return _Outcome("run", detail, change)
+
+
+def _post_again(session: Session, project: ProjectRow, pipeline: Pipeline) -> _Outcome:
+    """Once for each pipeline, which tells of its every change, also of those that a status brings about."""
+    if pipeline.pull_request:
+        concerned = [each for each in [changes.latest_of(session, project.id, pipeline.pull_request)] if each]
+    else:
+        concerned = changes.at_commit(session, project.id, pipeline.head)
+    lacking = [change for change in concerned if (change.pipeline or 0) < pipeline.id]
+    for change in lacking:
+        change.pipeline, change.status_posted = pipeline.id, None
+        changes.tell_forge(session, change)
+    if not lacking:
+        return _Outcome("ignored", f"pipeline {pipeline.id} lacks no status")
+    return _Outcome("duplicate", f"its status goes to pipeline {pipeline.id} too", lacking[-1])
 
 
 def _withdraw(session: Session, project: ProjectRow, withdrawal: Withdrawal) -> _Outcome:

@@ -5,7 +5,7 @@ import hmac
 from contextlib import closing
 from datetime import datetime, timedelta
 
-from opgauge_service.forges.apis import APIS, ForgeApi, Origin, Status
+from opgauge_service.forges.apis import APIS, ForgeApi, Origin, Status, TooEarly
 from opgauge_service.forges.calls import CallFailed, Unavailable
 from opgauge_service.store import changes
 from opgauge_service.store.database import Database
@@ -16,6 +16,7 @@ from opgauge_service.webhooks import wording
 _MOST_REFUSALS = 180
 _LONGEST_PAUSE_SECONDS = 3600
 _MARKER_BYTES = 100
+_PIPELINE_COMES_WITHIN = timedelta(minutes=2)  # of a push, on GitLab
 
 
 def post_statuses(database: Database, project_id: int, service_url: str) -> datetime | None:
@@ -44,35 +45,51 @@ def _post(database: Database, api: ForgeApi, project: ProjectRow, change_id: int
         status, comment = wording.report_on(
             session, change, service_url, most_bytes=api.most_comment_bytes - _MARKER_BYTES
         )
-        later = changes.later_at_same_commit(session, change)
-        outdated = any(wording.context_of(each) == status.context for each in later)
-    refusals = []
+        later = [each for each in changes.at_commit(session, project.id, change.head) if each.id > change.id]
+        taken = {context for each in later for context in wording.contexts_of(each)}
+        # After a rename it goes on under its old name too, or that status would be pending for ever.
+        contexts = [context for context in wording.contexts_of(change) if context not in taken]
+    refusals, early = [], False
     for what in ("status", "comment"):
         try:
-            if what == "status" and not outdated:
-                _post_status(database, api, change, status)
-            elif what == "comment" and comment:
+            if what == "status":
+                _post_status(database, api, change, status, contexts)
+            elif comment:
                 _post_comment(database, api, project, change, comment)
+        except TooEarly:
+            early = True
         except Unavailable:
             raise
         except CallFailed as failure:
             refusals.append(f"the forge refused the {what}: {failure}")
     with database.writing() as session:
         row = session.get_one(ChangeRow, change_id, with_for_update=True)
-        row.problem, row.refusals = "; ".join(refusals) or None, row.refusals + 1 if refusals else 0
-        if 0 < row.refusals < _MOST_REFUSALS:
-            row.retry_at = now() + timedelta(seconds=min(2 ** min(row.refusals, 20), _LONGEST_PAUSE_SECONDS))
-        else:
+        row.problem, row.refusals = "; ".join(refusals) or None, row.refusals + 1 if refusals or early else 0
+        if not 0 < row.refusals < _MOST_REFUSALS:
             row.unanswered, row.retry_at = row.unanswered - change.unanswered, None
+        elif row.unanswered == change.unanswered:  # else there is news, which is worth a try at once
+            row.retry_at = now() + timedelta(seconds=min(2 ** min(row.refusals, 20), _LONGEST_PAUSE_SECONDS))
 
 
-def _post_status(database: Database, api: ForgeApi, change: ChangeRow, status: Status) -> None:
+def _post_status(database: Database, api: ForgeApi, change: ChangeRow, status: Status, contexts: list[str]) -> None:
     posted = f"{status.state}: {''.join(filter(str.isprintable, status.description[:300]))}"
     if posted == change.status_posted:
         return
-    api.post_status(change.head, status, Origin(change.source_project, change.source_branch, change.pull_request))
-    with database.writing() as session:
-        session.get_one(ChangeRow, change.id).status_posted = posted
+    origin = Origin(
+        change.source_project,
+        change.branch if change.kind == "tag" else change.source_branch,
+        change.pull_request,
+        aside=change.kind == "push" and wording.is_aside(change),
+        pipeline=change.pipeline,
+        fresh=now() - change.created_at < _PIPELINE_COMES_WITHIN,
+    )
+    if taken := [
+        context for context in contexts if api.post_status(change.head, status._replace(context=context), origin)
+    ]:
+        with database.writing() as session:
+            row = session.get_one(ChangeRow, change.id, with_for_update=True)
+            # A pipeline that came meanwhile has yet to get it.
+            row.status_posted, row.contexts = posted if row.pipeline == change.pipeline else None, taken
 
 
 def _post_comment(database: Database, api: ForgeApi, project: ProjectRow, change: ChangeRow, text: str) -> None:

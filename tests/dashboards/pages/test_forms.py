@@ -150,7 +150,8 @@ def test_a_cancelled_bisection_is_resumed_and_a_declined_fork_approved(lab, http
     lab.settle()
     (finding,) = lab.findings()
     assert finding.culprit is None
-    http.post(form_of(http.get(f"/findings/{finding.id}").text, "/retry")[0])
+    page = http.post(form_of(http.get(f"/findings/{finding.id}").text, "/resume")[0], follow_redirects=True).text
+    assert ("bisecting" in text_of(page), "Resume" in page) == (True, False)
     lab.settle()
     assert lab.findings()[0].culprit == culprit
 

@@ -36,10 +36,11 @@ def test_each_kind_of_hardware_has_its_part_of_the_run_and_of_the_matrix(client,
 def test_a_like_workers_pass_hides_no_failure_and_a_count_opens_its_rows(lab, http):
     lab.push_commit()
     failing = [scored(EXP, ALL_NAN), scored(f"{EXP}/compiled", ALL_NAN), scored("exp/float32/3/normal", FINE)]
-    run = rerun(lab, failing, worker="flaky")
-    rerun(lab, [scored(each.id, FINE) for each in failing], worker="sound")
+    first, second = (rerun(lab, failing, worker=worker).id for worker in ("flaky", "worn"))
+    third = rerun(lab, [scored(each.id, FINE) for each in failing], worker="sound")
     page = http.get(f"/projects/{lab.name}/matrix").text
-    assert f"✕ 1 of 2 fail in run {run.id} on flaky; passes elsewhere" in text_of(page)
+    named = f"in run {first} on flaky in run {second} on worn .*passes in run {third.id} on sound"
+    assert re.search(f"✕ 1 of 2 fail {named}", text_of(page))
     assert case_ids(http.get(link_to(page, "1 of 2 fail")).text) == [EXP]
     assert case_ids(http.get(link_to(page, "1 of 1 fail")).text) == [f"{EXP}/compiled"]
 

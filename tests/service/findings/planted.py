@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from opgauge.api.jobs import Artifacts, BranchLine, Commit
-from opgauge.records import Accuracy, CaseResult, Finding, Report, Revision, Score
+from opgauge.records import Accuracy, CaseResult, Finding, Latency, Report, Revision, Score, Timing
 from service.samples import HARDWARE
 
-OPS = ("exp", "log", "sin")
+OPS = ("exp", "log", "dot")  # which commits break and mend
+# No commit changes the last two: sum is slow when its worker is busy, and tan is wrong on the worker `odd`.
+CASES = {op: f"{op}/float32/9/{'timed' if op in ('dot', 'sum') else 'normal'}" for op in (*OPS, "sum", "tan")}
+WORKERS = ("bench", "odd")
 ERROR = Report(verdict="error", reason="the machine failed")
 
 
@@ -36,10 +39,19 @@ class History:
         self.gone = set(self.commits) - set(self.line())
 
     def plants(self, sha, op):
-        commit = self.commits[sha]
-        return op in commit.faulty - self.commits[commit.parent].faulty
+        return self.worsens(self.commits[sha].parent or sha, sha, op)
 
-    def carry_out(self, job):
+    def mends(self, sha, op):
+        return self.worsens(sha, self.commits[sha].parent or sha, op)
+
+    def worsens(self, base, head, op):
+        return op in self.commits[head].faulty - self.commits[base].faulty
+
+    def level(self, sha, op):
+        """Its error, or its time."""
+        return 100 if op in self.commits[sha].faulty else 1
+
+    def carry_out(self, job, worker, *, busy=False):
         """The report and the artifacts, as a real worker would give them."""
         if job.head in self.gone or (job.options.base == "given" and job.base in self.gone):
             return Report(verdict="error", reason="no such commit"), None
@@ -54,7 +66,7 @@ class History:
         if not all(self.commits[sha].builds for sha in (base, job.head) if sha):
             artifacts = artifacts.model_copy(update={"base_failed": self.commits[job.head].builds})
             return Report(verdict="error", reason="the build failed"), artifacts
-        return self._report(base, job.head, job.case_ids), artifacts
+        return self._report(job, base, worker, busy), artifacts
 
     def _add(self, commit):
         sha = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
@@ -73,22 +85,29 @@ class History:
         position = line.index(sha) + 1 if sha in line else None
         return Commit(sha=sha, parents=[parent] if parent else [], position=position, **facts)
 
-    def _report(self, base, head, case_ids):
-        cases = []
-        for op in (op for op in OPS if case_ids is None or f"{op}/float32/9/normal" in case_ids):
-            before, after = (100 if op in self.commits[sha or head].faulty else 1 for sha in (base, head))
-            scores = {
-                side: Score(within_tolerance=True, max_error=error, rms_error=error, outputs=999)
-                for side, error in (("base", before), ("head", after))
-            }
-            verdict = "regressed" if after > before else "improved" if after < before else "same"
-            accuracy = Accuracy(verdict=verdict, **scores)
-            cases.append(CaseResult(id=f"{op}/float32/9/normal", op=op, dtype="float32", accuracy=accuracy))
-        findings = [
-            Finding(op=case.op, kind="accuracy", summary="100 ULP", rank="ordinary", cases=[case.id])
-            for case in cases
-            if case.accuracy.verdict == "regressed"
-        ]
+    def _report(self, job, base, worker, busy):
+        head, cases, findings = job.head, [], []
+        ops = [op for op, case in CASES.items() if job.case_ids is None or case in job.case_ids]
+        for op in ops[job.shard :: job.shards]:
+            before, after = (self.level(sha or head, op) for sha in (base, head))
+            after = 100 if op == "sum" and busy and base else after
+            change = (after > before) - (after < before)
+            if CASES[op].endswith("timed"):
+                interval = {"ratio": after / before, "low": after / before / 1.01, "high": after / before * 1.01}
+                times = {"base": Timing(seconds=before), "head": Timing(seconds=after)}
+                kind, result = "latency", Latency(verdict=("same", "slower", "faster")[change], **interval, **times)
+            else:
+                scores = {
+                    side: Score(
+                        within_tolerance=(op, worker) != ("tan", "odd"), max_error=error, rms_error=error, outputs=999
+                    )
+                    for side, error in (("base", before), ("head", after))
+                }
+                kind, result = "accuracy", Accuracy(verdict=("same", "regressed", "improved")[change], **scores)
+            cases.append(CaseResult(id=CASES[op], op=op, dtype="float32", **{kind: result}))
+            if change > 0:
+                summary = f"{op} got worse in run {job.run}"
+                findings.append(Finding(op=op, kind=kind, summary=summary, rank="ordinary", cases=[CASES[op]]))
         return Report(
             verdict="regressed" if findings else "passed",
             findings=findings,

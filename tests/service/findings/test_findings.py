@@ -58,7 +58,8 @@ def test_a_force_push_that_drops_the_culprit_closes_it(lab):
     rewritten = lab.commit({EXP: 0.01})
     lab.push(culprit, rewritten)
     lab.settle()
-    assert states(lab) == [("exp", "fixed", culprit, rewritten)]
+    assert (states(lab), lab.findings()[0].standing) == ([("exp", "fixed", culprit, None)], "dropped")
+    assert "fixed" not in lab.forge.comments[0]["body"]
     assert [point.commit for point in lab.client.history(lab.name, EXP)[0].points] == [lab.first, rewritten]
 
 

@@ -4,6 +4,7 @@ OPGAUGE_TEST_MODEL_STEPS sets how many steps are taken at least, and OPGAUGE_TES
 """
 
 import os
+import re
 import sqlite3
 import sys
 import time
@@ -21,7 +22,8 @@ from opgauge.client import Refused
 from opgauge_cli.serving import running_service
 from opgauge_service.scheduling.changes import Pushes
 from opgauge_service.store.database import DATABASE_FILE
-from service.findings.planted import ERROR, OPS, History
+from service.findings.claims import IMPORTED, Claims
+from service.findings.planted import ERROR, OPS, WORKERS, History
 from service.forge import SECRET, push, signed
 from service.samples import TOKEN, Client, registration
 
@@ -35,6 +37,7 @@ AT_WORK = """
 # Each commit plants or mends a fault, changes nothing, or does not build.
 commits = st.lists(st.sampled_from([*OPS, *OPS, None, "broken"]), max_size=3)
 picks = st.integers(0, 7)
+rarely = st.sampled_from([False] * 4 + [True])
 
 
 class Service:
@@ -46,9 +49,13 @@ class Service:
         self.stack.close()
         served = self.stack.enter_context(running_service(data=self.data, token=TOKEN, local_worker=False))
         self.client = self.stack.enter_context(Client(served.url, TOKEN))
-        self.forge = self.stack.enter_context(httpx.Client(base_url=served.url, trust_env=False, timeout=60))
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        self.http = self.stack.enter_context(
+            httpx.Client(base_url=served.url, headers=headers, trust_env=False, timeout=60)
+        )
         self.database = self.stack.enter_context(closing(sqlite3.connect(self.data / DATABASE_FILE)))
-        self.client.register(registration())
+        for worker in WORKERS:
+            self.client.register(registration(worker))
 
     def ask(self, query, **values):
         return self.database.execute(query, values).fetchall()
@@ -66,6 +73,7 @@ class Project(RuleBasedStateMachine):
         super().__init__()
         self.service, self.history, self.name = service, History(), f"p{uuid.uuid4().hex[:8]}"
         self.pushes, self.held_back, self.claimed = [], [], []
+        self.claims, self.checked = Claims(service, self.name, self.history), None
         self.judged = set()  # the heads of whole comparisons
         self.hindered = False  # a bisection's step gave no verdict, so a culprit may be missing
         service.client.create_project(self.name, "/srv/kernels")
@@ -99,12 +107,63 @@ class Project(RuleBasedStateMachine):
         if self.pushes and not self.held_back:
             self._deliver(*self.pushes[-1 - pick % len(self.pushes)])
 
-    @rule()
-    def claim(self):
+    @rule(changes=st.permutations([*OPS[1:], None, None]), resume=st.booleans())
+    def cancel_a_bisection(self, changes, resume):
+        self.work_off_the_queue(restart=False)
+        self.push(changes, then="finish")
+        self.it_names_only_what_was_planted()
+        self.cancel(0)
+        if resume:
+            self.it_names_only_what_was_planted()
+            for finding in self._live():
+                assert self.service.http.post(f"/findings/{finding.id}/resume").status_code == 303
+
+    @rule(first=st.sampled_from(WORKERS))
+    def compare_in_shards(self, first):
+        self.work_off_the_queue(restart=False)
+        if parent := self.history.commits[self.history.tip].parent:
+            self.service.client.submit(self.name, self.history.tip, parent, shards=2)
+            for worker in sorted(WORKERS, key=first.__ne__):
+                self.claim(worker)
+                self.finish(0, fails=False)
+
+    @rule(pick=picks, rerun=st.booleans())
+    def find_a_slowdown_on_a_busy_machine(self, pick, rerun):
+        self.push([None] * (1 + pick % 2), then="wait")
+        self.claim(busy=True)
+        self.finish(-1, fails=False)
+        if rerun:
+            self.rerun_a_finding(0)
+
+    @rule(pick=picks)
+    def rerun_a_finding(self, pick):
+        if live := self._live():
+            self.service.client.retry(live[pick % len(live)].run)
+
+    @rule(pick=picks, claimed=st.integers(0, 2), remove=rarely)
+    def import_results(self, pick, claimed, remove):
+        """The file is of one commit, and is sent as that of the same or of another."""
+        line, imports = self.history.line(), self.claims.imports
+        sha, given = (line[-1 - each % len(line)] for each in (pick, pick + (claimed == 2)))
+        benchmark = {"name": "test_exp", "fullname": IMPORTED, "stats": {"median": self.claims.seconds_of(sha)}}
+        document = {"machine_info": {"node": "ci"}, "commit_info": {"id": sha}, "benchmarks": [benchmark]}
+        place = {"commit": given, "position": line.index(given) + 1}
+        reply = self.service.http.post(f"/api/v1/projects/{self.name}/imports", json=document, params=place)
+        assert reply.is_success == (given == sha), reply.text
+        if reply.is_success:
+            imports[reply.json()["run"]["id"]] = sha
+        if remove and imports:
+            self.service.client.remove_import(imports.popitem()[0])
+
+    @rule(worker=st.sampled_from(WORKERS))
+    def claim(self, worker="bench", busy=False):
         """The worker looks at the repository now, and delivers later."""
         self.service.rest()
-        if job := self.service.client.claim("bench"):
-            self.claimed.append((job, *self.history.carry_out(job)))
+        if job := self.service.client.claim(worker):
+            report, artifacts = self.history.carry_out(job, worker, busy=busy and job.case_ids is None)
+            self.claims.workers |= {(job.run, case.id): worker for case in report.cases}
+            self.claims.misread |= {job.run for finding in report.findings if finding.op == "sum"}
+            self.claimed.append((job, report, artifacts))
 
     @rule(pick=picks, fails=st.sampled_from([False, False, True]))
     def finish(self, pick, fails):
@@ -129,7 +188,7 @@ class Project(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def retry(self, pick):
-        if run := self._pick(pick, "finished_at IS NOT NULL"):
+        if run := self._pick(pick, "finished_at IS NOT NULL AND purpose != 'import'"):
             self.service.client.retry(run[0])
 
     @rule(pick=picks, action=st.sampled_from(["accept", "mute", "reopen"]))
@@ -155,6 +214,14 @@ class Project(RuleBasedStateMachine):
         raise AssertionError("the queue does not end")
 
     @invariant()
+    def it_names_only_what_was_planted(self):
+        self.service.rest()
+        if self.checked != (state := self.service.ask("PRAGMA data_version")):
+            self.service.counts["page checks"] += 1
+            self.claims.check([*OPS, "tan"][self.service.counts["page checks"] % 4])
+            self.checked = state
+
+    @invariant()
     def it_tells_the_truth(self):
         self.service.counts["steps"] += 1
         if self.held_back or self._pick(0, "finished_at IS NULL"):
@@ -166,22 +233,24 @@ class Project(RuleBasedStateMachine):
             [f for f in live if f.state == "open" and not f.muted_until],
         )
         assert (health.state == "regressed") == bool(alarming)
-        assert not [problem for problem in health.problems if "never compared" not in problem]
-        for finding in live:
-            assert finding.culprit is None or history.plants(finding.culprit, finding.op), finding
-            assert finding.op in history.commits[finding.bad].faulty - history.commits[finding.good].faulty, finding
+        assert not [problem for problem in health.problems if not re.search("never compared|: sum reg", problem)]
         if health.state == "healthy":
             assert history.tip in self.judged
             assert faulty <= {finding.op for finding in live}, health
 
     def teardown(self):
-        """Whatever went wrong before, one more push that is judged puts everything right."""
+        """Whatever went wrong before, one more push, and a rerun of each false slowdown, put everything right."""
         try:
             if not sys.exc_info()[0]:
                 self.work_off_the_queue(restart=False)
                 self.push([None], then="wait")
                 self.work_off_the_queue(restart=False)
+                for finding in self._live():
+                    if finding.op == "sum":
+                        self.service.client.retry(finding.run)
+                        self.work_off_the_queue(restart=False)
                 self.it_tells_the_truth()
+                self.it_names_only_what_was_planted()
                 self._it_is_exact()
         finally:
             if isinstance(sys.exc_info()[1], Exception):
@@ -211,7 +280,7 @@ class Project(RuleBasedStateMachine):
 
     def _deliver(self, before, after):
         request = signed("github", *push("github", before, after))
-        self.service.forge.post(f"/api/v1/hooks/github/{self.name}", **request).raise_for_status()
+        self.service.http.post(f"/api/v1/hooks/github/{self.name}", **request).raise_for_status()
 
     def _pick(self, pick, condition):
         self.service.rest()
@@ -228,7 +297,7 @@ class Project(RuleBasedStateMachine):
         queries = (
             "SELECT id, base, head, state, compared_with, run_id FROM changes",
             "SELECT id, purpose, base, head, status, verdict, retry_of, case_ids FROM runs",
-            "SELECT id, op, state, good, bad, culprit, fixed_by, may_be_fixed, run_id FROM findings",
+            "SELECT id, op, state, good, bad, culprit, fixed_by, may_be_fixed, run_id, repeats FROM findings",
         )
         text = "\n".join(
             [*commits, f"tip {self.history.tip}", *(str(row) for query in queries for row in self.service.ask(query))]

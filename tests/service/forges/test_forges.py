@@ -211,5 +211,5 @@ def test_a_gitlab_status_joins_the_merge_requests_own_pipeline(pipeline, expecte
         own = {"id": 31, "project_id": 7, "source": "merge_request_event", **pipeline}
         forge.pipelines = [{"id": 32, "project_id": 7, "source": "external", "sha": A, "ref": "topic"}, own]
         forge.parents = {"c" * 40: ["e" * 40, A]}
-        api.post_status(A, Status("success", "c", "d", "u"), Origin(branch="topic", pull_request=5))
+        api.post_status(A, Status("success", "c", "d", "u"), Origin(ref="topic", pull_request=5))
     assert [(each["sha"], each["ref"], each.get("pipeline_id")) for each in forge.statuses] == [expected]

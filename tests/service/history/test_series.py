@@ -66,7 +66,7 @@ def test_history_follows_first_parents_for_each_machine_and_marks_what_else_chan
     marks = [(each.commit, each.text) for each in usual.marks]
     assert marks == [(upgraded, "numpy 2.2 → 2.3"), (rescored, "method 1 → method 2")]
     assert (other.fingerprint, len(other.points)) == ("other", 1)
-    assert lab.client.history(lab.name, EXP, limit=1)[0].points[0].commit == upgraded
+    assert [each.commit for each in lab.client.history(lab.name, EXP, limit=1)[0].points] == [rescored]
     assert lab.http.get(f"/projects/{lab.name}/cases?containing=timed").json()["items"] == [SUM]
 
 

@@ -29,7 +29,7 @@ def database(tmp_path, either_database):
 def stored_and_loaded(database, report):
     with database.writing() as session:
         run = runs.create(session, NewRun(project="kernels", head="topic"), idempotency_key=None)
-        reports.store(session, run.id, report, {}, worker=None)
+        reports.store(session, run.id, report, {})
     with database.reading() as session:
         return reports.load(session, reports.of_run(session, run.id)[0])
 
@@ -108,7 +108,7 @@ def test_thinning_keeps_every_verdict_and_the_evidence_that_leads_a_finding(data
         run = runs.create(session, NewRun(project="kernels", head="topic"), idempotency_key=None)
         job = session.get_one(JobRow, jobs.offer(session, run.id, jobs.Part(0), 1))
         logs.append(session, job, "compiling", start=0)
-        reports.store(session, run.id, report, {leading: {"worst": [1]}, other: {"samples": [2]}}, worker=None)
+        reports.store(session, run.id, report, {leading: {"worst": [1]}, other: {"samples": [2]}})
         runs.conclude(session, run.id, now=now())
     with database.writing() as session:
         (stored,) = reports.of_run(session, run.id)

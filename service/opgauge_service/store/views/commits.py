@@ -5,29 +5,36 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store.models import CommitRow, FindingRow
+from opgauge_service.store.models import CommitRow
+from opgauge_service.store.views.findings import ListedFinding, of_commits
 
-Effect = Literal["regressed", "known", "fixed", "same"]
+# `known` where the regression that it brought has been accepted or closed since.
+Effect = Literal["regressed", "suspect", "fixed", "known", "same"]
 
 
 class RecentCommit(NamedTuple):
     commit: CommitRow
-    effect: Effect  # `known` where the regression that it brought has been accepted or fixed since
+    effect: Effect
 
 
 def recent_commits(session: Session, project_id: int, limit: int) -> list[RecentCommit]:
     """Oldest first."""
     query = sa.select(CommitRow).where(CommitRow.project_id == project_id, CommitRow.position.is_not(None))
     commits = session.scalars(query.order_by(CommitRow.position.desc()).limit(limit)).all()
-    shas, came_with = [commit.sha for commit in commits], sa.func.coalesce(FindingRow.culprit, FindingRow.bad)
-    own = sa.select(came_with, FindingRow.fixed_by, FindingRow.state).where(
-        FindingRow.project_id == project_id, FindingRow.pull_request.is_(None)
-    )
-    findings = session.execute(own.where(came_with.in_(shas) | FindingRow.fixed_by.in_(shas))).all()
-    effects: dict[str | None, Effect] = {sha: "known" for sha, _, _ in findings}
-    effects |= {fix: "fixed" for _, fix, _ in findings}
-    effects |= {sha: "regressed" for sha, _, state in findings if state == "open"}
-    return [RecentCommit(commit, effects.get(commit.sha, "same")) for commit in reversed(commits)]
+    found = [each for each in of_commits(session, project_id, {row.sha for row in commits}) if not each.pull_request]
+    return [RecentCommit(commit, _effect_of(commit.sha, found)) for commit in reversed(commits)]
+
+
+def _effect_of(sha: str, found: list[ListedFinding]) -> Effect:
+    roles = {(finding.role_of(sha), finding.state) for finding in found}
+    effects: dict[Effect, bool] = {
+        "regressed": ("brought", "open") in roles,
+        "suspect": ("suspect", "open") in roles,
+        "fixed": ("fixed", "fixed") in roles,
+        "known": any(role == "brought" for role, _ in roles),
+        "same": True,
+    }
+    return next(effect for effect, applies in effects.items() if applies)
 
 
 def newest_commits(session: Session, project_id: int, limit: int) -> list[CommitRow]:

@@ -1,33 +1,50 @@
 """Findings as a list shows them."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Collection, Iterable
+from functools import cache, partial
 from typing import Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from opgauge.api import findings as bodies
-from opgauge_service.store import findings
-from opgauge_service.store.models import FindingRow, HardwareRow, ReportRow, now
+from opgauge_service.store import commits, findings
+from opgauge_service.store.models import FindingRow, now
 from opgauge_service.store.paging import Window, page_of
-from opgauge_service.store.views.hardware import name_of
+from opgauge_service.store.views.hardware import machines_of
 
 ShownState = Literal["open", "muted", "accepted", "fixed", "pull_requests"]
+Role = Literal["brought", "suspect", "fixed"]
 
 
 class ListedFinding(bodies.Finding):
     machine: str | None  # None where the project is measured on no other kind
+    suspects: frozenset[str]
+    positions: tuple[int | None, int | None]  # of `good` and `bad` on the default branch
+
+    def role_of(self, sha: str) -> Role | None:
+        """What is known of a commit's part in it. A merge brings what its branch's commits did."""
+        if self.standing == "ruled_out":
+            return None
+        if self.culprit and sha in (self.culprit, self.bad):
+            return "brought"
+        if sha == self.fixed_by and not self.fixed_after:
+            return "fixed"
+        return "suspect" if not self.culprit and sha in self.suspects else None
 
 
 def listed(session: Session, rows: Iterable[FindingRow]) -> list[ListedFinding]:
-    @cache
-    def machine(project_id: int, hardware: HardwareRow) -> str | None:
-        elsewhere = sa.exists().where(ReportRow.project_id == project_id, ReportRow.hardware_id != hardware.id)
-        return name_of(hardware) if session.scalar(sa.select(elsewhere)) else None
-
+    machines = cache(partial(machines_of, session))
     return [
-        ListedFinding(**dict(findings.describe(session, row)), machine=machine(row.project_id, row.hardware))
+        ListedFinding(
+            **dict(findings.describe(session, row)),
+            machine=names[row.hardware] if len(names := machines(row.project_id)) > 1 else None,
+            suspects=frozenset(row.suspects),
+            positions=(
+                commits.position(session, row.project_id, row.good),
+                commits.position(session, row.project_id, row.bad),
+            ),
+        )
         for row in list(rows)
     ]
 
@@ -44,8 +61,11 @@ def page_in(
     return listed(session, rows), cursor
 
 
-def of_commit(session: Session, project_id: int, sha: str) -> tuple[list[ListedFinding], list[ListedFinding]]:
-    """Those that it brought, and those that it fixed."""
+def of_commits(session: Session, project_id: int, shas: Collection[str]) -> list[ListedFinding]:
+    """Those in which one of the commits may have a role, oldest first."""
+    named = (column.in_(shas) for column in (FindingRow.culprit, FindingRow.bad, FindingRow.fixed_by))
     query = sa.select(FindingRow).filter_by(project_id=project_id).order_by(FindingRow.id)
-    brought, fixed = (session.scalars(query.filter_by(**{column: sha})) for column in ("culprit", "fixed_by"))
-    return listed(session, brought), listed(session, fixed)
+    rows = session.scalars(
+        query.where(sa.or_(*named, FindingRow.culprit.is_(None) & FindingRow.pull_request.is_(None)))
+    )
+    return listed(session, (row for row in rows if not {row.bad, row.fixed_by, *row.suspects}.isdisjoint(shas)))

@@ -1,7 +1,8 @@
 """What has a history, and an op's error over all its cases."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,18 +12,18 @@ from opgauge.api.findings import Point, Series
 from opgauge.metrics import SIZED_FAULTS
 from opgauge.units import counted
 from opgauge_service.store import automation
+from opgauge_service.store.history import Stretch
 from opgauge_service.store.models import (
     CaseRow,
     CommitRow,
     FindingRow,
-    HardwareRow,
     ProjectRow,
     ReportRow,
     RunRow,
     results,
 )
 from opgauge_service.store.views.findings import ListedFinding, listed
-from opgauge_service.store.views.hardware import name_of
+from opgauge_service.store.views.hardware import machines_of
 
 _MOST_FINDINGS = 200
 
@@ -58,54 +59,61 @@ def op_of(session: Session, case: str) -> str | None:
     return session.scalar(sa.select(CaseRow.op).filter_by(name=case).order_by(CaseRow.id.desc()).limit(1))
 
 
+def in_order(points: Iterable[Point]) -> list[Point]:
+    """By their places on the branch. One that has none follows the last of those that are no younger."""
+    points = list(points)
+    placed = [(point.committed_at, point.position) for point in points if point.position]
+
+    def place(point: Point) -> tuple[int, bool, datetime]:
+        earlier = (position for date, position in placed if date <= point.committed_at)
+        return point.position or max(earlier, default=0), not point.position, point.committed_at
+
+    return sorted(points, key=place)
+
+
 def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:
     """The largest error among all cases of the sample's op and dtype."""
-    ops = automation.names_of(session, project.id, sample.op)
-    cases = sa.select(CaseRow.id).where(CaseRow.op.in_(ops), CaseRow.dtype == sample.dtype)
-    placed = sa.select(CommitRow).where(CommitRow.project_id == project.id, CommitRow.position.is_not(None))
-    placed = placed.where(
-        sa.exists().where((ReportRow.head_commit == CommitRow.sha) | (ReportRow.base_commit == CommitRow.sha))
-    )
-    commits = {row.sha: row for row in session.scalars(placed.order_by(CommitRow.position.desc()).limit(limit))}
+    ops, stretch = automation.names_of(session, project.id, sample.op), Stretch(session, project.id, limit)
+    cases = sa.select(CaseRow.id).where(CaseRow.op.in_(ops), CaseRow.dtype == sample.dtype).correlate(None)
     # A bisection measures a few cases only, whose worst is not the op's.
     whole = sa.select(ReportRow).join(RunRow).where(RunRow.case_ids.is_(None), ~RunRow.untrusted)
-    whole = whole.where(ReportRow.project_id == project.id, ReportRow.head_commit.in_(commits))
-    stored = {report.id: report for report in session.scalars(whole) if report.hardware_id}
+    found = session.scalars(whole.where(ReportRow.id.in_(stretch.reports)))
+    stored = {report.id: report for report in found if report.project_id == project.id}
+    known = stretch.facts(sha for report in stored.values() for sha in (report.base_commit, report.head_commit))
     figures = [figure for side in ("base", "head") for figure in _worst_of(side)]
-    query = sa.select(results.c.report_id, *figures).where(
-        results.c.report_id.in_(stored), results.c.case_id.in_(cases)
-    )
+    query = sa.select(results.c.report_id, *figures).join(CaseRow)
+    query = query.where(results.c.report_id.in_(stored), results.c.case_id.in_(cases))
     rows = session.execute(query.group_by(results.c.report_id).order_by(results.c.report_id)).mappings().all()
-    by_hardware: dict[Any, dict[str, Point]] = defaultdict(dict)
+    by_hardware: dict[int | None, dict[str, Point]] = defaultdict(dict)
     for side in ("head", "base"):  # a base stands in only for a commit that was never a head
         # Of several reports on a commit, the worst is taken.
         for row in sorted(
             rows, key=lambda row: (row[f"{side}_faults"], row[f"{side}_failing"], row["report_id"]), reverse=True
         ):
             report, faults = stored[row["report_id"]], row[f"{side}_faults"]
-            commit = commits.get(getattr(report, f"{side}_commit"))
-            if commit and (faults or row[side] is not None) and commit.sha not in by_hardware[report.hardware_id]:
-                by_hardware[report.hardware_id][commit.sha] = Point(
-                    commit=commit.sha,
+            commit = getattr(report, f"{side}_commit")
+            if commit in known and (faults or row[side] is not None) and commit not in by_hardware[report.hardware_id]:
+                by_hardware[report.hardware_id][commit] = Point(
+                    **known[commit],
                     run=report.run_id,
+                    op=row[f"{side}_op"],
                     imported=False,
                     paired=report.base_commit is not None,
                     max_error=row[side],
                     within_tolerance=not row[f"{side}_failing"],
                     fault=f"{counted(faults, 'case')}, such as: {row[f'{side}_symptom']}" if faults else None,
-                    **{name: getattr(commit, name) for name in ("position", "subject", "committed_at")},
                 )
-    machines = [session.get_one(HardwareRow, hardware_id) for hardware_id in sorted(by_hardware)]
     return [
         Series(
             case=sample.op,
             fingerprint=machine.fingerprint,
-            hardware=name_of(machine),
-            points=sorted(by_hardware[machine.id].values(), key=lambda point: point.position or 0),
+            hardware=name,
+            points=in_order(by_hardware[machine.id].values()),
             marks=[],
             change_points=[],
         )
-        for machine in machines
+        for machine, name in machines_of(session, project.id).items()
+        if by_hardware[machine.id]
     ]
 
 
@@ -120,6 +128,8 @@ def _worst_of(side: str) -> list[Any]:
         sa.func.count(sa.case((~results.c[f"{side}_within_tolerance"], 1))).label(f"{side}_failing"),
         sa.func.count(sa.case((sizeless, 1))).label(f"{side}_faults"),
         sa.func.max(sa.case((sizeless, sa.func.coalesce(symptom, fault)))).label(f"{side}_symptom"),
+        # The run that renames an op has both names, each on one side.
+        sa.func.max(sa.case((results.c[f"{side}_within_tolerance"].is_not(None), CaseRow.op))).label(f"{side}_op"),
     ]
 
 

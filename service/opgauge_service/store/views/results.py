@@ -26,9 +26,11 @@ def tracked_in(session: Session, run: RunRow, report: ReportRow) -> list[ListedF
     """The findings that the run opened, and those opened before that came in among its commits."""
     if not report.summary["findings"]:
         return []
-    earlier = FindingRow.pull_request.is_(None) & FindingRow.culprit.in_(commits.of_run(session, run.id))
+    among = commits.of_run(session, run.id)
+    earlier = FindingRow.pull_request.is_(None) & (FindingRow.culprit.in_(among) | FindingRow.bad.in_(among))
+    own = (FindingRow.run_id == run.id) | (FindingRow.report_id == report.id)
     query = sa.select(FindingRow).filter_by(project_id=run.project_id, hardware_id=report.hardware_id)
-    rows = session.scalars(query.where((FindingRow.run_id == run.id) | earlier).order_by(FindingRow.id))
+    rows = session.scalars(query.where(own | earlier).order_by(FindingRow.id))
     return listed(session, rows)
 
 

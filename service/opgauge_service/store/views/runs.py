@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store import jobs, workers
+from opgauge_service.store import commits, jobs, runs, workers
 from opgauge_service.store.models import ChangeRow, JobRow, LogRow, ReportRow, RunRow, now
 from opgauge_service.store.paging import Window, page_of
 
 # They come by the dozen, and would push all others off a short list.
-AUXILIARY = ("bisection", "recheck", "backfill")
+AUXILIARY = ("bisection", "recheck", "repeat", "backfill")
 TAIL_CHARACTERS = 30_000
 _TAIL_PIECES = 300
 
@@ -22,6 +22,7 @@ class RunLine(NamedTuple):
     subject: str
     findings: list[str]
     change: ChangeRow | None
+    failure: str
 
 
 def run_lines(session: Session, window: Window, *where: Any) -> tuple[list[RunLine], str | None]:
@@ -39,8 +40,10 @@ def run_lines(session: Session, window: Window, *where: Any) -> tuple[list[RunLi
     for run in rows:
         change = changes.get(run.id)
         subjects = [*(each["subject"] for each in summaries[run.id]), change.title if change else ""]
+        if run.purpose == "import" and (commit := commits.get(session, run.project_id, run.head)):
+            subjects.append(commit.subject)
         found = dict.fromkeys(finding for each in summaries[run.id] for finding in each["findings"])
-        lines.append(RunLine(run, next(filter(None, subjects), ""), list(found), change))
+        lines.append(RunLine(run, next(filter(None, subjects), ""), list(found), change, runs.cause_of(run)))
     return lines, cursor
 
 
