@@ -19,14 +19,14 @@ def scored(case, score):
     return CaseResult(id=case, op=case.partition("/")[0], dtype="float32", accuracy=accuracy)
 
 
-def rerun(lab, cases, *, worker="bench", checks=None, verdict=None):
+def rerun(lab, cases, *, worker="bench", checks=None, verdict=None, findings=()):
     """A run of the newest commit alone, with these results."""
     head = lab.repository.git("rev-parse", "HEAD")
     run = lab.client.submit(lab.name, head, checks=checks)
     fails = any(each.accuracy and each.accuracy.verdict == "failed" for each in cases)
     verdict = verdict or ("failed" if fails else "passed")
     report = Report(verdict=verdict, head=Revision(name=head, commit=head), hardware=HARDWARE, cases=cases)
-    report = report.model_copy(update={"repository": str(lab.repository.path)})
+    report = report.model_copy(update={"repository": str(lab.repository.path), "findings": list(findings)})
     options = JobOptions(reproducers=False)
     artifacts = artifacts_for(Job(head, None, str(lab.repository.path)), options, report, silent)
     lab.client.deliver(claimed(lab.client, worker), report, {}, artifacts)

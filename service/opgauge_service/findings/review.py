@@ -221,7 +221,7 @@ class Review:
     def _settle(self, finding: FindingRow) -> None:
         start, whole = self._start_of(finding), self.run.case_ids is None
         if start is None or start == self.head or (self._spans(finding) and not self._is_blind_to(finding)):
-            findings.close(self.session, finding, self.head)
+            findings.close(self.session, finding, self.head, after=finding.bad)
         elif whole:
             rechecks.recheck(self.session, self.run, self.hardware, start, self.head, finding.cases, anew=True)
 

@@ -7,7 +7,7 @@ from dashboards.browsing import figures, text_of
 from dashboards.samples import ALL_NAN, FINE, OTHER, RAISES, rerun, scored
 from opgauge.records import CaseResult, Latency, Metric, Speedup, Timing
 from service.lab import EXP, SOFTMAX, SUM
-from service.samples import ON_BOTH_DATABASES
+from service.samples import HARDWARE, ON_BOTH_DATABASES
 
 pytestmark = ON_BOTH_DATABASES
 
@@ -128,3 +128,17 @@ def test_history_draws_speedups_with_their_intervals_and_costs_that_changed(lab,
         True,
     )
     assert "1 more timed case of this op is not drawn" in text_of(page)
+
+
+def test_tags_are_marked_and_offered_and_like_machines_are_named_by_what_differs(lab, http):
+    tagged = lab.commit()
+    lab.repository.git("tag", "--annotate", "--message", "Release", "v1.0")
+    for cores in (2, 64):
+        lab.hardware = HARDWARE.model_copy(update={"fingerprint": f"{cores:08}", "cores": cores})
+        lab.client.backfill(lab.name, [tagged if cores == 2 else lab.commit()])
+        lab.settle()
+    chart = figures(http.get(f"/projects/{lab.name}/history", params={"case": EXP}).text)["Error"]
+    assert [each["name"] for each in chart["data"]] == ["Example CPU (2 cores)", "Example CPU (64 cores)"]
+    assert [(each["x"], each["text"]) for each in chart["layout"]["annotations"]] == [(0, "▸ v1.0")]
+    assert '<option value="v1.0">' in http.get(f"/projects/{lab.name}/compare").text
+    assert "No runs yet" not in http.get(f"/projects/{lab.name}").text

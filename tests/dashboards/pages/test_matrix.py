@@ -4,9 +4,9 @@ import re
 
 from dashboards.browsing import case_ids, link_to, text_of
 from dashboards.samples import ALL_NAN, FINE, OTHER, SLOW, rerun, scored
-from opgauge.records import Accuracy, CaseResult, Timing
+from opgauge.records import Accuracy, CaseResult, Finding, Report, Revision, Timing
 from service.lab import EXP, SOFTMAX
-from service.samples import ON_BOTH_DATABASES, claimed, regressed_report
+from service.samples import HARDWARE, ON_BOTH_DATABASES, claimed, regressed_report
 
 pytestmark = ON_BOTH_DATABASES
 
@@ -52,3 +52,34 @@ def test_the_newest_commit_is_shown_whichever_checks_it_had(lab, http):
     rerun(lab, [scored(EXP, ALL_NAN), unjudged], checks=["accuracy"], verdict="error")
     text = text_of(http.get(f"/projects/{lab.name}/matrix").text)
     assert (newest[:8] in text, "exp ✕ 1 of 1 fail softmax ! 1 unjudged" in text, "✓" in text) == (True, True, False)
+
+
+def test_a_split_runs_failure_stands_on_the_worker_that_measured_it(client, http, project):
+    run = client.submit(project, "topic", shards=2)
+    client.split(claimed(client, "sound"), 2)
+    for worker, case, score in (("sound", SOFTMAX, FINE), ("worn", EXP, ALL_NAN)):
+        found = [Finding(op="exp", kind="accuracy", summary="NaN", rank="ordinary", cases=[EXP])] * (case == EXP)
+        verdict = "failed" if found else "passed"
+        report = Report(
+            verdict=verdict, head=Revision(name="topic"), findings=found, hardware=HARDWARE, cases=[scored(case, score)]
+        )
+        client.deliver(claimed(client, worker), report, {})
+    assert client.wait(run.id).reports[0].workers == ["sound", "worn"]
+    assert f"✕ 1 of 1 fail in run {run.id} on worn" in text_of(http.get(f"/projects/{project}/matrix").text)
+    assert re.search("Accuracy on worn .* Workers sound softmax worn exp", text_of(http.get(run.url).text))
+    assert "on worn, " in text_of(http.get(f"{run.url}/case", params={"id": EXP}).text)
+
+
+def test_a_workers_failure_outlasts_a_like_workers_commit_and_a_broken_main_is_told(lab, http):
+    def matrix():
+        return text_of(http.get(f"/projects/{lab.name}/matrix").text)
+
+    failed = lab.commit()
+    rerun(lab, [scored(EXP, ALL_NAN)], worker="worn")
+    lab.push_commit()
+    broken = lab.push_commit(builds=False)
+    assert f"✕ failed on worn at {failed[:8]}, not run there since" in matrix()
+    assert f"The default branch is at {broken[:8]}, which has no results here" in matrix()
+    lab.worker = "worn"
+    lab.push_commit()
+    assert "✕" not in matrix().partition("Filter")[2] and "default branch is at" not in matrix()

@@ -159,7 +159,11 @@ class Project(RuleBasedStateMachine):
     def claim(self, worker="bench", busy=False):
         """The worker looks at the repository now, and delivers later."""
         self.service.rest()
-        if job := self.service.client.claim(worker):
+        if (job := self.service.client.claim(worker)) and job.least_shards > 1:
+            self.service.client.split(job, job.least_shards)
+            self.claim(worker)
+        elif job:
+            self.service.counts["shards"] += job.shards > 1
             report, artifacts = self.history.carry_out(job, worker, busy=busy and job.case_ids is None)
             self.claims.workers |= {(job.run, case.id): worker for case in report.cases}
             self.claims.misread |= {job.run for finding in report.findings if finding.op == "sum"}
@@ -324,7 +328,7 @@ def test_health_findings_and_culprits_follow_the_planted_history(tmp_path):
     finally:
         service.stack.close()
         print(dict(service.counts))
-    assert service.counts["checks"] and service.counts["jobs"]
+    assert all(service.counts[each] for each in ("checks", "page checks", "jobs", "shards"))
 
 
 def test_the_model_notices_a_service_that_skips_an_unjudged_push(tmp_path, monkeypatch):

@@ -89,13 +89,16 @@ def test_a_renamed_kernel_keeps_its_history(lab, old, new, keys, is_renamed):
     (series,) = lab.client.history(lab.name, f"{new}/float32/9/normal")
     assert [each.commit for each in series.points] == [before] * is_renamed + [after]
     assert [(each.kind, each.text) for each in series.marks] == [("rename", f"{old} → {new}")] * is_renamed
+    assert [each.op for each in series.points] == [old] * is_renamed + [new]
+    tiles = lab.http.get(f"{lab.served.url}/projects/{lab.name}/history").text
+    assert (f'op={old}"' in tiles, f'op={new}"' in tiles) == (not is_renamed, True)
 
 
 def test_a_backfill_is_made_once_and_shows_a_change_point_but_opens_no_finding(lab, monkeypatch):
     monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
     shas = [lab.commit({SUM: 1.3} if number == 5 else None) for number in range(10)]
     done = opgauge(
-        "backfill", f"{lab.first}..main", "--url", lab.served.url, "--project", lab.name, cwd=lab.repository.path
+        "backfill", "main", "--last", "10", "--url", lab.served.url, "--project", lab.name, cwd=lab.repository.path
     )
     assert "10 commits" in done.stdout, done.stderr
     lab.settle()
@@ -119,3 +122,21 @@ def test_imported_timings_of_unknown_commits_are_kept_in_order_and_get_change_po
     (series,) = lab.client.history(lab.name, "Suite.time_sum")
     assert [each.commit for each in series.points] == shas
     assert [each.commit for each in series.change_points] == [shas[6]]
+
+
+def test_neither_a_comparison_nor_the_windows_edge_moves_a_step(lab):
+    shas = [lab.commit({SUM: 3} if number == 5 else {EXP: 8} if number == 1 else None) for number in range(10)]
+    lab.client.backfill(lab.name, shas)
+    lab.settle()
+    lab.client.automate(lab.name, bisect=False)
+    for base, head in ((4, 5), (0, 9)):
+        lab.client.submit(lab.name, shas[head], shas[base])
+    lab.settle()
+    assert [each.commit for each in lab.client.history(lab.name, SUM)[0].change_points] == [shas[5]]
+    points = lab.client.history(lab.name, EXP, limit=6)[0].points
+    assert [(each.commit, each.max_error) for each in points] == [(sha, 8) for sha in shas[4:]]
+
+
+def test_a_step_too_near_the_edge_is_not_put_on_another_commit():
+    for start in range(1, 20):
+        assert [shift.start for shift in find_shifts([1.0] * start + [3.0] * (20 - start))] in ([], [start])

@@ -11,7 +11,7 @@ from opgauge.errors import OpgaugeError
 from opgauge_cli.importing import import_files
 from opgauge_service.importers.reading import read_results
 from repositories import opgauge
-from service.samples import TOKEN
+from service.samples import TOKEN, assert_problem
 
 SHA = "a" * 40
 
@@ -140,6 +140,7 @@ def test_the_command_resolves_a_ref_and_orders_commits_of_one_date(served, clien
     opgauge("import", "out.json", *arguments, "HEAD~", cwd=repository.path)
     (series,) = client.history(project, "BM_a")
     assert [point.commit for point in series.points] == [older, sha]
+    assert series.points[1].subject == repository.git("log", "-1", "--format=%s") != ""
 
 
 def imported(http, project, document, **parameters):
@@ -209,3 +210,32 @@ def test_an_edited_asv_benchmark_starts_anew_and_a_matrix_may_be_a_parameter(htt
     (series,) = client.history(project, "time_it(array([[1, 2], [3, 4]]))")
     assert (len(series.points), series.change_points) == (10, [])
     assert [(mark.commit, mark.kind) for mark in series.marks] == [("5" * 40, "method")]
+
+
+def test_a_file_of_another_commit_is_refused_and_a_wrong_import_can_be_removed(http, client, project):
+    def times():
+        return [point.seconds for series in client.history(project, "b.py::test_exp[8]") for point in series.points]
+
+    refused = http.post(f"/api/v1/projects/{project}/imports", json=pytest_benchmark(), params={"commit": "b" * 40})
+    assert_problem(refused, 422, f"measured at {SHA[:12]}, not at {'b' * 12}")
+    right, wrong = (imported(http, project, pytest_benchmark(median)) for median in (1, 2))
+    assert (times(), wrong["remarks"][0].endswith(f"opgauge runs remove {wrong['run']['id']}")) == ([2], True)
+    client.remove_import(wrong["run"]["id"])
+    assert times() == [1]
+    assert http.post(f"/runs/{right['run']['id']}/remove").status_code == 303
+    assert (times(), list(client.runs(project))) == ([], [])
+    assert imported(http, project, pytest_benchmark(2))["run"]["id"] > wrong["run"]["id"]
+    assert_problem(http.delete(f"/api/v1/runs/{client.submit(project, 'main').id}"), 409, "not imported")
+
+
+def test_a_commit_that_was_measured_on_a_branch_is_placed_by_its_import_from_main(lab, monkeypatch, capsys):
+    lab.repository.git("switch", "--create", "topic")
+    lab.request(head := lab.commit())
+    lab.settle()
+    lab.repository.git("switch", "--force-create", "main")
+    lab.repository.write(files={"out.json": json.dumps(google(row("BM_a", 1)))})
+    monkeypatch.setenv("OPGAUGE_TOKEN", TOKEN)
+    monkeypatch.chdir(lab.repository.path)
+    import_files([Path("out.json")], lab.served.url, lab.name, "HEAD", None, as_json=False)
+    assert "not on the default branch" not in capsys.readouterr().out
+    assert [(each.commit, each.position) for each in lab.client.history(lab.name, "BM_a")[0].points] == [(head, 2)]

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from opgauge.records import Report
 from service.forge import ZERO, push
 from service.lab import EXP, SOFTMAX, SUM
 from service.samples import eventually
@@ -236,3 +237,20 @@ def test_a_new_forge_token_is_tried_at_once(lab):
     lab.client.change_project(lab.name, forge=lab.forge.settings)
     lab.settle()
     assert lab.forge.states(head) == ["success"]
+
+
+def test_a_rename_leaves_no_status_pending_under_the_old_name(lab):
+    old = lab.name
+    lab.request(topic_commit(lab))
+    lab.settle(work=False)
+    lab.name = lab.client.rename_project(old, f"{old}-new").name
+    lab.settle()
+    states = {each["context"]: each["state"] for each in lab.forge.statuses}
+    assert states == {f"opgauge/{old}": "success", f"opgauge/{lab.name}": "success"}
+
+
+def test_a_failed_clone_is_summed_up_by_its_cause(lab):
+    reason = "git clone failed: Cloning into '/tmp/x'...\nfatal: Authentication failed\nPlease try again"
+    lab.alter = lambda report: Report(verdict="error", reason=reason)
+    lab.push_commit()
+    assert lab.forge.statuses[-1]["description"] == "Could not judge: git clone failed: fatal: Authentication failed"
