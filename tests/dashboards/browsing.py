@@ -9,6 +9,8 @@ import httpx
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from service.samples import LOOPBACK
+
 expect.set_options(timeout=60_000)
 
 MARKUP = '"><a href="/x">&amp;</a></script><img src=x onerror=alert(1)>'
@@ -43,11 +45,7 @@ class Tab:
             if held or route.request.method != "POST":
                 return route.continue_()
             headers = route.request.all_headers()
-            held.append(
-                httpx.post(
-                    route.request.url, content=route.request.post_data, headers=headers, trust_env=False, verify=False
-                )
-            )
+            held.append(httpx.post(route.request.url, content=route.request.post_data, headers=headers, **LOOPBACK))
             return route.fulfill(status=204)  # which leaves the page as it is
 
         page.route("**", hold_first)

@@ -18,7 +18,7 @@ from opgauge_service.store.accounts import AccessLists, Account
 from service.forge import Forge
 from service.gitea import PASSWORD, gitea
 from service.lab import SUM, Lab
-from service.samples import TOKEN
+from service.samples import LOOPBACK, TOKEN
 
 __all__ = ["gitea"]
 
@@ -83,7 +83,7 @@ def test_each_provider_is_asked_for_what_it_offers_and_read_as_it_answers(habits
     async def sign_in():
         kept = await team.begin("http://127.0.0.1/callback")
         assert httpx.URL(kept["url"]).params["scope"] == scopes
-        back = httpx.URL(httpx.get(kept["url"], trust_env=False, verify=False).headers["location"])
+        back = httpx.URL(httpx.get(kept["url"], **LOOPBACK).headers["location"])
         return await team.account("http://127.0.0.1/callback", back.params["code"], kept)
 
     with Provider(habits) as provider, ThreadPoolExecutor(1) as thread:  # Playwright may hold this one's event loop
@@ -149,7 +149,7 @@ def test_accounts_sign_in_by_their_lists_and_triage_under_their_names(
         assert "stranger is on no list; its claims: sub:2, user:stranger" in caplog.text
         assert stranger.page.request.get(finding).status == 401
 
-        with httpx.Client(trust_env=False) as other:
+        with httpx.Client(**LOOPBACK) as other:
             assert other.get(callback, params={"code": "x", "state": ""}).status_code == 422
             state = httpx.URL(other.get(f"{service.url}/sign-in/oidc").headers["location"]).params["state"]
             refused = other.get(callback, params={"code": "made-up", "state": state})

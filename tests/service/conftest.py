@@ -9,7 +9,7 @@ from opgauge_cli.serving import running_service
 from service.forge import Forge
 from service.lab import Lab
 from service.postgres import Postgres, new_database, programs
-from service.samples import TOKEN, Client
+from service.samples import LOOPBACK, TOKEN, Client
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -81,14 +81,14 @@ def client(served):
 
 @pytest.fixture
 def browser(served):
-    with httpx.Client(base_url=served.url, trust_env=False, timeout=60) as browser:
+    with httpx.Client(base_url=served.url, **LOOPBACK) as browser:
         yield browser
 
 
 @pytest.fixture
 def http(served):
     headers = {"Authorization": f"Bearer {TOKEN}"}
-    with httpx.Client(base_url=served.url, headers=headers, trust_env=False, timeout=60) as http:
+    with httpx.Client(base_url=served.url, headers=headers, **LOOPBACK) as http:
         yield http
 
 

@@ -1,5 +1,6 @@
 """A project on a real service, with a real repository and a worker that reads each case's level from the commit."""
 
+import copy
 import json
 import time
 import uuid
@@ -14,9 +15,9 @@ from opgauge_runner.job import Job
 from opgauge_runner.progress import silent
 from opgauge_runner.worker.artifacts import artifacts_for, with_chosen_base
 from opgauge_service.store import tasks
-from opgauge_service.store.models import TaskRow, now
+from opgauge_service.store.models import RunRow, TaskRow, now
 from service.forge import SECRET, pull_request, push, signed
-from service.samples import HARDWARE, TOKEN, registration
+from service.samples import HARDWARE, LOOPBACK, TOKEN, registration
 
 EXP, SOFTMAX, SUM = "exp/float32/9/normal", "softmax/float32/9/large", "sum/float32/9/timed"
 
@@ -34,6 +35,8 @@ class Lab:
         self.jobs, self.worker = [], "bench"
         self.alter = lambda report: report
         self.spread = 1.002  # of a ratio's interval
+        self.states = {None: None}  # by commit, which saves asking git
+        repository.git("config", "maintenance.auto", "false")
         self.first = self.commit()
         self.connect(served)
         project = {"name": self.name, "repository": str(repository.path), "webhook_secret": SECRET}
@@ -42,17 +45,19 @@ class Lab:
     def connect(self, served):
         self.served, self.client = served, Client(served.url, TOKEN)
         headers = {"Authorization": f"Bearer {TOKEN}"}
-        self.http = httpx.Client(base_url=f"{served.url}/api/v1", headers=headers, trust_env=False, timeout=60)
+        self.http = httpx.Client(base_url=f"{served.url}/api/v1", headers=headers, **LOOPBACK)
 
     def commit(self, factors=None, *, builds=True, suite=""):
         self.levels |= {case: self.levels[case] * factor for case, factor in (factors or {}).items()}
         state = {"levels": self.levels, "builds": builds, "suite": suite, "unique": uuid.uuid4().hex}
-        return self.repository.commit(files={"state.json": json.dumps(state)})
+        sha = self.repository.commit(files={"state.json": json.dumps(state)})
+        self.states[sha] = copy.deepcopy(state)
+        return sha
 
     def deliver(self, event, kind=None, **options):
         kind = kind or self.forge.kind
         address = f"{self.served.url}/api/v1/hooks/{kind}/{self.name}"
-        return httpx.post(address, **signed(kind, *event, **options), trust_env=False, timeout=60)
+        return httpx.post(address, **signed(kind, *event, **options), **LOOPBACK)
 
     def push(self, before, after, ref="refs/heads/main"):
         return self.deliver(push(self.forge.kind, before, after, ref)).raise_for_status().json()
@@ -100,16 +105,23 @@ class Lab:
             self.client.deliver(assignment, report, {}, artifacts)
 
     def _has_open_run(self):
-        return any(run.finished_at is None for run in self.runs())
+        return self._exists(RunRow.finished_at.is_(None), RunRow.project.has(name=self.name))
 
     def _is_busy(self):
+        return self._exists(tasks.is_due(now()) | TaskRow.flow.is_not(None))
+
+    def _exists(self, *where):
         with self.served._service.database.reading() as session:
-            return session.scalar(sa.select(TaskRow).where(tasks.is_due(now()) | TaskRow.flow.is_not(None)).limit(1))
+            return session.scalar(sa.select(sa.exists().where(*where)))
 
     def _measure(self, job, case_ids):
         git = self.repository.git
-        shas = [name and git("rev-parse", f"{name}^{{commit}}") for name in (job.base, job.head)]
-        states = [sha and json.loads(git("show", f"{sha}:state.json")) for sha in shas]
+        shas = [
+            name if name in self.states else git("rev-parse", f"{name}^{{commit}}") for name in (job.base, job.head)
+        ]
+        states = [
+            self.states[sha] if sha in self.states else json.loads(git("show", f"{sha}:state.json")) for sha in shas
+        ]
         if not all(state["builds"] for state in states if state):
             return Report(verdict="error", reason="The build failed with exit status 1. Its log, x, ends:\n@all")
         before, after = (state["levels"] if state else {} for state in states)

@@ -12,6 +12,8 @@ from opgauge.records import Accuracy, CaseResult, Finding, Hardware, Latency, Me
 
 TOKEN = "the-administrators-token"
 HARDWARE = Hardware(fingerprint="5f1c09aa", cpu="Example CPU", cores=2, vector_extensions=["avx2"])
+# For httpx. With nothing to verify, it does not read the system's certificates for each client.
+LOOPBACK = {"trust_env": False, "verify": False, "timeout": 60}
 ON_BOTH_DATABASES = pytest.mark.parametrize("served", ["sqlite", "postgresql"], indirect=True)
 
 
@@ -97,4 +99,5 @@ def eventually(condition, pause=0.02):
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(pause)
+        pause = min(pause * 1.2, 0.25)  # asking takes processor time from what is waited for
     return value

@@ -156,6 +156,7 @@ def _annotation(events: Sequence[_Event], *, crowded: bool) -> dict[str, Any]:
         "showarrow": False,
         "font": {"color": events[0].colour, "size": 11},
         "text": text(label[0] if crowded else label),
+        "name": label[0],
         "hovertext": text(*dict.fromkeys(event.sentence for event in events)),
     }
 

@@ -38,7 +38,7 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
     targets, cells = grid_of(session, projects, against=given["against"])
     shown = [target for target in targets if given["target"] in ("", target.name)]
     states = {
-        place: {"failed" if cell.earlier else cell.cell.state for each in shown if (cell := by_target.get(each.name))}
+        place: {by_target[each.name].state for each in shown if each.name in by_target}
         for place, by_target in cells.items()
     }
     wanted = {"failing": {"failed", "fallback"}, "unsupported": {"unsupported", "unjudged"}}.get(given["show"])
@@ -64,8 +64,7 @@ def _page(viewer: Viewer, session: Session, projects: Sequence[ProjectRow], *, p
         ops=sorted(ops),
         dtypes=sorted({dtype for (op, dtype), seen in states.items() if op in ops and seen}, key=_dtype_order),
         counts={
-            each.name: Counter(row[each.name].cell.state for row in cells.values() if each.name in row)
-            for each in targets
+            each.name: Counter(row[each.name].state for row in cells.values() if each.name in row) for each in targets
         },
     )
 

@@ -17,6 +17,9 @@
     const { data, layout } = JSON.parse(plot.nextElementSibling.textContent, (key, value) =>
       typeof value === "string" && isColour(key, value) ? colour(value) : value,
     );
+    if (plot.clientWidth < 500 && layout.annotations?.length > 1) {
+      for (const note of layout.annotations) note.text = note.name ?? note.text; // its short form
+    }
     const axis = {
       automargin: true,
       fixedrange: true, // so that a finger on a chart scrolls the page

@@ -25,7 +25,7 @@ from opgauge_service.store.database import DATABASE_FILE
 from service.findings.claims import IMPORTED, Claims
 from service.findings.planted import ERROR, OPS, WORKERS, History
 from service.forge import SECRET, push, signed
-from service.samples import TOKEN, Client, registration
+from service.samples import LOOPBACK, TOKEN, Client, registration
 
 STEPS = int(os.environ.get("OPGAUGE_TEST_MODEL_STEPS", 60))
 SEED = int(os.environ.get("OPGAUGE_TEST_MODEL_SEED", 0))
@@ -50,9 +50,7 @@ class Service:
         served = self.stack.enter_context(running_service(data=self.data, token=TOKEN, local_worker=False))
         self.client = self.stack.enter_context(Client(served.url, TOKEN))
         headers = {"Authorization": f"Bearer {TOKEN}"}
-        self.http = self.stack.enter_context(
-            httpx.Client(base_url=served.url, headers=headers, trust_env=False, timeout=60)
-        )
+        self.http = self.stack.enter_context(httpx.Client(base_url=served.url, headers=headers, **LOOPBACK))
         self.database = self.stack.enter_context(closing(sqlite3.connect(self.data / DATABASE_FILE)))
         for worker in WORKERS:
             self.client.register(registration(worker))

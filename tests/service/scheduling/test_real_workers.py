@@ -20,7 +20,7 @@ from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of
 from service.forge import SECRET, push, signed
-from service.samples import TOKEN, eventually, registration
+from service.samples import LOOPBACK, TOKEN, eventually, registration
 
 FEW = "input_classes: [large]\n"
 EXP = "\n    from numpy import exp\n"
@@ -167,7 +167,7 @@ def test_a_device_that_hangs_is_set_aside_and_blames_no_commit(client, repositor
 def pushed(client, project, before, after):
     client.change_project(project, webhook_secret=SECRET)
     request = signed("github", *push("github", before, after))
-    reply = httpx.post(f"{client.url}/api/v1/hooks/github/{project}", **request, trust_env=False, timeout=60)
+    reply = httpx.post(f"{client.url}/api/v1/hooks/github/{project}", **request, **LOOPBACK)
     return reply.raise_for_status().json()["run"]
 
 

@@ -56,6 +56,10 @@ class LinkedCell(NamedTuple):
     passing: list[Origin]
     earlier: list[tuple[Origin, str | None]]  # workers that failed at an earlier commit, and have not measured it since
 
+    @property
+    def state(self) -> str:
+        return "failed" if self.earlier else self.cell.state
+
 
 class Grid(NamedTuple):
     targets: list[Target]
