@@ -206,7 +206,8 @@ def _blame(
             if not blame.culprit and {step.verdict for step in findings.steps_of(session, finding)} == {"passed"}:
                 _repeat_if_seen_once(session, finding)
             if finding.state != "fixed":  # later pushes may have been judged while it was not yet there
-                look_for_later_fix(session, finding, row.run, row.start["bad"])
+                dropped = commits.is_dropped(session, row.project_id, row.start["bad"])
+                look_for_later_fix(session, finding, row.run, blame.bad if dropped else row.start["bad"])
 
 
 def _report_showing(session: Session, row: BisectionRow, blame: Blame, taken: Sequence[RunRow]) -> ReportRow:

@@ -1,6 +1,7 @@
 """A state machine drives the real service, and holds what it says to the planted history.
 
-OPGAUGE_TEST_MODEL_STEPS sets how many steps are taken at least, and OPGAUGE_TEST_MODEL_SEED which.
+OPGAUGE_TEST_MODEL_STEPS sets how many steps are taken at least, and OPGAUGE_TEST_MODEL_SEED which. A long walk
+also needs `-o faulthandler_timeout=0`.
 """
 
 import os
@@ -343,3 +344,19 @@ def test_the_model_notices_a_service_that_skips_an_unjudged_push(tmp_path, monke
         monkeypatch.setattr(Pushes, "bases_for", lambda pushes, push: [push.base])
         with pytest.raises(AssertionError, match="healthy"):
             walk()
+
+
+def test_a_culprit_that_outlasts_a_force_push_in_its_bisection_gets_its_fix(tmp_path):
+    """Whether or not the finding was closed as dropped meanwhile, which only the newest push does."""
+    service = Service(tmp_path)
+    with service.stack:
+        for is_newest in (True, False):
+            project = Project(service)
+            project.push(["exp", None, None], then="finish")
+            project.claim()
+            project.force_push(back=1, changes=["exp", None], forget=False)
+            project.claim()
+            if not is_newest:
+                project.push([None], then="cancel")
+            project.finish(1, fails=False)
+            project.teardown()
