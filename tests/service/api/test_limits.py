@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import socket
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import httpx
@@ -101,38 +101,47 @@ def test_text_and_numbers_that_no_database_holds_are_stored_or_refused(client, h
     assert client.report(finished_run(client, project, report).id) == report
 
 
-@ON_BOTH_DATABASES
-@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # as schemathesis does
-def test_schemathesis_finds_no_server_error(served, client, http, project):
-    run = finished_run(client, project, regressed_report())
-    schema = schemathesis.openapi.from_dict(http.get("/openapi.json").json())
-    # Real ones half of the time, or few requests would get past the look-up.
-    known = {"name": project, "project": project, "run_id": run.id}
-    failures, statuses = [], set()
-    for operation in (result.ok() for result in schema.get_all_operations()):
+@cache
+def generated_requests(openapi):
+    """Making them takes longer than answering them, so both databases get the same."""
+    made = []
+    for operation in (
+        result.ok() for result in schemathesis.openapi.from_dict(json.loads(openapi)).get_all_operations()
+    ):
         for mode in schemathesis.GenerationMode:
 
             @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
             @given(operation.as_strategy(generation_mode=mode))
-            def send(case):
-                (case.query or {}).pop("wait", None)
-                if case.method == "DELETE" and case.path.startswith("/api/v1/tokens"):
-                    case.path_parameters["token_id"] = 2**31
-                if len(repr(case.body or case.query)) % 2:
-                    for part in (case.path_parameters, case.query, case.body):
-                        if isinstance(part, dict):
-                            part.update({key: known[key] for key in known.keys() & part.keys()})
-                if case.path == "/api/v1/projects/{name}":  # the real one must outlast the test, and keep its name
-                    if case.method == "DELETE":
-                        case.path_parameters["name"] = "none"
-                    elif isinstance(case.body, dict) and "name" in case.body:
-                        case.body["name"] = project
-                reply = case.call(served.url, headers={"Authorization": f"Bearer {TOKEN}", PROTOCOL_HEADER: "1"})
-                statuses.add(reply.status_code)
-                if reply.status_code >= 500:
-                    failures.append((case.method, case.formatted_path, case.query, case.body))
+            def keep(case):
+                made.append(case)
 
             with contextlib.suppress(Unsatisfiable, SkipTest):  # a route with no input has no wrong input
-                send()
+                keep()
+    return [(case, len(repr(case.body or case.query)) % 2) for case in made]
+
+
+@ON_BOTH_DATABASES
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # as schemathesis does
+def test_schemathesis_finds_no_server_error(served, client, http, project):
+    run = finished_run(client, project, regressed_report())
+    # Real ones half of the time, or few requests would get past the look-up.
+    known = {"name": project, "project": project, "run_id": run.id}
+    failures, statuses = [], set()
+    for case, is_real in generated_requests(http.get("/openapi.json").text):
+        (case.query or {}).pop("wait", None)
+        if case.method == "DELETE" and case.path.startswith("/api/v1/tokens"):
+            case.path_parameters["token_id"] = 2**31
+        for part in (case.path_parameters, case.query, case.body) if is_real else ():
+            if isinstance(part, dict):
+                part.update({key: known[key] for key in known.keys() & part.keys()})
+        if case.path == "/api/v1/projects/{name}":  # the real one must outlast the test, and keep its name
+            if case.method == "DELETE":
+                case.path_parameters["name"] = "none"
+            elif isinstance(case.body, dict) and "name" in case.body:
+                case.body["name"] = project
+        reply = case.call(served.url, headers={"Authorization": f"Bearer {TOKEN}", PROTOCOL_HEADER: "1"})
+        statuses.add(reply.status_code)
+        if reply.status_code >= 500:
+            failures.append((case.method, case.formatted_path, case.query, case.body))
     assert failures == []
     assert {200, 201, 202, 404, 422} <= statuses

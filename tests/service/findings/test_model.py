@@ -28,8 +28,9 @@ from service.findings.planted import ERROR, OPS, WORKERS, History
 from service.forge import SECRET, push, signed
 from service.samples import LOOPBACK, TOKEN, Client, registration
 
-STEPS = int(os.environ.get("OPGAUGE_TEST_MODEL_STEPS", 60))
+STEPS = int(os.environ.get("OPGAUGE_TEST_MODEL_STEPS", 50))
 SEED = int(os.environ.get("OPGAUGE_TEST_MODEL_SEED", 0))
+MUST_HAPPEN = ("checks", "page checks", "shards", "reruns", "imports", "cancelled bisections")
 AT_WORK = """
     SELECT 1 FROM chores WHERE flow IS NOT NULL OR due_at <= :now
     UNION ALL SELECT 1 FROM runs WHERE status IN ('queued', 'running')
@@ -138,6 +139,7 @@ class Project(RuleBasedStateMachine):
     def rerun_a_finding(self, pick):
         if live := self._live():
             self.service.client.retry(live[pick % len(live)].run)
+            self.service.counts["reruns"] += 1
 
     @rule(pick=picks, claimed=st.integers(0, 2), remove=rarely)
     def import_results(self, pick, claimed, remove):
@@ -151,6 +153,7 @@ class Project(RuleBasedStateMachine):
         assert reply.is_success == (given == sha), reply.text
         if reply.is_success:
             imports[reply.json()["run"]["id"]] = sha
+            self.service.counts["imports"] += 1
         if remove and imports:
             self.service.client.remove_import(imports.popitem()[0])
 
@@ -187,6 +190,7 @@ class Project(RuleBasedStateMachine):
     def cancel(self, pick):
         if run := self._pick(pick, "finished_at IS NULL"):
             self.service.client.cancel(run[0])
+            self.service.counts["cancelled bisections"] += run[1] == "bisection"
             self.hindered |= run[1] != "push"
 
     @rule(pick=picks)
@@ -313,21 +317,21 @@ class Project(RuleBasedStateMachine):
 def test_health_findings_and_culprits_follow_the_planted_history(tmp_path):
     service = Service(tmp_path)
     options = settings(
-        max_examples=max(STEPS // 100, 3),
-        stateful_step_count=40,
+        max_examples=max(STEPS // 100, 2),
+        stateful_step_count=min(STEPS // 2, 40),
         derandomize=False,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     try:
         round_number = 0
-        while service.counts["steps"] < STEPS:
+        while service.counts["steps"] < STEPS or not all(service.counts[each] for each in MUST_HAPPEN):
+            assert service.counts["steps"] < STEPS + 1000, service.counts
             round_number += 1
             run_state_machine_as_test(seed(f"{SEED} {round_number}")(lambda: Project(service)), settings=options)
     finally:
         service.stack.close()
         print(dict(service.counts))
-    assert all(service.counts[each] for each in ("checks", "page checks", "jobs", "shards"))
 
 
 def test_the_model_notices_a_service_that_skips_an_unjudged_push(tmp_path, monkeypatch):
