@@ -1,4 +1,4 @@
-# PostgreSQL, the service and one worker. docs/operations.md says how to make the three secrets.
+# PostgreSQL, the service and one worker. docs/service/operations.md says how to make the three secrets.
 name: opgauge
 
 services:

@@ -90,7 +90,7 @@ def test_the_manual_lists_every_command_and_no_other():
     names = [*COMMANDS]
     for group in GROUPS:
         names += [f"{group.info.name} {each.name or each.callback.__name__}" for each in group.registered_commands]
-    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     assert set(re.findall(r"`opgauge ([a-z]+(?: [a-z]+)?)", page)) == set(names)
 
 

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as its reader would, and holds what it prints to what the page shows."""
+"""Follows the first Start page as its reader would, and holds what it prints to what the page shows."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
+PAGE = Path(__file__).parents[2] / "docs/start/first-verdict.md"
 STEP = re.compile(r"[Ss]ave this as `(\S+)`.*?```python\n(.*?)```|```console\n(.*?)```", re.DOTALL)
 
 

@@ -114,7 +114,7 @@ def test_every_suite_in_the_docs_and_examples_reads(tmp_path, monkeypatch):
     (plugin / "METADATA").write_text("Name: toychip\n")
     (plugin / "entry_points.txt").write_text("[opgauge.backends]\ntoychip = toychip.backend:ToychipBackend\n")
     monkeypatch.syspath_prepend(tmp_path)
-    pages = "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])
+    pages = "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/**/*.md")])
     texts = [text for text in re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL) if "framework:" in text]
     texts += [file.read_text() for file in root.glob("examples/**/opgauge.yaml")]
     assert len([parse_suite(text) for text in texts]) >= 4

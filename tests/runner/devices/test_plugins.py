@@ -121,7 +121,7 @@ def test_a_vendor_s_package_goes_through_a_whole_job(tmp_path, monkeypatch):
 
 
 def test_the_manual_s_backend_for_a_runtime_of_its_own_works(repository, tmp_path, monkeypatch):
-    page = (TOYCHIP.parents[1] / "docs/own-backend.md").read_text()
+    page = (TOYCHIP.parents[1] / "docs/guides/own-backend.md").read_text()
     files = {
         "chip_backend.py": page.split("```python\n")[-1].partition("```")[0],
         "chip.py": textwrap.dedent(CHIP),

@@ -82,7 +82,8 @@ class Backend(ABC):
     measures_peak: ClassVar[bool] = False  # `assign`, `+=` and `@` show the best that the device can do
     default_options: ClassVar[Mapping[str, Any]] = {}  # all that a suite's `options` may set
     helpers: ClassVar[Mapping[str, Any]] = {}  # names that entries use and that `script` defines too
-    # For the self-test, each as the body of a kernel that has `inputs` and a sound `op`: see docs/own-backend.md.
+    # For the self-test, each as the body of a kernel that has `inputs` and a sound `op`.
+    # See docs/guides/own-backend.md.
     planted_faults: Mapping[str, str] = {}
     least_versions: ClassVar[Mapping[str, tuple[int, ...]]] = {}  # by module; an older one is refused
     imports: ClassVar[Mapping[str, str]]  # the statement that defines each name that entries use

@@ -1,4 +1,4 @@
-"""docs/wrong-on-a-new-device.md, step by step, on the imaginary chip."""
+"""docs/guides/wrong-on-a-new-device.md, step by step, on the imaginary chip."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 from repositories import opgauge
 
 ROOT = Path(__file__).parents[4]
-PAGE = (ROOT / "docs/wrong-on-a-new-device.md").read_text()
+PAGE = (ROOT / "docs/guides/wrong-on-a-new-device.md").read_text()
 
 
 def without_figures(text):
