@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
+QUICK := tests/core tests/released tests/runner/test_accuracy.py tests/runner/test_search.py
 
-.PHONY: install develop demo gpu test lint
+.PHONY: install develop demo gpu test quick lint
 
 # pip leaves an editable install uncompiled, and where PYTHONDONTWRITEBYTECODE is set every start would compile it.
 install: .venv/installed
@@ -27,6 +28,9 @@ gpu: install
 
 test: develop
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: develop
+	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
 
 lint: develop
 	$(BIN)/ruff check .

@@ -28,6 +28,8 @@ class JobOptions(_Frozen):
     other_bases: list[str] = []
     default_branch: str | None = None  # by default the repository's HEAD
     reproducers: bool = True
+    checks_all: bool = False  # also the kernels that the commit cannot have touched
+    first_cases: list[str] = []  # searched cases of the project's findings, which a search tries first
 
 
 class Commit(_Frozen):

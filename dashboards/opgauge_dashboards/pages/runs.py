@@ -18,7 +18,7 @@ from opgauge_dashboards.run_view import RunView
 from opgauge_dashboards.wording import without_escapes
 from opgauge_service.findings import bisections
 from opgauge_service.scheduling import run_flows
-from opgauge_service.store import artifacts, changes, commits, imports, jobs, reports, runs
+from opgauge_service.store import artifacts, changes, commits, imports, jobs, reports, runs, shards
 from opgauge_service.store.models import RunRow, now
 from opgauge_service.store.views import results
 from opgauge_service.store.views.runs import log_text
@@ -33,8 +33,9 @@ def show_run(
     with viewer.database.reading() as session:
         row = viewer.run(session, run_id)
         if row.verdict is None:
-            attempts = jobs.of_run(session, run_id)
-            return _run_page(viewer, session, row, "open_run.html", jobs=attempts, live=row.status in OPEN_STATUSES)
+            attempts, live = jobs.of_run(session, run_id), row.status in OPEN_STATUSES
+            judged = {} if live else shards.judged_so_far(session, run_id)
+            return _run_page(viewer, session, row, "open_run.html", jobs=attempts, live=live, judged=judged)
         stored = [reports.choose(session, row, hardware)] if hardware else reports.of_run(session, run_id)
         view = RunView(
             [stored_report.report_view(session, row, report) for report in stored],
@@ -63,7 +64,7 @@ def show_log(run_id: int, viewer: TheViewer) -> Response:
 def download_report(run_id: int, viewer: TheViewer, hardware: str = "") -> Response:
     """The API's report, for a browser, whose cookie does not open the API."""
     with viewer.database.reading() as session:
-        report = reports.load(session, reports.choose(session, viewer.run(session, run_id), hardware))
+        report = runs.report_of(session, viewer.run(session, run_id), hardware)
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.json"'}
     return Response(report.model_dump_json(), headers=headers, media_type="application/json")
 

@@ -34,6 +34,7 @@ class Channel:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes], on_close: Callable[[], None] = lambda: None) -> None:
         self._incoming, self._outgoing, self._on_close = incoming, outgoing, on_close
         self._received: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self.told_to_stop = threading.Event()  # that message is no answer to anything, so it is not queued
         threading.Thread(target=self._read, name="channel", daemon=True).start()
 
     def send(self, kind: str, body: Any = None, file: IO[bytes] | None = None) -> None:
@@ -64,7 +65,10 @@ class Channel:
         with suppress(ValueError, TypeError, EOFError), self._incoming:
             while line := self._incoming.readline(_MAX_LINE_BYTES):
                 kind, body, size = json.loads(line)
-                self._received.put(Message(kind, body, None if size is None else self._read_file(size)))
+                if kind == "stop":
+                    self.told_to_stop.set()
+                else:
+                    self._received.put(Message(kind, body, None if size is None else self._read_file(size)))
         self._received.put(None)
         self._on_close()
 

@@ -17,7 +17,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.records import Hardware
 from opgauge_runner.revisions.commands import environment_without_secrets, kill_group
 from opgauge_runner.worker.channel import Channel, Closed, Message
-from opgauge_runner.worker.lease import Lease
+from opgauge_runner.worker.lease import Lease, LeaseEnded
 from opgauge_runner.worker.outcomes import Broken, Measured, Outcome, TooLarge
 
 # All that waits says so several times a second, but for git and the reference of a large case.
@@ -78,6 +78,20 @@ class _JobProcess:
         self.stop()
         raise _Died(f"the job made no progress for {STALL_SECONDS:g} s")
 
+    def judged_so_far(self) -> Delivery | None:
+        """Ends the job, which has a few seconds to report."""
+        try:
+            self.channel.send("stop")
+            deadline = time.monotonic() + STOP_SECONDS
+            while message := self.channel.receive(max(deadline - time.monotonic(), 0)):
+                if message.kind == "delivery":
+                    return Delivery.model_validate_json(message.body["text"])
+        except Closed:
+            pass
+        finally:
+            self.stop()
+        return None
+
     def stop(self) -> int | None:
         self.channel.close()
         with suppress(subprocess.TimeoutExpired):
@@ -133,6 +147,10 @@ class Executor:
         except _Died as died:
             trouble = self._hung_device(lease)
             return Broken(trouble.reason if trouble else str(died), trouble)
+        except LeaseEnded:
+            if (part := process.judged_so_far()) and part.report.cases:
+                return Measured(part.report, part.evidence, None)
+            raise
         except BaseException:
             process.stop()
             raise

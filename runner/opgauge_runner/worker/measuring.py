@@ -124,6 +124,8 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
         case_ids=None if assignment.case_ids is None else frozenset(assignment.case_ids),
         shard=(assignment.shard, assignment.shards),
         hooks=BuildHooks(link.log, link),
+        checks_all=assignment.options.checks_all,
+        first_cases=tuple(assignment.options.first_cases),
     )
     asked = with_chosen_base(asked, assignment.options)
     pinned = link.pin(Commits(head=_commit(asked, asked.head), base=_commit(asked, asked.base)))
@@ -139,7 +141,7 @@ def _measured(assignment: Assignment, link: Link) -> tuple[Report, Evidence, Art
             raise _Large(shards)
 
     try:
-        measurement = measure(job, link.progress, split_if_large)
+        measurement = measure(job, link.progress, split_if_large, is_stopped=link.channel.told_to_stop.is_set)
     except OpgaugeError as error:
         return error_report(str(error)), {}, artifacts_of_error(job, pinned, assignment.options, link.progress)
     report = measurement.report

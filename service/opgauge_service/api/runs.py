@@ -119,7 +119,7 @@ def remove_import(run_id: int, service: TheService) -> None:
 @router.get("/{run_id:int}/report", response_model=Report)
 def get_report(run_id: int, reader: TheReader, service: TheService, hardware: OnHardware = None) -> Response:
     with service.database.reading() as session:
-        report = reports.load(session, reports.choose(session, reader.run(session, run_id), hardware))
+        report = runs.report_of(session, reader.run(session, run_id), hardware)
     return Response(report.model_dump_json(), media_type="application/json")
 
 

@@ -44,7 +44,9 @@ def launch(
 ) -> RunRow:
     """On machines `like` the one that gave an earlier report, else on `hardware`, else on the project's."""
     names = [] if like else list(hardware) or automation.settings_of(session, project.id).hardware
-    options = JobOptions(base=base_rule, other_bases=list(other_bases), reproducers=reproducers)
+    options = JobOptions(
+        base=base_rule, other_bases=list(other_bases), reproducers=reproducers, checks_all=purpose == "schedule"
+    )
     wake_on_commit(session, tasks.TASK_DUE)  # the thread that starts tasks also starts the run's flow
     return runs.create(
         session,

@@ -16,6 +16,7 @@ from opgauge_service.store.paging import Window, by_id, page_of
 
 # A push that was compared from further back may show the finding too.
 _LATER_RUNS = 5
+_FINDINGS_TRIED_FIRST = 200
 
 
 def get(session: Session, finding_id: int) -> FindingRow:
@@ -23,6 +24,13 @@ def get(session: Session, finding_id: int) -> FindingRow:
     if finding is None:
         raise NotFound(f"there is no finding {finding_id}")
     return finding
+
+
+def searched_cases(session: Session, project_id: int) -> list[str]:
+    """The cases that a search found for the project's latest findings, mended ones too."""
+    query = sa.select(FindingRow.cases).filter_by(project_id=project_id).order_by(FindingRow.id.desc())
+    found = session.scalars(query.limit(_FINDINGS_TRIED_FIRST))
+    return list(dict.fromkeys(case for each in found for case in each[:3] if case.endswith("/searched")))
 
 
 def newest(

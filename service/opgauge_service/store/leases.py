@@ -11,7 +11,7 @@ from opgauge.api import worker_protocol as wire
 from opgauge.api.jobs import JobOptions
 from opgauge.api.protocol import MAX_SHARDS, JobState
 from opgauge_service.errors import Conflict, Forbidden, Invalid, NotFound
-from opgauge_service.store import artifacts, changes, jobs, logs, reports, shards, workers
+from opgauge_service.store import artifacts, changes, findings, jobs, logs, reports, shards, workers
 from opgauge_service.store.models import JobRow, RunRow, TokenRow, WorkerRow
 from opgauge_service.store.paging import by_id
 from opgauge_service.store.secrets import digest_of
@@ -87,6 +87,10 @@ def _assignment(
     if job.shards == 1 and run.case_ids is None:
         least = run.shards or 1
         most = run.shards or min(1 + workers.idle_like(session, worker, job, now=now), MAX_SHARDS)
+    as_of_now = {
+        "default_branch": changes.default_branch(session, run.project_id),
+        "first_cases": findings.searched_cases(session, run.project_id),
+    }
     return wire.Assignment(
         job=job.id,
         lease=lease,
@@ -101,9 +105,7 @@ def _assignment(
         suite_text=run.project.suite_text,
         checks=run.checks,
         case_ids=run.case_ids,
-        options=JobOptions.model_validate(
-            (run.options or {}) | {"default_branch": changes.default_branch(session, run.project_id)}
-        ),
+        options=JobOptions.model_validate((run.options or {}) | as_of_now),
         untrusted=run.untrusted,
         shard=job.shard,
         shards=job.shards,
@@ -150,9 +152,13 @@ def split(session: Session, holder: Holder, count: int) -> None:
 
 
 def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
-    job = held(session, holder, also=("done",))
+    job = held(session, holder, also=("done", "cancelled"))
     if job.state == "done":  # the worker missed the reply and sent it again
         return
+    if job.state == "cancelled":
+        if session.get_one(RunRow, job.run_id).status != "cancelled":
+            raise Conflict(f"job {job.id} has ended: another shard of its run was given up")
+        return shards.keep(session, job, delivery)
     if job.shards > 1:
         shards.keep(session, job, delivery)
     else:

@@ -269,7 +269,7 @@ class LogRow(Numbered):
 
 
 class ShardRow(Base):
-    """A shard's report and evidence, until its siblings are done."""
+    """A shard's report and evidence, until its siblings are done. A cancelled job's stays."""
 
     __tablename__ = "shards"
 

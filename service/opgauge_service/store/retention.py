@@ -5,6 +5,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from opgauge_service.store import shards
 from opgauge_service.store.models import CaseRow, FindingRow, LogRow, ReportRow, RunRow, evidence
 
 REPORTS_AT_ONCE = 20
@@ -24,4 +25,5 @@ def thin_some(session: Session, *, before: datetime) -> int:
     if not reports:
         cancelled = sa.select(RunRow.id).where(RunRow.status == "cancelled", RunRow.finished_at < before)
         session.execute(sa.delete(LogRow).where(LogRow.run_id.in_(cancelled)))
+        shards.discard(session, RunRow.status == "cancelled", RunRow.finished_at < before)
     return len(reports)

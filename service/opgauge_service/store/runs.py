@@ -205,6 +205,17 @@ def cancel(session: Session, run_id: int, *, now: datetime) -> RunRow:
     return run
 
 
+def report_of(session: Session, run: RunRow, hardware: str | None) -> Report:
+    """Of a cancelled run, what its workers had judged by then."""
+    if run.status == "cancelled":
+        parts = shards.judged_so_far(session, run.id)
+        if hardware in run.hardware and (part := parts.get(run.hardware.index(hardware))):
+            return part
+        if len(parts) == 1 and not hardware:
+            return next(iter(parts.values()))
+    return reports.load(session, reports.choose(session, run, hardware))
+
+
 def give_up(session: Session, job_id: int) -> None:
     """Puts an error in place of the report that this job was part of. Other hardware goes on."""
     if (job := session.get(JobRow, job_id)) is None:
@@ -303,7 +314,8 @@ def _end(
     ending = ending.values(status=status, verdict=verdict, message=message, finished_at=now)
     if session.scalar(ending.returning(RunRow.id)) is None:
         return False
-    shards.discard(session, run_id)
+    if status != "cancelled":
+        shards.discard(session, RunRow.id == run_id)
     session.add(EndedRunRow(run_id=run_id))
     tasks.request(session, get(session, run_id).project_id, "follow")
     wake_on_commit(session, run_changed(run_id))

@@ -91,13 +91,20 @@ def test_hardware_is_chosen_by_name_or_label(client, project, hardware):
     assert [(each.labels, each.online) for each in client.hardware() if each.name == "lab-7"] == [(["npu"], True)]
 
 
-def test_cancelling_ends_the_lease_and_refuses_the_result(client, project):
+@pytest.mark.parametrize(("sent", "kept"), [("regressed", "regressed"), ("passed", "error")])
+def test_a_cancelled_run_keeps_what_was_judged_and_is_no_pass(client, project, sent, kept):
     run = client.submit(project, "topic")
     job = claimed(client)
     assert client.cancel(run.id).status == client.cancel(run.id).status == "cancelled"
     with pytest.raises(Refused, match="cancelled"):
-        client.deliver(job, regressed_report(), {})
+        client.report(run.id)
+    report = regressed_report()
+    if sent == "passed":
+        report = report.model_copy(update={"verdict": "passed", "findings": []})
+    for _ in range(2):
+        client.deliver(job, report, {})
     assert client.wait(run.id).verdict is None
+    assert (client.report(run.id).verdict, client.report(run.id).cases) == (kept, report.cases)
 
 
 def test_a_finished_run_cannot_be_cancelled(client, project):

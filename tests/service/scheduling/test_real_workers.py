@@ -6,13 +6,14 @@ import subprocess
 import sys
 import textwrap
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
 import pytest
 
 from model_repositories import ZOO, suite_of_models, switch
+from opgauge.api.connection import Refused
 from opgauge.api.protocol import NewRun
 from opgauge_runner import worker as worker_loop
 from opgauge_runner.worker.executor import Executor
@@ -109,6 +110,31 @@ def test_cancelling_or_killing_leaves_no_process_behind(client, repository, proj
         descendants = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         assert eventually(lambda: all(has_ended(each.pid) for each in descendants))
+
+
+def test_a_cancelled_job_keeps_what_it_has_judged(client, repository, project, worker, tmp_path):
+    calls = tmp_path / "calls"
+    stalls = f"""
+    import time
+    def exp(x):
+        with open({str(calls)!r}, "a") as file:
+            file.write(".")
+            time.sleep(600 * (file.tell() > 12))
+        return np.exp(x)
+    """
+    repository.commit(stalls, suite_of("exp"))
+    with worker("lab"):
+        run = client.submit(project, "main")
+        eventually(lambda: calls.exists() and len(calls.read_text()) > 12)
+        client.cancel(run.id)
+        report = eventually(lambda: report_if_any(client, run))
+    assert report.verdict == "error"
+    assert any(case.accuracy.head for case in report.cases)
+
+
+def report_if_any(client, run):
+    with suppress(Refused):
+        return client.report(run.id)
 
 
 def test_a_forks_job_runs_in_its_wrapper_and_leaves_nothing_for_another_run(
