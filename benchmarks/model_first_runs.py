@@ -30,7 +30,8 @@ def first_run(name, dtypes, *, has_baseline):
     files = {
         "real_models.py": (HERE / "real_models.py").read_text(),
         "models.py": MODELS.format(name=name),
-        "opgauge.yaml": f"framework: torch\ndtypes: [{', '.join(dtypes)}]\nchecks: [accuracy]\nmodels:\n  {name}: {entry}\n",
+        "opgauge.yaml": f"framework: torch\ndtypes: [{', '.join(dtypes)}]\nchecks: [accuracy]\n"
+        f"models:\n  {name}: {entry}\n",
     }
     with tempfile.TemporaryDirectory() as folder:
         commit(Path(folder, "models"), files, "head")

@@ -39,9 +39,9 @@ class Outputs:
 
     def write(self, report: "Report", evidence: "Evidence", reproducers: Mapping[str, str]) -> None:
         from opgauge.reporting.junit import junit
-        from opgauge.reporting.markdown import Section, headline, markdown
+        from opgauge.reporting.markdown import HardwareSection, headline, markdown
 
-        sections, title = [Section.of(report, reproducers)], headline(report.verdict, len(report.findings))
+        sections, title = [HardwareSection.of(report, reproducers)], headline(report.verdict, len(report.findings))
         if self.evidence:
             _write(self.evidence, gzip.compress(json.dumps(evidence).encode()))
         if self.markdown:

@@ -102,8 +102,8 @@ class Client(FindingsClient):
         """Takes another tool's results out of the history again."""
         self._request("DELETE", f"/runs/{run_id}")
 
-    def jobs(self, run_id: int) -> Iterator[protocol.Job]:
-        return self._list(protocol.Page[protocol.Job], f"/runs/{run_id}/jobs")
+    def jobs(self, run_id: int) -> Iterator[protocol.Attempt]:
+        return self._list(protocol.Page[protocol.Attempt], f"/runs/{run_id}/jobs")
 
     def log(self, run_id: int, *, follow: bool = False) -> Iterator[protocol.LogPiece]:
         """What the run's workers have logged so far or, with `follow`, until it ends."""

@@ -11,7 +11,7 @@ __all__ = [
     "Accuracy",
     "CaseResult",
     "Cause",
-    "Change",
+    "ChangedFile",
     "Coverage",
     "Finding",
     "Gap",
@@ -201,7 +201,7 @@ class Coverage(Record):
     own_yardstick: Annotated[bool, _OMITTED_IF_FALSE] = False  # the head's oracle judged it, as the base's could not
 
 
-class Change(Record):
+class ChangedFile(Record):
     """The lines of one file that the head changed, by whether any case ran them."""
 
     file: str
@@ -239,7 +239,7 @@ class Report(Record):
     notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
     findings: list[Finding] = []
     coverage: list[Coverage] = []
-    changes: list[Change] = []
+    changes: list[ChangedFile] = []
     method: int = METHOD_VERSION
     repository: str | None = None
     base: Revision | None = None

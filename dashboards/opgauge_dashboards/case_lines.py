@@ -134,7 +134,7 @@ _SORTED_BY: dict[str, Callable[[CaseLine], Any]] = {
 
 
 @dataclass(frozen=True)
-class Selection:
+class LineFilter:
     """Which lines to show, as the address gives it. An empty text is no filter."""
 
     op: str = ""

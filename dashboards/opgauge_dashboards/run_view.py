@@ -10,7 +10,7 @@ from opgauge.api import findings as bodies
 from opgauge.layer_names import is_of_a_model
 from opgauge.records import Finding, Report
 from opgauge.reporting.text import failing_findings
-from opgauge_dashboards.case_lines import CaseLine, Selection, choices, tally
+from opgauge_dashboards.case_lines import CaseLine, LineFilter, choices, tally
 from opgauge_dashboards.charts.figures import Chart
 from opgauge_dashboards.charts.run import run_charts
 
@@ -24,7 +24,7 @@ class ReportView:
     hardware: str = ""  # empty where the run has no other part
     workers: Sequence[str] = ()
     worker_by_case: Mapping[str, str] = field(default_factory=dict)  # where there were several
-    tracked: Sequence[bodies.Finding] = ()
+    tracked: Sequence[bodies.TrackedFinding] = ()
 
     def ops_of(self, worker: str) -> list[str]:
         return sorted({line.op for line in self.lines if self.worker_by_case.get(line.case) == worker})
@@ -36,7 +36,7 @@ class FindingView(NamedTuple):
     place: str  # its hardware and its worker, where the run had several
     lines: list[CaseLine]
     fails: bool
-    tracked: list[bodies.Finding]
+    tracked: list[bodies.TrackedFinding]
 
     @property
     def lead(self) -> CaseLine | None:
@@ -47,7 +47,7 @@ class FindingView(NamedTuple):
 class RunView:
     parts: Sequence[ReportView]
     link: Callable[[CaseLine], str | None]
-    selection: Selection = field(default_factory=Selection)
+    selection: LineFilter = field(default_factory=LineFilter)
 
     @cached_property
     def lines(self) -> list[CaseLine]:

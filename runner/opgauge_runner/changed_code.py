@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from opgauge.calls.results import Trace
-from opgauge.records import Change
+from opgauge.records import ChangedFile
 from opgauge.suite.model import Suite
 from opgauge_runner.revisions.changes import changed_files, changed_lines, is_document, lines_of
 from opgauge_runner.revisions.imports import Imports
@@ -126,7 +126,7 @@ class ChangedCode:
                 self._jumps[name, line, jump].add(target)
         self._launched |= {each.split(":")[1] for each in trace.launches}
 
-    def changes(self, loaded: Collection[str], of_oracles: Collection[str], *, has_untraced: bool) -> list[Change]:
+    def changes(self, loaded: Collection[str], of_oracles: Collection[str], *, has_untraced: bool) -> list[ChangedFile]:
         """`loaded` are the files that the kernels' processes imported. `has_untraced` cases may have run any line."""
         found = []
         for name, lines in self.lines.items():
@@ -144,7 +144,7 @@ class ChangedCode:
             change = (
                 self._of_python(name, is_loaded, has_untraced or self.has_untraced)
                 if name.endswith(".py")
-                else Change(file=name, unknown=lines, remark="compiled code cannot be traced")
+                else ChangedFile(file=name, unknown=lines, remark="compiled code cannot be traced")
             )
             if change.run or change.not_run or change.unknown:
                 text = self._texts[name]
@@ -162,11 +162,11 @@ class ChangedCode:
                 )
         return found
 
-    def _of_python(self, name: str, is_loaded: bool, has_untraced: bool) -> Change:
+    def _of_python(self, name: str, is_loaded: bool, has_untraced: bool) -> ChangedFile:
         try:
             statements = statements_by_line("\n".join(self._texts[name]).lstrip("\ufeff"))
         except (SyntaxError, ValueError):
-            return Change(file=name, not_run=self.lines[name], remark="it is not valid Python")
+            return ChangedFile(file=name, not_run=self.lines[name], remark="it is not valid Python")
         ran, remarks = self._ran.get(name, set()), []
         one_way = {line for (file, line, _), targets in self._jumps.items() if file == name and len(targets) < 2}
         found: dict[str, list[int]] = {"run": [], "not_run": [], "unknown": []}
@@ -184,7 +184,7 @@ class ChangedCode:
                 state = "unknown"
                 remarks.append("compiled code is not traced, nor a process that was lost")
             found[state].append(line)
-        return Change(file=name, remark="; ".join(dict.fromkeys(remarks)) * bool(found["unknown"]), **found)
+        return ChangedFile(file=name, remark="; ".join(dict.fromkeys(remarks)) * bool(found["unknown"]), **found)
 
 
 def _is_no_kernel(name: str) -> bool:

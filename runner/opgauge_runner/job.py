@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from opgauge.errors import OpgaugeError
-from opgauge.records import CaseResult, Change, Evidence, Finding, Report
+from opgauge.records import CaseResult, ChangedFile, Evidence, Finding, Report
 from opgauge.suite.held import tolerance_notes
 from opgauge.suite.planning import Plan
 from opgauge.units import listed
@@ -139,7 +139,7 @@ def _report(job: Job, setup: Setup, results: Gathered, started: float, *, was_st
     )
 
 
-def _changes(job: Job, setup: Setup) -> list[Change]:
+def _changes(job: Job, setup: Setup) -> list[ChangedFile]:
     suite = setup.plan.suite
     if setup.changed is None or "accuracy" not in (job.checks or suite.checks) or job.case_ids is not None:
         return []

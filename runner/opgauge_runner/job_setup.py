@@ -28,13 +28,13 @@ from opgauge_runner.progress import Repeating
 from opgauge_runner.revisions.definitions import is_edited
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.preparation import prepare
-from opgauge_runner.revisions.sources import Source, locate, obtain
+from opgauge_runner.revisions.sources import RevisionSource, locate, obtain
 from opgauge_runner.revisions.suites import SuiteChoice
 
 _LEAST_SECONDS_OF_AN_ORACLE = 2
 
 
-class Target(NamedTuple):
+class FrameworkDevice(NamedTuple):
     framework: str
     device: str
     mode: str
@@ -60,7 +60,7 @@ class Job:
     budget: float | None = None  # seconds of measuring
     case_ids: frozenset[str] | None = None  # only these
     shard: tuple[int, int] = (0, 1)  # which of how many; an op is never split
-    target: Target | None = None  # in place of the suite's own
+    target: FrameworkDevice | None = None  # in place of the suite's own
     hooks: BuildHooks | None = None
     profiles: bool = True  # each slowdown, for its causes
     search: float | None = None  # seconds for each kernel, in place of the suite's; 0 turns it off
@@ -158,7 +158,7 @@ def set_up(job: Job, progress: Repeating) -> Iterator[Setup]:
 def running(
     job: Job,
     repository: Path,
-    revisions: list[tuple[Source, SuiteFile]],
+    revisions: list[tuple[RevisionSource, SuiteFile]],
     progress: Repeating,
     *,
     own_oracles: bool = False,

@@ -12,7 +12,7 @@ from opgauge.reporting.matrix import Matrix, tabulate
 from opgauge.suite.fields import frameworks as known_frameworks
 from opgauge.suite.model import Suite
 from opgauge_runner.job import measure
-from opgauge_runner.job_setup import Job, Target, head_suite_of
+from opgauge_runner.job_setup import FrameworkDevice, Job, head_suite_of
 from opgauge_runner.progress import Progress
 
 _MODES = ("eager", "compiled", "static")
@@ -34,7 +34,7 @@ def measure_matrix(
 
 def choose_targets(
     suite: Suite, frameworks: Sequence[str], devices: Sequence[str], modes: Sequence[str]
-) -> list[Target]:
+) -> list[FrameworkDevice]:
     """With nothing named: the suite's device against the CPU, and its other modes against eager."""
     backends = known_frameworks()
     for kind, names, valid in (("framework", frameworks, backends), ("mode", modes, _MODES)):
@@ -49,7 +49,7 @@ def choose_targets(
         others = [_SECOND_MODE.get(suite.framework, "eager")] if alone else suite.modes
         chosen = product([suite.framework], [suite.device], ["eager", *others])
     plainest = [] if frameworks or devices or modes else [(suite.framework, "cpu", "eager")]
-    return [Target(*each) for each in dict.fromkeys([*plainest, *chosen])]
+    return [FrameworkDevice(*each) for each in dict.fromkeys([*plainest, *chosen])]
 
 
 def _named(progress: Progress, name: str, stage: str, done: int, total: int) -> None:

@@ -139,7 +139,7 @@ def test_what_cannot_fit_is_refused_with_what_it_needs(repository):
     report = repository.run()
     assert "of memory, and the suite allows 1 GB" in report.coverage[0].reason
     assert report.verdict == "error"
-    with pytest.raises(OpgaugeError, match="1,?000"):
+    with pytest.raises(OpgaugeError, match=r"1,?000"):
         parse_suite(f"{HEAD}kernels:\n  exp: {{call: 'numpy:exp', shapes: {[[[n]] for n in range(20_000)]}}}")
 
 

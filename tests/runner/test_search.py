@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge.reporting.text import report_lines
 from opgauge_runner.progress import silent
 from opgauge_runner.repro.reproduce import reproduce
@@ -58,7 +58,10 @@ KERNELS = {
         "tiles is above 5",
     ),
 }
-LIMITED = "def limited(x, **k):\n    assert x.shape[-1] % 64 == 0\n    return row_sums(x.reshape(*x.shape[:-1], -1, 64).sum(-1), **k)\n"
+LIMITED = """def limited(x, **k):
+    assert x.shape[-1] % 64 == 0
+    return row_sums(x.reshape(*x.shape[:-1], -1, 64).sum(-1), **k)
+"""
 
 
 def module(expression):
@@ -150,4 +153,4 @@ def test_changed_lines_that_never_ran_are_named(repository):
     lines = {each.file: (each.run, each.not_run, each.unknown) for each in report.changes}
     assert lines == {"tail.py": ([5], [4], []), "native.cu": ([], [], [1])}
     assert "not run: tail.py:4" in [line.text.strip() for line in report_lines(report)][:4]
-    assert "not run: tail.py:4" in markdown([Section.of(report, {})], "passed", most_bytes=10_000)
+    assert "not run: tail.py:4" in markdown([HardwareSection.of(report, {})], "passed", most_bytes=10_000)

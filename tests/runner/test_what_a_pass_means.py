@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from opgauge.errors import OpgaugeError
 from opgauge.reporting.junit import junit
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge.reporting.text import report_lines
 from opgauge_runner.cache import cache_folder
 from repositories import Repository, suite_of, with_verdict
@@ -72,7 +72,7 @@ def test_an_unjudged_kernel_shows_everywhere_and_yields_to_a_regression_or_a_kno
     assert {case.op for case in with_verdict(report, "unjudged")} == {"exp"}
     gap = f"{coverage(report)['exp'].unjudged} cases unjudged (both sides fail it"
     assert gap in text_of(report)
-    assert gap in markdown([Section.of(report, {})], "", most_bytes=10_000)
+    assert gap in markdown([HardwareSection.of(report, {})], "", most_bytes=10_000)
     skipped = [each.get("message") for each in ElementTree.fromstring(junit(report)).iter("skipped")]
     assert "timing not checked (not asked for)" in skipped
     assert any(message.startswith("unjudged: both sides") for message in skipped)

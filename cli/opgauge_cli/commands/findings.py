@@ -10,7 +10,6 @@ from opgauge_cli.options import Only, Project, ServiceUrl
 from opgauge_cli.remote import connect
 
 if TYPE_CHECKING:
-    from opgauge.api.findings import Finding
     from opgauge.reporting.text import Line
 
 FindingId = Annotated[int, typer.Argument(min=1, metavar="ID")]
@@ -85,7 +84,7 @@ def unmute(url: ServiceUrl, project: Project, ids: FindingIds = None, op: Op = N
         _print(client.mute(project, None, ids=ids or None, op=op, kind=kind.value if kind else None))
 
 
-def finding_lines(finding: "Finding") -> "Iterator[Line]":
+def finding_lines(finding: "TrackedFinding") -> "Iterator[Line]":
     from opgauge.reporting.text import Line
 
     until = f" until {finding.muted_until:%Y-%m-%d}" if finding.standing == "muted" else ""
@@ -104,7 +103,7 @@ def finding_lines(finding: "Finding") -> "Iterator[Line]":
         yield Line(f"  fixed {fix}{finding.fixed_by[:8]}")
 
 
-def _print(found: "Iterable[Finding]") -> None:
+def _print(found: "Iterable[TrackedFinding]") -> None:
     from opgauge.reporting.text import Line
     from opgauge_cli.terminal import print_lines
 

@@ -11,22 +11,22 @@ from opgauge_cli.options import Project, ServiceUrl
 from opgauge_cli.remote import connect
 
 
-class Forge(StrEnum):
+class ForgeChoice(StrEnum):
     github = "github"
     gitlab = "gitlab"
     gitea = "gitea"
 
 
-_PUBLIC_APIS = {Forge.github: "https://api.github.com", Forge.gitlab: "https://gitlab.com/api/v4"}
+_PUBLIC_APIS = {ForgeChoice.github: "https://api.github.com", ForgeChoice.gitlab: "https://gitlab.com/api/v4"}
 _EVENTS = {
-    Forge.github: "pushes, pull requests, merge groups",
-    Forge.gitlab: "push, tag push, merge request, pipeline",
-    Forge.gitea: "push, delete, pull request, pull request synchronized",
+    ForgeChoice.github: "pushes, pull requests, merge groups",
+    ForgeChoice.gitlab: "push, tag push, merge request, pipeline",
+    ForgeChoice.gitea: "push, delete, pull request, pull request synchronized",
 }
 
 
 def connect_forge(
-    forge: Annotated[Forge, typer.Argument(help="For Forgejo, gitea.")],
+    forge: Annotated[ForgeChoice, typer.Argument(help="For Forgejo, gitea.")],
     repository: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The repository on the forge.")],
     url: ServiceUrl,
     project: Project,

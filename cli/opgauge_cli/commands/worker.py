@@ -42,14 +42,14 @@ def worker(
     from opgauge.api.worker_protocol import Registration
     from opgauge_runner.worker import work
     from opgauge_runner.worker.devices import devices_of_machine
-    from opgauge_runner.worker.executor import Confinement, Executor
+    from opgauge_runner.worker.executor import Confinement, JobRunner
     from opgauge_runner.worker.privacy import hide_own_memory
 
     hide_own_memory()
     use_python(python)
     start_logging("warning" if attached else "info")
     try:
-        executor = Executor(Confinement(shlex.split(wrapper), shlex.split(fork_wrapper), user))
+        executor = JobRunner(Confinement(shlex.split(wrapper), shlex.split(fork_wrapper), user))
     except ValueError as error:
         raise OpgaugeError(f"cannot read the wrapper's command: {error}") from None
     try:

@@ -54,7 +54,7 @@ class Automation(Body):
     renames: dict[Line, Line] = Field(default={}, max_length=1000, description="An op's old name to its new one.")
 
 
-class Delivery(Reply):
+class WebhookDelivery(Reply):
     id: int
     project: str
     forge: ForgeKind
@@ -111,7 +111,7 @@ class Repeat(Reply):
         return f"run {self.run}{f' on {self.worker}' if self.worker else ''} {outcome}"
 
 
-class Finding(Reply):
+class TrackedFinding(Reply):
     """All that is known of a regression. With no `culprit`, it came in after `good` and no later than `bad`."""
 
     id: int
@@ -164,7 +164,7 @@ class Finding(Reply):
         return "; ".join(map(str, since)) if any(each.found is False for each in since) else ""
 
 
-class FindingDetail(Finding):
+class FindingDetail(TrackedFinding):
     suspects: list[str]
     reproducer: str | None
     builds: int
@@ -235,7 +235,7 @@ class ChangePoint(Reply):
     ratio: float
 
 
-class Series(Reply):
+class CaseHistory(Reply):
     """One case on one kind of hardware, oldest first."""
 
     case: str

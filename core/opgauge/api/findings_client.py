@@ -14,18 +14,18 @@ from opgauge.records import Check
 class FindingsClient(Connection):
     def findings(
         self, project: str | None = None, *, state: bodies.FindingState | None = None, pull_request: int | None = None
-    ) -> Iterator[bodies.Finding]:
+    ) -> Iterator[bodies.TrackedFinding]:
         number = None if pull_request is None else str(pull_request)
-        return self._list(Page[bodies.Finding], "/findings", project=project, state=state, pull_request=number)
+        return self._list(Page[bodies.TrackedFinding], "/findings", project=project, state=state, pull_request=number)
 
     def finding(self, finding_id: int) -> bodies.FindingDetail:
         return self._ask(bodies.FindingDetail, "GET", f"/findings/{finding_id}")
 
-    def accept(self, finding_id: int, note: str) -> bodies.Finding:
-        return self._ask(bodies.Finding, "POST", f"/findings/{finding_id}/accept", json={"note": note})
+    def accept(self, finding_id: int, note: str) -> bodies.TrackedFinding:
+        return self._ask(bodies.TrackedFinding, "POST", f"/findings/{finding_id}/accept", json={"note": note})
 
-    def reopen(self, finding_id: int) -> bodies.Finding:
-        return self._ask(bodies.Finding, "POST", f"/findings/{finding_id}/reopen")
+    def reopen(self, finding_id: int) -> bodies.TrackedFinding:
+        return self._ask(bodies.TrackedFinding, "POST", f"/findings/{finding_id}/reopen")
 
     def mute(
         self,
@@ -35,16 +35,16 @@ class FindingsClient(Connection):
         ids: Sequence[int] | None = None,
         op: str | None = None,
         kind: Check | None = None,
-    ) -> list[bodies.Finding]:
+    ) -> list[bodies.TrackedFinding]:
         """All of the project's open findings that match. `until=None` unmutes them."""
         body = {"project": project, "until": until and str(until), "ids": ids, "op": op, "kind": kind}
-        return self._ask(Page[bodies.Finding], "POST", "/findings/mute", json=body).items
+        return self._ask(Page[bodies.TrackedFinding], "POST", "/findings/mute", json=body).items
 
     def history(
         self, project: str, case: str, *, hardware: str | None = None, limit: int | None = None
-    ) -> list[bodies.Series]:
+    ) -> list[bodies.CaseHistory]:
         query = given({"case": case, "hardware": hardware, "limit": limit})
-        return self._ask(Page[bodies.Series], "GET", _of(project, "history"), params=query).items
+        return self._ask(Page[bodies.CaseHistory], "GET", _of(project, "history"), params=query).items
 
     def health(self, project: str) -> bodies.Health:
         return self._ask(bodies.Health, "GET", _of(project, "health"))
@@ -57,8 +57,8 @@ class FindingsClient(Connection):
         """Changes the settings that are given, and returns them all."""
         return self._ask(bodies.Automation, "PATCH", _of(project, "automation"), json=changes)
 
-    def deliveries(self, project: str | None = None) -> Iterator[bodies.Delivery]:
-        return self._list(Page[bodies.Delivery], "/deliveries", project=project)
+    def deliveries(self, project: str | None = None) -> Iterator[bodies.WebhookDelivery]:
+        return self._list(Page[bodies.WebhookDelivery], "/deliveries", project=project)
 
     def approvals(self, project: str | None = None, *, declined: bool = False) -> Iterator[bodies.Approval]:
         """The forks that wait, or those that were declined and can still be approved."""

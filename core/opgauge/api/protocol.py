@@ -194,7 +194,7 @@ class Run(Reply):
     finished_at: datetime | None
 
 
-class Job(Reply):
+class Attempt(Reply):
     """One attempt at a run, or at one of its kinds of hardware or shards."""
 
     id: int

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from opgauge.records import Change, Report
+from opgauge.records import ChangedFile, Report
 from opgauge.units import counted, listed
 
 _FILES_SHOWN = 6
@@ -14,7 +14,7 @@ def line_ranges(lines: Sequence[int]) -> list[tuple[int, int]]:
     return [(run[0], run[-1]) for run in runs]
 
 
-def _places(change: Change, lines: Sequence[int]) -> str:
+def _places(change: ChangedFile, lines: Sequence[int]) -> str:
     ranges = [str(first) if first == last else f"{first}-{last}" for first, last in line_ranges(lines)]
     return f"{change.file}:{listed(ranges)}"
 

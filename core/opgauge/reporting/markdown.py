@@ -25,21 +25,21 @@ _RANKS = {"ordinary": "", "extreme": ", on extreme inputs", "negligible": ", wit
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Entry(NamedTuple):
+class ShownFinding(NamedTuple):
     finding: Finding
     reproducer: str | None = None
     remarks: Sequence[str] = ()  # in Markdown: its culprit, or that it was accepted
 
 
-class Section(NamedTuple):
+class HardwareSection(NamedTuple):
     """What was found on one kind of hardware."""
 
     report: Report
-    entries: Sequence[Entry]
+    entries: Sequence[ShownFinding]
 
     @classmethod
-    def of(cls, report: Report, reproducers: Mapping[str, str]) -> "Section":
-        return cls(report, [Entry(finding, reproducers.get(finding.cases[0])) for finding in report.findings])
+    def of(cls, report: Report, reproducers: Mapping[str, str]) -> "HardwareSection":
+        return cls(report, [ShownFinding(finding, reproducers.get(finding.cases[0])) for finding in report.findings])
 
 
 def code(text: str) -> str:
@@ -73,7 +73,7 @@ def headline(verdict: Verdict, findings: int, *, set_aside: int = 0) -> str:
     return f"{title}, with {counted(set_aside, 'finding')} set aside" if set_aside else title
 
 
-def markdown(sections: Sequence[Section], title: str, *, most_bytes: int, footer: str = "") -> str:
+def markdown(sections: Sequence[HardwareSection], title: str, *, most_bytes: int, footer: str = "") -> str:
     """Every finding that fits, and then every reproducer that still does."""
     start = f"### opgauge: {title}"
     blocks = [block for section in sections for block in _blocks(section, named=len(sections) > 1)]
@@ -99,7 +99,7 @@ class _Block(NamedTuple):
     text: str
 
 
-def _blocks(section: Section, *, named: bool) -> Iterator[_Block]:
+def _blocks(section: HardwareSection, *, named: bool) -> Iterator[_Block]:
     report, results = section.report, {result.id: result for result in section.report.cases}
     if named and report.hardware:
         yield _Block(_FRAME, f"#### On {code(report.hardware.accelerator or report.hardware.cpu)}")

@@ -26,7 +26,7 @@ _MOST_SIZES_IN_A_LIST = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class ParameterRow:
     test: str  # the id of the listed row
     op: str
     listed: Mapping[str, Any] = field(default_factory=dict)  # what is no plain value stands as a text
@@ -87,7 +87,7 @@ class Row:
             and not _NO_SIZE.fullmatch(name)
         }
 
-    def at(self, changes: Mapping[str, Any]) -> "Row":
+    def at(self, changes: Mapping[str, Any]) -> "ParameterRow":
         """With other sizes or parameters. A length that a list of offsets ends at follows that list."""
         values = {name: changes.get(name, each) for name, each in self.values.items()}
         for name, value in self.values.items():
@@ -116,25 +116,25 @@ def listed_and_moved(row_id: str) -> tuple[str, dict[str, Any]]:
     return test, assigned(moved)
 
 
-def by_cost(rows: Sequence[Row]) -> list[Row]:
+def by_cost(rows: Sequence[ParameterRow]) -> list[ParameterRow]:
     """Among equals, those in full precision and with their flags off go first."""
 
-    def halves(row: Row) -> int:
+    def halves(row: ParameterRow) -> int:
         return sum(isinstance(each, str) and each.endswith("float16") for each in row.values.values())
 
     return sorted(rows, key=lambda row: (row.cost, halves(row), sum(row.flags.values())))
 
 
-def by_promise(rows: Sequence[Row]) -> list[Row]:
+def by_promise(rows: Sequence[ParameterRow]) -> list[ParameterRow]:
     """As an example, a row with a single axis says less than a dearer one."""
     return sorted(by_cost(rows), key=lambda row: sum(each > 1 for each in row.sizes.values()) < 2)
 
 
-def is_small(row: Row) -> bool:
+def is_small(row: ParameterRow) -> bool:
     return row.cost <= _SMALL and not any(_NARROW.fullmatch(str(each)) for each in row.values.values())
 
 
-def shrunk(row: Row, most: int) -> Row:
+def shrunk(row: ParameterRow, most: int) -> ParameterRow:
     """Its longest sizes halved until it costs no more. Each keeps its low bits, and so its tail."""
     for least, longest in ((64, math.inf), (4, 16), (16, math.inf), *[(2, math.inf)] * (most <= _TINY)):
         while row.cost > most and (long := [each for each in row.sizes.values() if least < each <= longest]):
@@ -147,7 +147,7 @@ def shrunk(row: Row, most: int) -> Row:
     return row
 
 
-def try_small(row: Row, run: Callable[[Row], RowOutcome], most: int = _SMALL) -> bool:
+def try_small(row: ParameterRow, run: Callable[[ParameterRow], RowOutcome], most: int = _SMALL) -> bool:
     """For an interpreter: the row at about the least size at which it is valid, in a dtype that can be interpreted."""
     row = row.at({name: "torch.float32" for name, each in row.values.items() if _NARROW.fullmatch(str(each))})
     for candidate in {each.id: each for each in (shrunk(row, each) for each in (most, 2**6 * _SMALL))}.values():
@@ -158,12 +158,12 @@ def try_small(row: Row, run: Callable[[Row], RowOutcome], most: int = _SMALL) ->
     return False
 
 
-def covering(rows: Sequence[Row], is_valid: Callable[[Row], bool]) -> Iterator[Row]:
+def covering(rows: Sequence[ParameterRow], is_valid: Callable[[ParameterRow], bool]) -> Iterator[ParameterRow]:
     """Tries cheap rows until each setting has been in a valid one. It pauses after each try."""
     kinds = list({row.settings: row for row in reversed(by_cost(rows))}.values())
     kinds, covered, failures = by_cost(kinds[::-1]), set[object](), Counter[object]()
 
-    def novelty(row: Row) -> tuple[int, int]:
+    def novelty(row: ParameterRow) -> tuple[int, int]:
         # One new setting at a time, so that it is plain which made the row invalid.
         return sum(failures[each] for each in row.settings - covered), len(row.settings - covered)
 
@@ -183,7 +183,9 @@ def covering(rows: Sequence[Row], is_valid: Callable[[Row], bool]) -> Iterator[R
 class RowMoves:
     """A seeded sequence of rows near the valid ones. `note` tells it what became of each."""
 
-    def __init__(self, starts: Sequence[Row], listed: Sequence[Row], numbers: Sequence[float], seed: int) -> None:
+    def __init__(
+        self, starts: Sequence[ParameterRow], listed: Sequence[ParameterRow], numbers: Sequence[float], seed: int
+    ) -> None:
         self._starts, self._numbers = starts, whole_numbers(list(dict.fromkeys(numbers)))
         self._rng = random.Random(f"{seed} {starts[0].function}")
         self._listed = {item for row in listed for item in row.sizes.items()}
@@ -191,7 +193,7 @@ class RowMoves:
         self._valid: dict[str, set[int]] = {}  # the lengths of each size
         self._too_long: dict[str, int] = {}
 
-    def note(self, row: Row, outcome: RowOutcome) -> None:
+    def note(self, row: ParameterRow, outcome: RowOutcome) -> None:
         self._outcomes[row.id] = outcome
         for name, length in row.sizes.items() if outcome == "valid" else ():
             self._valid.setdefault(name, set()).add(length)
@@ -199,7 +201,7 @@ class RowMoves:
             name = max(row.sizes, key=row.sizes.__getitem__)
             self._too_long[name] = min(row.sizes[name], self._too_long.get(name, 2**62))
 
-    def rows(self, tries: int) -> Iterator[tuple[Row, Row]]:
+    def rows(self, tries: int) -> Iterator[tuple[ParameterRow, ParameterRow]]:
         """Each with the row that it was moved from. Single moves take turns, and every fourth turn goes to chance."""
         ranks = {tuple(each.sizes): each for each in reversed(self._starts)}
         starts = sorted(ranks.values(), key=self._starts.index)[:_MOST_STARTS]
@@ -217,7 +219,7 @@ class RowMoves:
             if row.moved and row.id not in self._outcomes and not is_too_long:
                 yield start, row
 
-    def _kinds(self, start: Row) -> Iterator[Iterator[tuple[Row, Row]]]:
+    def _kinds(self, start: ParameterRow) -> Iterator[Iterator[tuple[ParameterRow, ParameterRow]]]:
         yield ((start, start.at({name: not value})) for name, value in start.flags.items())
         for name in start.sizes:
             yield self._sizes(start, name)
@@ -231,7 +233,7 @@ class RowMoves:
         long = sorted({*LONG[1:3], *tiles} - {*short})
         return [each for each in dict.fromkeys([*near, *short[-1:], *long[:2], *short, *listed, *long]) if each > 0]
 
-    def _sizes(self, start: Row, name: str) -> Iterator[tuple[Row, Row]]:
+    def _sizes(self, start: ParameterRow, name: str) -> Iterator[tuple[ParameterRow, ParameterRow]]:
         now = start.sizes[name]
         equal = [other for other, each in start.sizes.items() if each == now > 1]
         for length in self._lengths(name, now):
@@ -246,7 +248,7 @@ class RowMoves:
             if self._outcomes.get(row.id) == "invalid" and equal[1:] and equal[0] == name and not is_long:
                 yield start, start.at(dict.fromkeys(equal, length))
 
-    def _at_random(self) -> tuple[Row, Row]:
+    def _at_random(self) -> tuple[ParameterRow, ParameterRow]:
         """Any valid row's settings, with one to three things moved at once."""
         rng = self._rng
         start = rng.choice(self._starts)

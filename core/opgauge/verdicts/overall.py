@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from opgauge.records import RANKS, CaseResult, Change, Coverage, Finding, Rank, Report, Verdict
+from opgauge.records import RANKS, CaseResult, ChangedFile, Coverage, Finding, Rank, Report, Verdict
 from opgauge.units import listed
 from opgauge.verdicts.findings import by_importance
 from opgauge.verdicts.rules import NO_VALUES
@@ -49,7 +49,7 @@ def merge_reports(shards: Sequence[Report]) -> Report:
     return first.model_copy(update={"verdict": verdict, "reason": reason, "changes": _changes(shards), **merged})
 
 
-def _changes(shards: Sequence[Report]) -> list[Change]:
+def _changes(shards: Sequence[Report]) -> list[ChangedFile]:
     """A line ran if any shard ran it, and is known not to have only if every shard says so."""
     merged = []
     for file in dict.fromkeys(each.file for shard in shards for each in shard.changes):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from opgauge.api.findings import ChangePoint, Point, Series
+from opgauge.api.findings import CaseHistory, ChangePoint, Point
 from opgauge.metrics import TIME, MetricDefinition
 from opgauge.units import counted, format_interval
 from opgauge_dashboards import addresses
@@ -30,13 +30,13 @@ class _Event(NamedTuple):
     sentence: str
 
 
-def commits_in_order(series: Sequence[Series]) -> list[Point]:
+def commits_in_order(series: Sequence[CaseHistory]) -> list[Point]:
     """A point for each commit that any of them has, oldest first."""
     return in_order({point.commit: point for each in series for point in each.points}.values())
 
 
 def history_chart(
-    title: str, series: Sequence[Series], metric: MetricDefinition, findings: Sequence[ListedFinding]
+    title: str, series: Sequence[CaseHistory], metric: MetricDefinition, findings: Sequence[ListedFinding]
 ) -> Chart | None:
     order = commits_in_order(series)
     place = {point.commit: index for index, point in enumerate(order)}
@@ -92,7 +92,7 @@ def _extent(point: Point, metric: MetricDefinition) -> list[float]:
 
 
 def _traces(
-    series: Series, metric: MetricDefinition, place: dict[str, int], number: int, fault_level: float
+    series: CaseHistory, metric: MetricDefinition, place: dict[str, int], number: int, fault_level: float
 ) -> list[Trace]:
     def size(point: Point) -> float:
         return plottable(metric, getattr(point, metric.key))
@@ -180,7 +180,7 @@ def _findings(order: Sequence[Point], metric: MetricDefinition, findings: Sequen
             yield _Event(first, place[fix], "--good", "solid", "✓ fixed", f"{name} was fixed {where}")
 
 
-def _other_events(series: Sequence[Series], metric: MetricDefinition, place: dict[str, int]) -> Iterator[_Event]:
+def _other_events(series: Sequence[CaseHistory], metric: MetricDefinition, place: dict[str, int]) -> Iterator[_Event]:
     for each in series:
         for shift in each.change_points if metric is TIME else ():
             levels = f"{metric.format(shift.before)} → {metric.format(shift.after)}"

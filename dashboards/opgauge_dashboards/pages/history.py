@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
-from opgauge.api.findings import Point, Series
+from opgauge.api.findings import CaseHistory, Point
 from opgauge.metrics import ERROR, LEADING, METRICS, TIME, MetricDefinition
 from opgauge_dashboards.auth import TheViewer
 from opgauge_dashboards.charts.history import commits_in_order, figure_text, history_chart, shift_place, shows_fault
@@ -29,7 +29,7 @@ router = page_router()
 
 class Plot(NamedTuple):
     title: str
-    series: list[Series]
+    series: list[CaseHistory]
     metric: MetricDefinition
     findings: list[ListedFinding]
 
@@ -97,7 +97,7 @@ def _op_plots(
                     yield Plot(f"{metric.title} of {case}", series, metric, touching(found, [case]))
 
 
-def _is_worth_a_chart(metric: MetricDefinition, series: Sequence[Series]) -> bool:
+def _is_worth_a_chart(metric: MetricDefinition, series: Sequence[CaseHistory]) -> bool:
     """On an op's page a cost is drawn only if it has changed, and a gain always. A case's own page has them all."""
     lines = ([value for point in each.points if (value := getattr(point, metric.key)) is not None] for each in series)
     return any(not metric.higher_is_worse or metric.is_worse(max(values), min(values)) for values in lines if values)

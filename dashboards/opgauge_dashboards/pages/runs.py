@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge_dashboards import addresses, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
-from opgauge_dashboards.case_lines import Selection, Table
+from opgauge_dashboards.case_lines import LineFilter, Table
 from opgauge_dashboards.case_view import showable
 from opgauge_dashboards.rendering import HEADERS, page_router, redirect
 from opgauge_dashboards.report_file import MOST_EXPLAINED, report_html
@@ -28,7 +28,7 @@ router = page_router("/runs/{run_id:int}")
 
 @router.get("")
 def show_run(
-    run_id: int, viewer: TheViewer, selection: Annotated[Selection, Depends()], hardware: str = ""
+    run_id: int, viewer: TheViewer, selection: Annotated[LineFilter, Depends()], hardware: str = ""
 ) -> Response:
     with viewer.database.reading() as session:
         row = viewer.run(session, run_id)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from opgauge.numerics.formats import Shape
-from opgauge_runner.init.functions import Function, Parameter, literal
+from opgauge_runner.init.functions import DefinedFunction, Parameter, literal
 
 WIDTH = 64
 _LEADING_SHAPES = ((17, WIDTH), (WIDTH, WIDTH), (2, 3, 24, WIDTH), (2, 17, WIDTH))
@@ -34,13 +34,13 @@ _ARRAY_MAKER = re.compile(r"(torch|np|numpy|jnp)(\.random)?\.(rand|randn|random|
 _SIDE_OF_IMAGES = 32  # an example's are too small to tell drift from chance
 
 
-class Arguments(NamedTuple):
+class SeenArguments(NamedTuple):
     shapes: tuple[Shape, ...]
     keywords: tuple[dict[str, Any], ...] = ()
     init: dict[str, Any] | None = None
 
 
-def guesses(kernel: Function) -> list[Arguments]:
+def guesses(kernel: DefinedFunction) -> list[SeenArguments]:
     """The likeliest first."""
     init = None if kernel.constructor is None else _constructor_keywords(kernel)
     found = [*_documented(kernel)][:1]
@@ -53,12 +53,12 @@ def guesses(kernel: Function) -> list[Arguments]:
         variants = _variants(keywords, kernel)
         for lead in _LEADING_SHAPES:
             is_vector = [_is_vector(needed, place) and lead[0] != WIDTH for place in range(count)]
-            found.append(Arguments(tuple(lead[-1:] if each else lead for each in is_vector), variants))
+            found.append(SeenArguments(tuple(lead[-1:] if each else lead for each in is_vector), variants))
     unique = [each for place, each in enumerate(found) if each not in found[:place]]
     return [each._replace(init=init) for each in unique]
 
 
-def has_example(function: Function) -> bool:
+def has_example(function: DefinedFunction) -> bool:
     return any(_documented(function))
 
 
@@ -75,19 +75,19 @@ def _scalar_for(parameter: Parameter) -> Any:
     return next((each for each in (parameter.default, *by_name, *by_annotation) if each is not None), None)
 
 
-def _variants(keywords: dict[str, Any], kernel: Function) -> tuple[dict[str, Any], ...]:
+def _variants(keywords: dict[str, Any], kernel: DefinedFunction) -> tuple[dict[str, Any], ...]:
     """A reduction over everything by default is tried along an axis too."""
     axes = [each.name for each in kernel.parameters or () if each.name in ("axis", "dim") and each[2:] == (False, None)]
     return (keywords, {axes[0]: -1}) if axes else (keywords,) if keywords else ()
 
 
-def _constructor_keywords(kernel: Function) -> dict[str, Any]:
+def _constructor_keywords(kernel: DefinedFunction) -> dict[str, Any]:
     required = [each for each in kernel.constructor or () if each.is_required]
     sizes = {each.name: WIDTH if _SIZE.fullmatch(each.name) else _scalar_for(each) for each in required}
     return _PARENTS.get(str(kernel.parent), sizes)
 
 
-def _documented(function: Function) -> Iterator[Arguments]:
+def _documented(function: DefinedFunction) -> Iterator[SeenArguments]:
     """The calls among the `>>>` lines that give it freshly made arrays and literals alone."""
     names = [each.name for each in function.parameters or ()]
     values: dict[str, ast.expr] = {}
@@ -101,7 +101,7 @@ def _documented(function: Function) -> Iterator[Arguments]:
             count = [*shapes, None].index(None)
             keywords = {name: literal(each) for name, each in given.items() if name not in names[:count]}
             if count and None not in keywords.values():
-                yield Arguments(tuple(filter(None, shapes[:count])), (keywords,) if keywords else ())
+                yield SeenArguments(tuple(filter(None, shapes[:count])), (keywords,) if keywords else ())
 
 
 def _example_nodes(documentation: str) -> list[ast.AST]:

@@ -19,7 +19,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class DefinedFunction:
     module: str
     name: str
     imports: frozenset[str]  # the top-level packages that its module needs
@@ -50,11 +50,11 @@ def imports_of(tree: ast.Module) -> frozenset[str]:
     return frozenset(name.partition(".")[0] for name in names)
 
 
-def defined_in(tree: ast.Module, module: str) -> Iterator[Function]:
+def defined_in(tree: ast.Module, module: str) -> Iterator[DefinedFunction]:
     imports = imports_of(tree)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and _may_take_arrays(node):
-            yield Function(
+            yield DefinedFunction(
                 module,
                 node.name,
                 imports,
@@ -66,7 +66,7 @@ def defined_in(tree: ast.Module, module: str) -> Iterator[Function]:
         elif isinstance(node, ast.ClassDef) and (parent := _parent_of(node, tree)):
             methods = {each.name: _parameters(each)[1:] for each in node.body if isinstance(each, ast.FunctionDef)}
             if forward := methods.get("forward"):
-                yield Function(
+                yield DefinedFunction(
                     module, node.name, imports, forward, len(forward), False, methods.get("__init__", ()), parent=parent
                 )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from opgauge.catalogue.ops import CATALOGUE
-from opgauge_runner.init.functions import Function, words_of
+from opgauge_runner.init.functions import DefinedFunction, words_of
 
 _OTHER_NAMES = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -46,7 +46,7 @@ def op_named(name: str, packages: Iterable[str] = ()) -> str | None:
     return None
 
 
-def why_not_callable(name: str, function: Function) -> str | None:
+def why_not_callable(name: str, function: DefinedFunction) -> str | None:
     """As the catalogue's op of that name."""
     op = CATALOGUE[name]
     if function.parameters is None:

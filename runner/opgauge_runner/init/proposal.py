@@ -11,8 +11,8 @@ from pathlib import Path
 
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge_runner.init import project
-from opgauge_runner.init.arguments import Arguments, guesses, has_example
-from opgauge_runner.init.functions import Function, words_of
+from opgauge_runner.init.arguments import SeenArguments, guesses, has_example
+from opgauge_runner.init.functions import DefinedFunction, words_of
 from opgauge_runner.init.matching import op_named, why_not_callable
 from opgauge_runner.init.survey import Survey, survey
 from opgauge_runner.probe.testing.records import Twins
@@ -39,11 +39,11 @@ _MOST_OF_ONE_OP, _MOST_WITHOUT_TWIN = 2, 12
 @dataclass(eq=False)
 class KernelProposal:
     name: str  # in the suite file
-    function: Function
+    function: DefinedFunction
     op: str | None = None  # of the catalogue
     baseline: str | None = None
     test: str | None = None  # that gives its examples
-    arguments: list[Arguments] = field(default_factory=list)  # guesses, until one has run
+    arguments: list[SeenArguments] = field(default_factory=list)  # guesses, until one has run
     obstacle: str | None = None  # why it is left out
     gradients: bool = True
     remark: str = ""  # on how it did when it was tried
@@ -53,11 +53,11 @@ class KernelProposal:
         return self.baseline == self.function.path
 
     @property
-    def trials(self) -> list[Arguments]:
+    def trials(self) -> list[SeenArguments]:
         if self.op is None:
             return self.arguments
         family = CATALOGUE[self.op].family
-        return [Arguments(next(iter([*family.gradients, *family.settings])).shapes)]
+        return [SeenArguments(next(iter([*family.gradients, *family.settings])).shapes)]
 
 
 @dataclass
@@ -99,7 +99,7 @@ class Proposal:
         ]
         taken = {each.name for each in self.kernels}
         names = (name.removesuffix(".apply"), re.sub(r"\W", "_", twins.kernel))
-        function = Function(module, name, frozenset())
+        function = DefinedFunction(module, name, frozenset())
         remark = "its parent" if twins.is_parent else f"as in {test.partition('[')[0]}"
         self.kernels.append(
             KernelProposal(
@@ -150,7 +150,7 @@ def _of_the_catalogue(found: Survey) -> Iterator[KernelProposal]:
 def _without_twins(found: Survey, device: str) -> list[KernelProposal]:
     """The most used functions of arrays, each with itself in float64 as its baseline."""
 
-    def takes_arrays(function: Function) -> bool:
+    def takes_arrays(function: DefinedFunction) -> bool:
         first = function.parameters[0].annotation if function.parameters else "none"
         return bool(re.search(r"Tensor|[aA]rray", first) or (not first and _framework_of(function.imports)))
 
@@ -161,7 +161,7 @@ def _without_twins(found: Survey, device: str) -> list[KernelProposal]:
     return [each for each in proposed if each.arguments][:_MOST_WITHOUT_TWIN]
 
 
-def _preference(function: Function) -> tuple[int, ...]:
+def _preference(function: DefinedFunction) -> tuple[int, ...]:
     # An extension's function is usually raw, and meant to be reached through the Python that wraps it.
     is_inner = bool(re.search(r"_(forward|fwd)$|\._", function.path))
     return function.parameters is None, is_inner, function.name not in CATALOGUE, function.module.count(".")
@@ -203,7 +203,7 @@ def _has_nvidia_gpu() -> bool:
     return bool(shutil.which("nvidia-smi")) and Path("/dev/nvidiactl").exists()
 
 
-def _runs_on(function: Function, device: str) -> bool:
+def _runs_on(function: DefinedFunction, device: str) -> bool:
     signs = {*words_of(re.sub(r"\W", "_", function.path)), *function.imports}
     kinds = {kind for kind, pattern in _DEVICE_SIGNS.items() if any(re.fullmatch(pattern, sign) for sign in signs)}
     return not kinds or device.partition(":")[0] in kinds
@@ -246,7 +246,9 @@ def _is_installed(module: str) -> bool:
 
 def _add_tests(proposal: Proposal, found: Survey) -> None:
     def is_for_here(path: Path) -> bool:
-        return _runs_on(Function(path.as_posix(), "", frozenset()), "cuda" if proposal.interprets else proposal.device)
+        return _runs_on(
+            DefinedFunction(path.as_posix(), "", frozenset()), "cuda" if proposal.interprets else proposal.device
+        )
 
     texts = {path.as_posix(): text for path, text in found.tests.items() if is_for_here(path)}
     recorded = [path for path, text in texts.items() if _BUILT_IN_ASSERTION.search(text) or _OWN_ASSERTION.search(text)]

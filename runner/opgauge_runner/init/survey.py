@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opgauge_runner.init.functions import Function, defined_in, imports_of
+from opgauge_runner.init.functions import DefinedFunction, defined_in, imports_of
 from opgauge_runner.revisions.packages import USUAL_FOLDERS
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm", ".pyx", ".rs")
@@ -27,7 +27,7 @@ _EXPORT = re.compile(r'\{\s*"(\w+)"\s*,[^{}]*METH_|\bm\w*\s*\.def\(\s*"(\w+)"|^c
 @dataclass
 class Survey:
     root: Path
-    functions: list[Function] = field(default_factory=list)
+    functions: list[DefinedFunction] = field(default_factory=list)
     tests: dict[Path, str] = field(default_factory=dict)  # their texts
     own_modules: set[str] = field(default_factory=set)
     folders: dict[str, Path] = field(default_factory=dict)  # that each top-level module is imported from
@@ -100,7 +100,7 @@ def _parsed(text: str) -> ast.Module | None:
         return None
 
 
-def _from_extensions(tree: ast.Module, package: str, path: Path) -> Iterator[Function]:
+def _from_extensions(tree: ast.Module, package: str, path: Path) -> Iterator[DefinedFunction]:
     """Macros can hide an extension's functions from a reader, but not from the package that offers them."""
     for node in tree.body if path.stem == "__init__" else ():
         if (
@@ -111,7 +111,7 @@ def _from_extensions(tree: ast.Module, package: str, path: Path) -> Iterator[Fun
             place = path.parent.joinpath(*node.module.removeprefix(f"{package}.").split("."))
             if not (place.is_dir() or place.with_suffix(".py").exists()):
                 names = (each.asname or each.name for each in node.names)
-                yield from (Function(package, name, imports_of(tree), compiled=True) for name in names)
+                yield from (DefinedFunction(package, name, imports_of(tree), compiled=True) for name in names)
 
 
 def _declared_extensions(root: Path) -> list[str]:
@@ -123,7 +123,7 @@ def _declared_extensions(root: Path) -> list[str]:
     )
 
 
-def _compiled_functions(text: str, path: Path, module: str, declared: list[str]) -> Iterator[Function]:
+def _compiled_functions(text: str, path: Path, module: str, declared: list[str]) -> Iterator[DefinedFunction]:
     found = _EXTENSION_NAME.search(text)
     if found is None and path.suffix != ".pyx":
         return
@@ -136,4 +136,4 @@ def _compiled_functions(text: str, path: Path, module: str, declared: list[str])
     name = next((each for each in declared if f".{each}".endswith(f".{short}")), f"{package}.{short}".lstrip("."))
     framework = "torch" if re.search(r"#include\s*[<\"](torch|ATen)/", text) else "numpy"
     imports = frozenset([framework, *["cuda"] * (path.suffix == ".cu")])
-    yield from (Function(name, "".join(export), imports, compiled=True) for export in _EXPORT.findall(text))
+    yield from (DefinedFunction(name, "".join(export), imports, compiled=True) for export in _EXPORT.findall(text))

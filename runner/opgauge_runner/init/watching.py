@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
-from opgauge.search.rows import Row, RowOutcome, by_promise, try_small
+from opgauge.search.rows import ParameterRow, RowOutcome, by_promise, try_small
 from opgauge_runner.probe.testing.records import Twins
 from opgauge_runner.probe_client.tests import ProjectTests
 from opgauge_runner.progress import Progress
@@ -18,7 +18,9 @@ _WATCHED_SIZE = 2**10
 
 @dataclass
 class Watched:
-    twins: dict[str, tuple[Twins, Row]] = field(default_factory=dict)  # by kernel, with the row that showed them
+    twins: dict[str, tuple[Twins, ParameterRow]] = field(
+        default_factory=dict
+    )  # by kernel, with the row that showed them
     kernels: dict[str, set[str]] = field(default_factory=dict)  # those that each test function launched
     comparing: set[str] = field(default_factory=set)  # files in which numbers were compared
     unreached: list[str] = field(default_factory=list)  # test functions
@@ -40,12 +42,12 @@ def watch_tests(tests: ProjectTests, progress: Progress, seconds: float) -> Watc
     return found
 
 
-def _watch(tests: ProjectTests, rows: Sequence[Row], found: Watched) -> Iterator[bool]:
+def _watch(tests: ProjectTests, rows: Sequence[ParameterRow], found: Watched) -> Iterator[bool]:
     """It pauses after its first row, and after each further one that names another function or class."""
     function, is_interpreted = rows[0].function, tests.collected.is_interpreted
     found.kernels[function] = set()
 
-    def run(row: Row) -> RowOutcome:
+    def run(row: ParameterRow) -> RowOutcome:
         started = time.monotonic()
         test, seen = tests.run(row, _ROW_SECONDS, watched=True)
         found.seconds_for_all_rows += (time.monotonic() - started) * (len(rows) if row is ordered[0] else 0)
@@ -61,7 +63,7 @@ def _watch(tests: ProjectTests, rows: Sequence[Row], found: Watched) -> Iterator
         )
         return "valid" if test.assertions or seen.twins else "slow" if test.outcome == "slow" else "invalid"
 
-    def is_valid(row: Row) -> bool:
+    def is_valid(row: ParameterRow) -> bool:
         return try_small(row, run, _WATCHED_SIZE) if is_interpreted else run(row) == "valid"
 
     ordered = by_promise(rows)
@@ -78,7 +80,7 @@ def _watch(tests: ProjectTests, rows: Sequence[Row], found: Watched) -> Iterator
             yield True
 
 
-def _names(row: Row) -> list[tuple[str, str]]:
+def _names(row: ParameterRow) -> list[tuple[str, str]]:
     return [
         (name, each) for name, each in row.listed.items() if isinstance(each, str) and not each.startswith("torch.")
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from opgauge.calls.call import Keywords
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
-from opgauge.search.rows import Row, RowOutcome, by_promise, try_small
+from opgauge.search.rows import ParameterRow, RowOutcome, by_promise, try_small
 from opgauge.suite.model import Kernel
 from opgauge_runner.oracles.asking import OracleProbe
 from opgauge_runner.probe import messages
@@ -86,12 +86,12 @@ class CallsOfATest(Builder):
         self.parameters = [*{name: None for row in self._listed.values() for name in row.sizes}, *self.choices, ROW]
 
     @cached_property
-    def _listed(self) -> dict[int, Row]:
+    def _listed(self) -> dict[int, ParameterRow]:
         """The cheapest rows that call the kernel, by their places. An interpreter gets one, and that one small."""
-        found: dict[int, Row] = {}
+        found: dict[int, ParameterRow] = {}
         is_interpreted = self._tests.collected.is_interpreted
 
-        def run(row: Row) -> RowOutcome:
+        def run(row: ParameterRow) -> RowOutcome:
             outcome = self._run(row)
             if outcome == "valid":
                 found[[each.test for each in self._rows].index(row.test)] = row
@@ -109,7 +109,7 @@ class CallsOfATest(Builder):
             raise OpgaugeError(f"{self.what} gives no call of {self._kernel.call}: {self._obstacle}")
         return found
 
-    def _run(self, row: Row) -> RowOutcome:
+    def _run(self, row: ParameterRow) -> RowOutcome:
         kernel = self._kernel
         wanted = messages.WantedCalls(
             kernel.call, kernel.baseline or kernel.reference, self._counts.get(row.test, _MOST_CALLS)
@@ -123,7 +123,7 @@ class CallsOfATest(Builder):
     def listed(self) -> Sequence[Keywords]:
         return [{}, *({ROW: place} for place in list(self._listed)[1:])]
 
-    def _row(self, settings: Keywords) -> Row:
+    def _row(self, settings: Keywords) -> ParameterRow:
         return self._listed.get(settings.get(ROW, -1), self._first)
 
     def defaults(self, settings: Keywords) -> Keywords:

@@ -24,7 +24,7 @@ from opgauge_runner.probe.arguments import (
     same_bits,
     upstream_arguments,
 )
-from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
+from opgauge_runner.probe.backends.base import Backend, KernelRefused, Unsupported
 from opgauge_runner.probe.devices import is_driver_error
 from opgauge_runner.probe.differentiation import Differentiation
 from opgauge_runner.probe.functions import Function, describe_error
@@ -63,7 +63,7 @@ def run_call(
             raise Unsupported(f"{call.op} has no out form here") from None
         # Compiled extensions have no signature to ask.
         if call.signature and call.keywords and any(sign in str(error) for sign in _NO_SUCH_KEYWORD):
-            raise Refused(f"the kernel does not take {', '.join(call.keywords)}") from None
+            raise KernelRefused(f"the kernel does not take {', '.join(call.keywords)}") from None
         if "host_operand" in call.options:
             raise Unsupported(f"a NumPy array is not taken as an operand: {describe_error(error)}") from None
         raise

@@ -8,7 +8,7 @@ from typing import Any
 from opgauge.calls.call import Call
 from opgauge.calls.results import Tensor
 from opgauge_runner.probe.arguments import Placed
-from opgauge_runner.probe.backends.base import Backend, Refused
+from opgauge_runner.probe.backends.base import Backend, KernelRefused
 
 
 class Differentiation:
@@ -54,6 +54,6 @@ class Differentiation:
         if is_flat:
             return named(self.differentiable), backward
         if call.signature and call.signature.own_backward and not backend.has_own_backward(self.differentiable):
-            raise Refused("it defines no backward pass")
+            raise KernelRefused("it defines no backward pass")
         values = iter(self.differentiable)
         return {name: each if isinstance(each, Tensor) else next(values) for name, each in found.items()}, backward

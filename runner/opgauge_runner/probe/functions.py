@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from opgauge.calls import naming
 from opgauge.calls.call import Call, Keywords, Signature, variables
 from opgauge_runner.probe import loaded, messages, module_calls, untrusted
-from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
+from opgauge_runner.probe.backends.base import Backend, KernelRefused, Unsupported
 
 _FRAMEWORKS = ("torch", "numpy", "scipy", "jax", "paddle")
 _ARRAY_MODULES = {"TorchBackend": "torch", "JaxBackend": "jax.numpy", "NumpyBackend": "numpy"}
@@ -250,7 +250,7 @@ def _keywords(kernel: _Kernel, call: Call, signature: Signature) -> dict[str, An
     given = [each.name for each in signature.arguments if not each.by_position]
     for keyword in [*call.keywords, *given, *(name for name in call.defaults if name in signature.listed_keywords)]:
         if not (kernel.takes(keyword) or (keyword in [*given, *signature.listed_keywords] and kernel.swallows)):
-            raise Refused(f"{kernel.name} takes no keyword {keyword!r}")
+            raise KernelRefused(f"{kernel.name} takes no keyword {keyword!r}")
     left = call.options.get("omitted", "").split("+")
     # It may have a way of its own to say that something is off, such as a window of -1.
     left += [

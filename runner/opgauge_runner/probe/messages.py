@@ -19,7 +19,7 @@ class Request(Generic[Answer]):
 
 @sendable
 @dataclass
-class Reply:
+class ProbeReply:
     answer: Any
     loaded: dict[str, str] = field(default_factory=dict)  # the files of the modules imported since the last one
     device_lost: bool = False

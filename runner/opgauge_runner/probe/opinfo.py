@@ -21,7 +21,7 @@ from opgauge.numerics import jitter
 from opgauge.numerics.formats import Array, eps_of
 from opgauge_runner.probe.backends.base import Backend
 from opgauge_runner.probe.functions import describe_error
-from opgauge_runner.probe.opinfo_messages import ListOpEntries, OpEntry, RunSamples, Sample, Samples
+from opgauge_runner.probe.opinfo_messages import ListOpEntries, OpEntry, OpSamples, RunSamples, Sample
 
 with torch.backends.__allow_nonbracketed_mutation():  # the import would forbid setting any backend's flags afterwards
     from torch.testing._internal.common_methods_invocations import op_db
@@ -50,7 +50,7 @@ _ORDER_IS_FREE = ("linalg.eig", "linalg.eigvals")
 _INDICES_ON_HOST = ("tensor_split",)
 
 
-def answer(backend: Backend, request: ListOpEntries | RunSamples) -> list[OpEntry] | Samples:
+def answer(backend: Backend, request: ListOpEntries | RunSamples) -> list[OpEntry] | OpSamples:
     if isinstance(request, ListOpEntries):
         return list(_entries(request, backend.device.partition(":")[0]))
     entry, found = request.entry, {}
@@ -63,7 +63,7 @@ def answer(backend: Backend, request: ListOpEntries | RunSamples) -> list[OpEntr
         except Exception as error:
             failure = Failure("unsupported" if backend.means_unsupported(error) else "exception", describe_error(error))
             found[key] = sample._replace(failure=failure)
-    return Samples(found)
+    return OpSamples(found)
 
 
 def _entries(request: ListOpEntries, kind: str) -> Iterator[OpEntry]:

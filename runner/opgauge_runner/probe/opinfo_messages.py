@@ -41,14 +41,14 @@ class Sample(NamedTuple):
 
 
 @sendable
-class Samples(NamedTuple):
+class OpSamples(NamedTuple):
     by_key: Mapping[str, Sample]  # a key is of shapes and arguments, so that two releases can tell which they share
     failure: Failure | None = None  # of the whole entry
 
 
 @sendable
 @dataclass
-class RunSamples(Request[Samples]):
+class RunSamples(Request[OpSamples]):
     entry: OpEntry
     seed: int
     wide: bool  # for their references, in float64 on the CPU

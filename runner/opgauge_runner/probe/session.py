@@ -17,7 +17,7 @@ import numpy as np
 from opgauge.calls.results import Failure, Results, Tensor
 from opgauge_runner.probe import devices, loaded, messages, model_messages, opinfo_messages, system, wire
 from opgauge_runner.probe.backends import triton_interpreter, triton_tuning
-from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, Refused, Unsupported
+from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, KernelRefused, Unsupported
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.clock_check import check_clock
 from opgauge_runner.probe.examples import read_examples
@@ -38,7 +38,7 @@ def serve(channel: socket.socket, backend_class: type[Backend], session: _Sessio
         except EOFError:
             return None
         if isinstance(request, messages.BecomeParent):
-            wire.send(channel, messages.Reply(can_fork := system.can_fork()))
+            wire.send(channel, messages.ProbeReply(can_fork := system.can_fork()))
             if can_fork:
                 return serve_forks(channel, backend_class, lambda own: serve(own, backend_class, session))
             continue
@@ -91,7 +91,7 @@ class _Session:
             opinfo_messages.RunSamples: self._opinfo,
         }
 
-    def reply(self, request: object) -> messages.Reply:
+    def reply(self, request: object) -> messages.ProbeReply:
         try:
             answer = self._handlers[type(request)](request)
         except BaseException as error:  # a kernel may even call sys.exit
@@ -100,10 +100,10 @@ class _Session:
         is_lost = self._is_device_lost(answer)
         if isinstance(request, (messages.MakeCall, messages.Evaluate)) and not is_lost:
             self.oracles.release_memory()
-        return messages.Reply(answer, loaded.newly_loaded(), is_lost)
+        return messages.ProbeReply(answer, loaded.newly_loaded(), is_lost)
 
     def _failure(self, error: BaseException) -> Failure:
-        for kind in (Refused, Unsupported, BadOption, Broken):
+        for kind in (KernelRefused, Unsupported, BadOption, Broken):
             if isinstance(error, kind):
                 return Failure(kind.failure, str(error))
         if isinstance(error, triton_tuning.RejectedConfiguration):
@@ -117,7 +117,7 @@ class _Session:
     def _is_device_lost(self, answer: object) -> bool:
         """After some errors every later call in the process fails too, and would be blamed for it."""
         errors = [answer.detail] if isinstance(answer, Failure) else []
-        if isinstance(answer, opinfo_messages.Samples):
+        if isinstance(answer, opinfo_messages.OpSamples):
             failures = [each.failure for each in answer.by_key.values() if each.failure]
             errors = [each.detail for each in failures if each.kind == "exception"]
         if errors and hasattr(self, "backend"):
@@ -226,7 +226,7 @@ class _Session:
         from opgauge_runner.probe.models.host import ModelHost  # it imports torch
 
         self.backend.keep_float32()
-        return ModelHost(self.backend, self._tracer, lambda part: wire.send(self.channel, messages.Reply(part)))
+        return ModelHost(self.backend, self._tracer, lambda part: wire.send(self.channel, messages.ProbeReply(part)))
 
 
 def _lacking_package(error: BaseException) -> str | None:

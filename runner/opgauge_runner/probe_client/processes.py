@@ -245,7 +245,7 @@ class Probe:
                 raise ProbeFailed(Failure("timeout", f"no answer within {timeout:.3g} s{more}"), was_busy=was_busy)
 
         try:
-            reply: messages.Reply = wire.receive(self._channel, waiting)
+            reply: messages.ProbeReply = wire.receive(self._channel, waiting)
         except (EOFError, ValueError, MemoryError):  # the last two: it wrote over its own message
             last_words = end_of(self._log, 1)[-200:]
             status = self.close()

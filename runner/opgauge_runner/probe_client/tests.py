@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from opgauge.errors import OpgaugeError
 from opgauge.reporting.text import revision_label
-from opgauge.search.rows import Row
+from opgauge.search.rows import ParameterRow
 from opgauge.suite.model import PytestSettings, Suite
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.testing.records import Collected, RecordedTest, Seen
@@ -87,11 +87,11 @@ class ProjectTests:
         return self._collected or self._open()
 
     @cached_property
-    def rows(self) -> dict[str, Row]:
-        return {each.test: Row(*each) for each in self.collected.rows}
+    def rows(self) -> dict[str, ParameterRow]:
+        return {each.test: ParameterRow(*each) for each in self.collected.rows}
 
     @cached_property
-    def functions(self) -> dict[str, list[Row]]:
+    def functions(self) -> dict[str, list[ParameterRow]]:
         found = defaultdict(list)
         for row in self.rows.values():
             found[row.function].append(row)
@@ -154,7 +154,7 @@ class ProjectTests:
             str(self._importing), self._sample,
         )  # fmt: skip
 
-    def send(self, row: Row, seed: int | None = None, seconds: float | None = None, **how: Any) -> None:
+    def send(self, row: ParameterRow, seed: int | None = None, seconds: float | None = None, **how: Any) -> None:
         """After `seconds` it is given up as too slow, which is no fault."""
         seed = self._seed if seed is None else seed
         # What a file draws as it is imported is drawn again for another seed, where that costs little.
@@ -181,7 +181,7 @@ class ProjectTests:
         self.missing = seen.missing
         return TestReply(RecordedTest.decoded(seen.test), seen)
 
-    def run(self, row: Row, seconds: float | None = None, **how: Any) -> TestReply:
+    def run(self, row: ParameterRow, seconds: float | None = None, **how: Any) -> TestReply:
         self.send(row, None, seconds, **how)
         return self.receive()
 

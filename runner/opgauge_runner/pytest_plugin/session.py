@@ -14,7 +14,7 @@ import pytest
 from opgauge.errors import OpgaugeError
 from opgauge.search.exploring import effort_for
 from opgauge.search.ids import assigned
-from opgauge.search.rows import Row, by_cost, is_small
+from opgauge.search.rows import ParameterRow, by_cost, is_small
 from opgauge.suite.model import PytestSettings
 from opgauge.suite.reading import SUITE_NAME, read_suite
 from opgauge.units import parse_duration
@@ -59,7 +59,7 @@ class _MovedRow:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
-        row = Row(*listed_row(item, self._recorder.id_of(item)))
+        row = ParameterRow(*listed_row(item, self._recorder.id_of(item)))
         if unknown := sorted(self._moved.keys() - row.listed.keys()):
             raise pytest.UsageError(f"--opgauge-row: {row.test} has no parameter {unknown[0]}")
         move(item, self._moved)
@@ -84,14 +84,14 @@ class _Searching:
         self._limits = {name: each.limits for name, each in settings.sizes.items()}
         self._tracer = Tracer(None, {})
         self._items: dict[str, Any] = {}
-        self._functions: dict[str, list[Row]] = defaultdict(list)
+        self._functions: dict[str, list[ParameterRow]] = defaultdict(list)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[Any]) -> None:
         """An interpreter would take hours for the rows that a GPU is meant for. They are run at smaller sizes."""
         self._items = {self._recorder.id_of(item): item for item in items}
         for name, item in self._items.items():
-            row = Row(*listed_row(item, name))
+            row = ParameterRow(*listed_row(item, name))
             self._functions[row.function].append(row)
         if triton_interpreter.is_running():
             cheap = (by_cost(rows)[:_MOST_INTERPRETED_ROWS] for rows in self._functions.values())

@@ -11,7 +11,7 @@ from opgauge.calls.results import Trace
 from opgauge.cases.case import assignments
 from opgauge.cases.op import Limits
 from opgauge.records import Accuracy
-from opgauge.search.rows import Row, RowMoves, RowOutcome, by_cost, covering, try_small
+from opgauge.search.rows import ParameterRow, RowMoves, RowOutcome, by_cost, covering, try_small
 from opgauge.units import counted, format_seconds
 from opgauge.verdicts.judging import is_wrong, judge
 from opgauge.verdicts.rules import is_far_worse
@@ -27,7 +27,7 @@ _OTHER_SEED = 1_000_003
 
 
 class Ran(NamedTuple):
-    row: Row
+    row: ParameterRow
     base: RecordedTest | None
     head: RecordedTest | None
     trace: Trace | None = None
@@ -46,7 +46,7 @@ class Ran(NamedTuple):
 
 
 class RowRequest(NamedTuple):
-    row: Row
+    row: ParameterRow
     seed: int
     seconds: float | None = None
     traced: bool = False
@@ -55,7 +55,7 @@ class RowRequest(NamedTuple):
 
 @dataclass(eq=False)
 class Trials:
-    rows: Sequence[Row]
+    rows: Sequence[ParameterRow]
     run: Callable[[RowRequest], Ran]
     seed: int
     is_interpreted: bool = False
@@ -97,7 +97,7 @@ class Trials:
     def run_listed(self, seconds: float) -> Iterator[None]:
         """It pauses after each row. Those that are rationed get about that long."""
 
-        def run(row: Row, limit: float | None) -> RowOutcome:
+        def run(row: ParameterRow, limit: float | None) -> RowOutcome:
             if not self._admits(row):
                 return "invalid"
             if row.id not in self.listed:
@@ -130,8 +130,8 @@ class Trials:
         if left_out := total - sum(not each.row.moved and each.outcome != "slow" for each in self.listed.values()):
             self.gaps.append(f"the interpreter left out or shrank {left_out:,} of its {counted(total, 'row')}")
 
-    def _admits(self, row: Row) -> bool:
-        listed = Row(row.test, row.op, row.listed).sizes
+    def _admits(self, row: ParameterRow) -> bool:
+        listed = ParameterRow(row.test, row.op, row.listed).sizes
         moved = {name: each for name, each in row.sizes.items() if each != listed.get(name) and name in self.limits}
         return all(self.limits[name].admit(each) for name, each in moved.items())
 
@@ -172,7 +172,7 @@ class Trials:
         self.gaps += ["it was not searched, since its expected values do not follow its rows"] * self._is_written_out
         return None
 
-    def _try(self, row: Row, start: Ran, seconds: float) -> tuple[RowOutcome, Ran | None]:
+    def _try(self, row: ParameterRow, start: Ran, seconds: float) -> tuple[RowOutcome, Ran | None]:
         """And the run, if it is wrong on two seeds."""
         self._starts[row.id] = start
         ran = self.run(RowRequest(row, self.seed, seconds, traced=self.is_compared, head_only=True))
@@ -219,7 +219,7 @@ class Trials:
         )
 
 
-def _moves(row: Row, start: Row) -> list[str]:
+def _moves(row: ParameterRow, start: ParameterRow) -> list[str]:
     now, before = ({**each.sizes, **each.flags} for each in (row, start))
     return [name for name in now if now[name] != before.get(name)]
 
@@ -232,7 +232,7 @@ def _has_written_values(ran: Ran, start: Ran) -> bool:
     return any(each.digest == own.digest or each.actual_digest == own.actual_digest for each in failed for own in usual)
 
 
-def pasted(row: Row) -> list[str]:
+def pasted(row: ParameterRow) -> list[str]:
     """An entry for each `parametrize`, with its names as a comment. Those with a moved value come first."""
 
     def text(name: str) -> str:

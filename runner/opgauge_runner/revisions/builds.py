@@ -16,7 +16,7 @@ from opgauge_runner.revisions.environments import Environment, create
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.ignored import is_compiled
 from opgauge_runner.revisions.interpreter import interpreter
-from opgauge_runner.revisions.sources import Source
+from opgauge_runner.revisions.sources import RevisionSource
 
 _BUILD_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST")
 
@@ -28,7 +28,7 @@ def _toolchain() -> list[str | None]:
     return [*versions, *map(os.environ.get, _BUILD_VARIABLES)]
 
 
-def with_build(below: Environment, source: Source, name: str, command: str, hooks: BuildHooks) -> Environment:
+def with_build(below: Environment, source: RevisionSource, name: str, command: str, hooks: BuildHooks) -> Environment:
     """The build runs in a copy of the source, which is then the environment's `tree`."""
     root, identity = source.root, source.built_from or source.identity
     assert root is not None

@@ -18,13 +18,13 @@ from opgauge_runner.revisions.environments import Environment, package_name, wit
 from opgauge_runner.revisions.hooks import BuildHooks
 from opgauge_runner.revisions.interpreter import interpreter
 from opgauge_runner.revisions.packages import Checkout, distributions_in, top_level_names
-from opgauge_runner.revisions.sources import Source
+from opgauge_runner.revisions.sources import RevisionSource
 from opgauge_runner.revisions.wheels import NoWheel, wheel_of
 
 
 @dataclass(frozen=True)
 class Prepared:
-    source: Source
+    source: RevisionSource
     repository: Path
     suite_file: SuiteFile
     environment: Environment
@@ -82,7 +82,7 @@ class Prepared:
 
 
 def prepare(
-    source: Source, suite_file: SuiteFile, repository: Path, progress: Progress, hooks: BuildHooks | None = None
+    source: RevisionSource, suite_file: SuiteFile, repository: Path, progress: Progress, hooks: BuildHooks | None = None
 ) -> Prepared:
     def during(stage: str) -> BuildHooks:
         return replace(hooks or BuildHooks(), tick=lambda: progress(stage, 0, 0))
@@ -137,7 +137,7 @@ def _require_numpy(environment: Environment) -> None:
         raise OpgaugeError(f"{python.executable} has NumPy {version}, and opgauge needs 1.23 or later there")
 
 
-def _wheel(source: Source, suite: Suite, repository: Path, progress: Progress) -> Path | None:
+def _wheel(source: RevisionSource, suite: Suite, repository: Path, progress: Progress) -> Path | None:
     revision = source.revision
     if not (suite.wheel and source.root):
         return None

@@ -31,7 +31,7 @@ _fetched: set[str] | None = None
 
 
 @dataclass(frozen=True)
-class Source:
+class RevisionSource:
     revision: Revision
     root: Path | None  # None for a `pip:` revision
     ignored: frozenset[Path] = frozenset()  # a working tree's modules that git ignores
@@ -121,10 +121,10 @@ def fetching_once() -> Iterator[None]:
         _signed_in.clear()
 
 
-def obtain(repository: Path, name: str) -> Source:
+def obtain(repository: Path, name: str) -> RevisionSource:
     check_revision(name)
     if pip_requirements(name) is not None:
-        return Source(Revision(name=name), None)
+        return RevisionSource(Revision(name=name), None)
     if name == WORKING_TREE:
         return _working_tree(repository)
     commit = commit_of(repository, name)
@@ -132,7 +132,7 @@ def obtain(repository: Path, name: str) -> Source:
     folder = made_once(
         "sources", key_of(repository, commit), lambda new: _check_out(repository, commit, new / "tree", repository)
     )
-    return Source(Revision(name=name, commit=commit, subject=subject), folder / "tree")
+    return RevisionSource(Revision(name=name, commit=commit, subject=subject), folder / "tree")
 
 
 def commit_of(repository: Path, name: str) -> str:
@@ -155,12 +155,12 @@ def commit_of(repository: Path, name: str) -> str:
     return commit
 
 
-def obtain_again(repository: Path, revision: Revision) -> Source:
+def obtain_again(repository: Path, revision: Revision) -> RevisionSource:
     """The very files that a report was made from, even if its refs or its working tree have moved since."""
     kept = cache_folder("sources") / str(revision.snapshot) / "tree"
     if revision.snapshot and (kept.parent / _FACTS).exists() and not manifests.damage(kept.parent):
         ignored, built_from = json.loads((kept.parent / _FACTS).read_text())
-        return Source(revision, kept, frozenset(map(Path, ignored)), (), built_from)
+        return RevisionSource(revision, kept, frozenset(map(Path, ignored)), (), built_from)
     return obtain(repository, revision.name if revision.snapshot else revision.commit or revision.name)
 
 
@@ -213,7 +213,7 @@ def _has_commit(repository: Path, commit: str) -> bool:
     return _git_or_none(repository, "cat-file", "-e", f"{commit}^{{commit}}") is not None
 
 
-def _working_tree(repository: Path) -> Source:
+def _working_tree(repository: Path) -> RevisionSource:
     files = _files_of(repository)
     commit = _git_or_none(repository, "rev-parse", "--verify", "--quiet", "HEAD")
     ignored, too_large = ignored_modules(repository, _ignored_in(repository))
@@ -239,7 +239,9 @@ def _working_tree(repository: Path) -> Source:
         f"({MOST_BYTES >> 20} MiB in all are taken)."
         for each in too_large
     )
-    return Source(revision, made_once("sources", snapshot, copy) / "tree", frozenset(ignored), notes, built_from)
+    return RevisionSource(
+        revision, made_once("sources", snapshot, copy) / "tree", frozenset(ignored), notes, built_from
+    )
 
 
 def working_files(repository: Path) -> list[Path]:

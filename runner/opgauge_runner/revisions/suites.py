@@ -7,7 +7,7 @@ from pathlib import Path
 from opgauge.errors import OpgaugeError
 from opgauge.reporting.text import revision_label
 from opgauge.suite.reading import SuiteFile, parse_suite, read_suite
-from opgauge_runner.revisions.sources import Source, git
+from opgauge_runner.revisions.sources import RevisionSource, git
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class SuiteChoice:
     def in_working_tree(self) -> Path | None:
         return next((path for path in (self.repository / each for each in self._places()) if path.exists()), None)
 
-    def of_head(self, head: Source) -> SuiteFile:
+    def of_head(self, head: RevisionSource) -> SuiteFile:
         if self.text:
             return parse_suite(self.text)
         if self.file:
@@ -35,10 +35,12 @@ class SuiteChoice:
             "(it needs no more than 'framework: torch'), or name a suite file with --suite"
         )
 
-    def of_base(self, base: Source, head: Source, head_suite: SuiteFile) -> tuple[Source, SuiteFile]:
+    def of_base(
+        self, base: RevisionSource, head: RevisionSource, head_suite: SuiteFile
+    ) -> tuple[RevisionSource, SuiteFile]:
         """The source comes back with a note where the base's suite is not the plain choice."""
 
-        def noting(suite_file: SuiteFile, note: str) -> tuple[Source, SuiteFile]:
+        def noting(suite_file: SuiteFile, note: str) -> tuple[RevisionSource, SuiteFile]:
             return replace(base, notes=(*base.notes, note)), suite_file
 
         places = self._places_in_base(head, head_suite)
@@ -62,7 +64,7 @@ class SuiteChoice:
         folder = start.relative_to(self.repository) if start.is_relative_to(self.repository) else Path()
         return [each / self.name for each in (folder, *folder.parents)]
 
-    def _places_in_base(self, head: Source, head_suite: SuiteFile) -> list[Path]:
+    def _places_in_base(self, head: RevisionSource, head_suite: SuiteFile) -> list[Path]:
         """None where the user's file or text serves both sides: it is not one that the head brings."""
         if not self.file:
             return [] if self.text else self._places()
@@ -74,11 +76,11 @@ class SuiteChoice:
         return []
 
 
-def _first_of(source: Source, places: list[Path]) -> Path | None:
+def _first_of(source: RevisionSource, places: list[Path]) -> Path | None:
     return next((each for each in places if source.root and (source.root / each).exists()), None)
 
 
-def _moved(base: Source, head: Source, name: str) -> Path | None:
+def _moved(base: RevisionSource, head: RevisionSource, name: str) -> Path | None:
     """The base's one file of that name that the head no longer has."""
     if not (base.root and head.root and base.revision.commit):
         return None
@@ -87,6 +89,6 @@ def _moved(base: Source, head: Source, name: str) -> Path | None:
     return gone[0] if len(gone) == 1 else None
 
 
-def _read(source: Source, place: Path) -> SuiteFile:
+def _read(source: RevisionSource, place: Path) -> SuiteFile:
     assert source.root is not None
     return read_suite(source.root / place, f"{'' if source.revision.snapshot else source.revision.name + ':'}{place}")

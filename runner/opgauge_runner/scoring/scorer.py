@@ -181,6 +181,6 @@ def _packed(expected: Mapping[str, Expected]) -> bytes:
 def _unpacked(stored: bytes) -> dict[str, Expected]:
     found = wire.decode(stored)
     return {
-        name: Expected(*(each.as_array() if isinstance(each, Tensor) else each for each in own))
+        name: Expected(*(each.as_array() if isinstance(each, Tensor) else each for each in own))  # type: ignore[arg-type]
         for name, own in found.items()
-    }  # type: ignore[arg-type]
+    }

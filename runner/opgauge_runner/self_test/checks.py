@@ -17,7 +17,7 @@ from opgauge.units import counted, format_seconds
 from opgauge_runner.job import Job, measure
 from opgauge_runner.progress import Progress
 from opgauge_runner.self_test.planting import BASE_CALLS, FAULTS, TIMED_CALLS, plant
-from opgauge_runner.self_test.survey import OPS, Survey, survey
+from opgauge_runner.self_test.survey import OPS, DeviceSurvey, survey
 
 _TIMING_SECONDS = 60
 _CLOCKS_AGREE = 1.15
@@ -106,17 +106,17 @@ def self_test(target: dict[str, Any], progress: Progress, only: str | None = Non
     )
 
 
-def _suite(found: Survey, names: Sequence[str], **more: Any) -> dict[str, Any]:
+def _suite(found: DeviceSurvey, names: Sequence[str], **more: Any) -> dict[str, Any]:
     kernels = {name: {"call": f"planted:{name}", "op": found.case.op.name, "layouts": False, **more} for name in names}
     return {"dtypes": [found.case.dtype], "modes": [found.case.mode], "gradients": False, "kernels": kernels}
 
 
-def _accuracy_suite(found: Survey) -> dict[str, Any]:
+def _accuracy_suite(found: DeviceSurvey) -> dict[str, Any]:
     shapes = [[shape] * len(found.case.operands) for shape in _SHAPES]
     return _suite(found, [*FAULTS, *found.faults, "identical"], shapes=shapes) | {"input_classes": ["normal"]}
 
 
-def _latency_suite(found: Survey, target: dict[str, Any]) -> dict[str, Any]:
+def _latency_suite(found: DeviceSurvey, target: dict[str, Any]) -> dict[str, Any]:
     latency = target.get("latency", {}) | {"shapes": [list(min(found.case.shapes[0], _LARGEST_TIMED))]}
     return _suite(found, list(TIMED_CALLS)) | {"latency": latency}
 
@@ -180,7 +180,7 @@ def latency_checks(report: Report) -> Iterator[Check]:
         yield _check(name, holds, f"{latency.verdict}, {latency.reason}")
 
 
-def _clock_check(found: Survey) -> Check:
+def _clock_check(found: DeviceSurvey) -> Check:
     own, wall = found.clocks.backend, found.clocks.wall
     detail = f"{format_seconds(own)} by the backend's ({found.clocks.name}), {format_seconds(wall)} by the wall"
     return _check("clock", wall / _CLOCKS_AGREE <= own <= wall * _CLOCKS_AGREE, detail)

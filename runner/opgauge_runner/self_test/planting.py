@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opgauge.calls.call import variables
 from opgauge_runner.revisions.sources import git
-from opgauge_runner.self_test.survey import Survey
+from opgauge_runner.self_test.survey import DeviceSurvey
 
 SOUND = "return op(*inputs)"
 # Each is the body of a function of `inputs`. A fault that spoils its process spares inputs of one axis.
@@ -32,7 +32,7 @@ BASE_CALLS = 10
 TIMED_CALLS = {"same_work": 10, "tenth_more": 11, "twice_as_much": 20}
 
 
-def plant(folder: Path, survey: Survey) -> None:
+def plant(folder: Path, survey: DeviceSurvey) -> None:
     faults = FAULTS | survey.faults
     sound = dict.fromkeys(["identical", *faults], SOUND) | dict.fromkeys(TIMED_CALLS, _repeated(BASE_CALLS))
     planted = sound | faults | {name: _repeated(calls) for name, calls in TIMED_CALLS.items()}
@@ -48,7 +48,7 @@ def _repeated(calls: int) -> str:
     return f"for _ in range({calls - 1}):\n    op(*inputs)\n{SOUND}"
 
 
-def _module(survey: Survey, bodies: Mapping[str, str]) -> str:
+def _module(survey: DeviceSurvey, bodies: Mapping[str, str]) -> str:
     names = ", ".join(variables(len(survey.case.operands)))
     kernels = [
         f"def {name}({names}):\n    inputs = [{names}]\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"

@@ -18,7 +18,7 @@ from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.launcher import Launcher
 from opgauge_runner.probe_client.processes import ProbeFailed
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.revisions.sources import Source
+from opgauge_runner.revisions.sources import RevisionSource
 
 OPS = ("exp", "add", "multiply", "tanh", "relu", "abs")
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
@@ -26,7 +26,7 @@ _SHAPES = ((64, 1024), (512, 1024), (4096, 1024), (16384, 1024))
 _LONG_ENOUGH_SECONDS = 30e-6  # several times what a launch takes
 
 
-class Survey(NamedTuple):
+class DeviceSurvey(NamedTuple):
     device: str
     hardware: Hardware
     software: dict[str, str]
@@ -38,8 +38,8 @@ class Survey(NamedTuple):
     clocks: messages.Clocks
 
 
-def survey(suite_file: SuiteFile, progress: Progress) -> Survey:
-    side = (Source(Revision(name="this machine"), None), suite_file)
+def survey(suite_file: SuiteFile, progress: Progress) -> DeviceSurvey:
+    side = (RevisionSource(Revision(name="this machine"), None), suite_file)
     job = Job("", checks=("accuracy",), case_ids=frozenset())
     with running(job, Path.cwd(), [side], Repeating(progress)) as setup:
         head, found = setup.head, setup.head.description
@@ -51,7 +51,7 @@ def survey(suite_file: SuiteFile, progress: Progress) -> Survey:
             except ProbeFailed as failed:
                 raise OpgaugeError(f"a plain op failed on the device {head.suite.device}: {failed}") from None
         hardware, software = describe_hardware(found.accelerator), head.revision.software
-    return Survey(
+    return DeviceSurvey(
         found.device,
         hardware,
         software,

@@ -18,7 +18,7 @@ from opgauge_runner.device_lock import using_device
 from opgauge_runner.hardware import describe_hardware
 from opgauge_runner.job_setup import Job, running
 from opgauge_runner.progress import Progress, Repeating
-from opgauge_runner.revisions.sources import Source
+from opgauge_runner.revisions.sources import RevisionSource
 from opgauge_runner.timing.sampling import Sampler
 from opgauge_runner.timing.series import Series
 from opgauge_runner.timing.workload import case_workload
@@ -48,7 +48,7 @@ class Diagnosis(Record):
 def diagnose(progress: Progress) -> Diagnosis:
     busy = psutil.cpu_percent(0.3) / 100
     before = psutil.cpu_times()
-    side = (Source(Revision(name="this machine"), None), parse_suite(_SUITE))
+    side = (RevisionSource(Revision(name="this machine"), None), parse_suite(_SUITE))
     with running(Job("", checks=("latency",)), Path.cwd(), [side, side], Repeating(progress)) as setup:
         assert setup.base is not None
         workloads = [case_workload(case, 0) for case in setup.plan.cases.values()]

@@ -14,9 +14,9 @@ from opgauge.api.protocol import MAX_WAIT_SECONDS, Trouble
 from opgauge.api.worker_client import WorkerClient, new_lease
 from opgauge.api.worker_protocol import Assignment, Registration
 from opgauge.errors import OpgaugeError
-from opgauge_runner.worker.executor import Executor
+from opgauge_runner.worker.executor import JobRunner
 from opgauge_runner.worker.lease import LEASE_ENDED, Lease, LeaseEnded, patiently
-from opgauge_runner.worker.outcomes import Broken, Measured, Outcome, TooLarge, error_report, sendable
+from opgauge_runner.worker.outcomes import HandedBack, Measured, Outcome, TooLarge, error_report, sendable
 
 __all__ = ["work"]
 
@@ -30,19 +30,19 @@ log = logging.getLogger(__name__)
 def work(
     client: WorkerClient,
     registration: Registration,
-    executor: Executor | None = None,
+    executor: JobRunner | None = None,
     *,
     once: bool = False,
     max_idle: float = math.inf,
 ) -> None:
     """Takes jobs until it is interrupted, has had none for `max_idle` seconds or, with `once`, has had one."""
-    executor, name = executor or Executor(), registration.name
+    executor, name = executor or JobRunner(), registration.name
     try:
         patiently(partial(client.register, registration), REGISTERING_SECONDS)
         log.info("%s waits for jobs from %s", name, client.url)
         while job := _next_job(client, name, executor, max_idle):
             outcome = _carry_out(client, job, registration, executor)
-            if isinstance(outcome, Broken) and outcome.trouble:
+            if isinstance(outcome, HandedBack) and outcome.trouble:
                 if once:
                     raise OpgaugeError(f"this machine cannot measure: {outcome.reason}")
                 _stand_aside(client, name, executor, outcome.trouble)
@@ -56,7 +56,7 @@ def work(
             client.leave(name)
 
 
-def _next_job(client: WorkerClient, name: str, executor: Executor, max_idle: float) -> Assignment | None:
+def _next_job(client: WorkerClient, name: str, executor: JobRunner, max_idle: float) -> Assignment | None:
     deadline = time.monotonic() + max_idle
     while True:
         wait = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
@@ -73,7 +73,9 @@ def _next_job(client: WorkerClient, name: str, executor: Executor, max_idle: flo
         executor.rest()
 
 
-def _carry_out(client: WorkerClient, job: Assignment, registration: Registration, executor: Executor) -> Outcome | None:
+def _carry_out(
+    client: WorkerClient, job: Assignment, registration: Registration, executor: JobRunner
+) -> Outcome | None:
     part = f", shard {job.shard + 1} of {job.shards}" if job.shards > 1 else ""
     log.info("run %d of %s: measuring %s%s", job.run, job.project, job.head, part, extra={"run": job.run})
     outcome = None
@@ -99,7 +101,7 @@ def _ending(outcome: Outcome) -> str:
     match outcome:
         case TooLarge(shards):
             return f"Split into {shards} shards"
-        case Broken(reason):
+        case HandedBack(reason):
             return f"Handed back, since {reason}"
         case Measured(report):
             return f"Verdict: {report.verdict}" + "".join(f", {line}" for line in report.reason.splitlines()[:1])
@@ -108,7 +110,7 @@ def _ending(outcome: Outcome) -> str:
 def _send(client: WorkerClient, job: Assignment, outcome: Outcome, registration: Registration) -> None:
     if isinstance(outcome, TooLarge):
         return patiently(partial(client.split, job, outcome.shards))
-    if isinstance(outcome, Broken):
+    if isinstance(outcome, HandedBack):
         if outcome.trouble:  # first, so that the run says at once why it waits
             patiently(partial(client.report_condition, registration.name, outcome.trouble))
         return patiently(partial(client.release, job, " ".join(sendable(outcome.reason).split())[:1000]))
@@ -121,7 +123,7 @@ def _send(client: WorkerClient, job: Assignment, outcome: Outcome, registration:
         return patiently(partial(client.deliver, job, report, {}))
 
 
-def _stand_aside(client: WorkerClient, name: str, executor: Executor, trouble: Trouble) -> None:
+def _stand_aside(client: WorkerClient, name: str, executor: JobRunner, trouble: Trouble) -> None:
     """Returns once the trouble has passed."""
     log.warning("%s is set aside, since %s", name, trouble.reason)
     left: Trouble | None = trouble

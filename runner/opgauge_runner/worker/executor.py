@@ -18,7 +18,7 @@ from opgauge.records import Hardware
 from opgauge_runner.revisions.commands import environment_without_secrets, kill_group
 from opgauge_runner.worker.channel import Channel, Closed, Message
 from opgauge_runner.worker.lease import Lease, LeaseEnded
-from opgauge_runner.worker.outcomes import Broken, Measured, Outcome, TooLarge
+from opgauge_runner.worker.outcomes import HandedBack, Measured, Outcome, TooLarge
 
 # All that waits says so several times a second, but for git and the reference of a large case.
 STALL_SECONDS = 1800.0
@@ -120,7 +120,7 @@ def _as_user(name: str | None, variables: dict[str, str]) -> dict[str, Any]:
     }
 
 
-class Executor:
+class JobRunner:
     """Keeps its process from one job to the next while they follow each other. A fork's job has one to itself."""
 
     def __init__(self, confinement: Confinement | None = None) -> None:
@@ -146,7 +146,7 @@ class Executor:
             answer = process.ask("measure", job, lambda message: self._serve(message, process.channel, lease))
         except _Died as died:
             trouble = self._hung_device(lease)
-            return Broken(trouble.reason if trouble else str(died), trouble)
+            return HandedBack(trouble.reason if trouble else str(died), trouble)
         except LeaseEnded:
             if (part := process.judged_so_far()) and part.report.cases:
                 return Measured(part.report, part.evidence, None)
@@ -160,9 +160,9 @@ class Executor:
             return TooLarge(answer.body)
         if answer.kind == "trouble":
             self._exercise, trouble = None, Trouble.model_validate(answer.body)
-            return Broken(trouble.reason, trouble)
+            return HandedBack(trouble.reason, trouble)
         if answer.body["may_have_hung"] and (trouble := self._hung_device(lease)):
-            return Broken(trouble.reason, trouble)
+            return HandedBack(trouble.reason, trouble)
         delivery = Delivery.model_validate_json(answer.body["text"])
         return Measured(delivery.report, delivery.evidence, delivery.artifacts)
 

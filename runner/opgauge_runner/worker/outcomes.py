@@ -20,14 +20,14 @@ class TooLarge:
 
 
 @dataclass(frozen=True)
-class Broken:
+class HandedBack:
     """Nothing can be said of the commit, so another attempt is due."""
 
     reason: str
     trouble: Trouble | None = None  # where the machine is in no state for more
 
 
-Outcome = Measured | TooLarge | Broken
+Outcome = Measured | TooLarge | HandedBack
 
 
 def error_report(reason: str) -> Report:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from opgauge.api.findings import Acceptance, BulkMuting, Finding, FindingDetail, FindingState, Muting
+from opgauge.api.findings import Acceptance, BulkMuting, FindingDetail, FindingState, Muting, TrackedFinding
 from opgauge.api.protocol import Page
 from opgauge.records import Check
 from opgauge_service.api.access import SUBMIT, TheReader, TheService, TheWindow
@@ -27,7 +27,7 @@ def list_findings(
     state: FindingState | None = None,
     kind: Check | None = None,
     pull_request: Annotated[int | None, Query(ge=1, le=MAX_ID, description="By default the default branch.")] = None,
-) -> Page[Finding]:
+) -> Page[TrackedFinding]:
     with service.database.reading() as session:
         reader.check(reader.project(session, project) if project else None)
         items, cursor = findings.newest(
@@ -45,25 +45,25 @@ def get_finding(finding_id: int, service: TheService, reader: TheReader) -> Find
 
 
 @router.post("/{finding_id:int}/accept")
-def accept_finding(finding_id: int, acceptance: Acceptance, service: TheService, token: Submitter) -> Finding:
+def accept_finding(finding_id: int, acceptance: Acceptance, service: TheService, token: Submitter) -> TrackedFinding:
     with service.database.writing() as session:
         return findings.describe(session, triage.accept(session, finding_id, acceptance.note, by=token.name))
 
 
 @router.post("/{finding_id:int}/reopen")
-def reopen_finding(finding_id: int, service: TheService, token: Submitter) -> Finding:
+def reopen_finding(finding_id: int, service: TheService, token: Submitter) -> TrackedFinding:
     with service.database.writing() as session:
         return findings.describe(session, triage.reopen(session, finding_id, by=token.name))
 
 
 @router.post("/{finding_id:int}/mute")
-def mute_finding(finding_id: int, muting: Muting, service: TheService, token: Submitter) -> Finding:
+def mute_finding(finding_id: int, muting: Muting, service: TheService, token: Submitter) -> TrackedFinding:
     with service.database.writing() as session:
         return findings.describe(session, triage.mute(session, finding_id, muting.until, by=token.name))
 
 
 @router.post("/mute")
-def mute_findings(muting: BulkMuting, service: TheService, token: Submitter) -> Page[Finding]:
+def mute_findings(muting: BulkMuting, service: TheService, token: Submitter) -> Page[TrackedFinding]:
     with service.database.writing() as session:
         return Page(
             items=[findings.describe(session, row) for row in triage.mute_all(session, muting, by=token.name)],

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from opgauge.api.protocol import Job, Page, Worker
+from opgauge.api.protocol import Attempt, Page, Worker
 from opgauge_service.api.access import ADMIN, READ, TheService, TheWindow
 from opgauge_service.store import jobs, tokens, workers
 from opgauge_service.store.models import WorkerRow, now
@@ -39,7 +39,7 @@ def revoke_worker(name: str, service: TheService) -> Worker:
 
 
 @router.get("/queue", dependencies=[READ])
-def list_queue(service: TheService) -> Page[Job]:
+def list_queue(service: TheService) -> Page[Attempt]:
     """The jobs being measured, then those that wait, in their order; the first 500."""
     with service.database.reading() as session:
         return Page(items=[jobs.describe(job) for job in jobs.queue(session, limit=500)], next=None)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from opgauge.api.findings import Automation, Backfill, Health, Series
+from opgauge.api.findings import Automation, Backfill, CaseHistory, Health
 from opgauge.api.protocol import Page, Run
 from opgauge_service.api.access import ADMIN, SUBMIT, TheAddress, TheReader, TheService
 from opgauge_service.findings import health
@@ -56,7 +56,7 @@ def get_history(
     reader: TheReader,
     hardware: Annotated[str | None, Query(description="A fingerprint.")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000, description="How many commits.")] = history.DEFAULT_COMMITS,
-) -> Page[Series]:
+) -> Page[CaseHistory]:
     """One series for each kind of hardware."""
     with service.database.reading() as session:
         found = history.series(session, reader.project(session, name), case, hardware=hardware, limit=limit)

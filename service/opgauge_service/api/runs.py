@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from opgauge.api.protocol import OPEN_STATUSES, Job, Log, Name, NewRun, Page, Run, RunStatus
+from opgauge.api.protocol import OPEN_STATUSES, Attempt, Log, Name, NewRun, Page, Run, RunStatus
 from opgauge.records import Report
 from opgauge_service.api.access import RECHECK_SECONDS, SUBMIT, TheAddress, TheReader, TheService, TheWindow, Wait
 from opgauge_service.findings import bisections
@@ -87,7 +87,7 @@ async def _once(
 
 
 @router.get("/{run_id:int}/jobs")
-def list_jobs(run_id: int, reader: TheReader, service: TheService, window: TheWindow) -> Page[Job]:
+def list_jobs(run_id: int, reader: TheReader, service: TheService, window: TheWindow) -> Page[Attempt]:
     with service.database.reading() as session:
         rows, cursor = page_of(session, JobRow, window, JobRow.run_id == reader.run(session, run_id).id)
         return Page(items=[jobs.describe(row) for row in rows], next=cursor)

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
-from opgauge.api.findings import Approval, Delivery, ForgeKind
+from opgauge.api.findings import Approval, ForgeKind, WebhookDelivery
 from opgauge.api.protocol import Page
 from opgauge_service.api.access import ADMIN, READ, TheAddress, TheReader, TheService, TheWindow
 from opgauge_service.errors import Forbidden, RequestError
@@ -23,13 +23,13 @@ router = APIRouter(tags=["forges"])
 @router.post("/hooks/{forge}/{project}")
 async def receive_hook(
     forge: ForgeKind, project: str, request: Request, service: TheService, address: TheAddress
-) -> Delivery:
+) -> WebhookDelivery:
     """Takes the forge's own payload. Needs no token: the signature is checked with the project's webhook secret."""
     return await run_in_threadpool(_receive, service, forge, project, request.headers, await request.body(), address)
 
 
 @router.get("/deliveries", dependencies=[READ])
-def list_deliveries(service: TheService, window: TheWindow, project: str | None = None) -> Page[Delivery]:
+def list_deliveries(service: TheService, window: TheWindow, project: str | None = None) -> Page[WebhookDelivery]:
     with service.database.reading() as session:
         items, cursor = deliveries.newest(session, window, project=project)
     return Page(items=items, next=cursor)
@@ -64,7 +64,7 @@ def decline_fork(approval_id: int, service: TheService) -> Approval:
 
 def _receive(
     service: Service, forge: ForgeKind, name: str, headers: Mapping[str, str], body: bytes, address: str
-) -> Delivery:
+) -> WebhookDelivery:
     with service.database.reading() as session:
         project = projects.hooked_as(session, name)
     envelope = receiving.Envelope(forge, payloads.event_name(forge, headers), payloads.delivery_id(headers))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.orm import Session
 
-from opgauge.api.findings import ChangePoint, Mark, Point, Series
+from opgauge.api.findings import CaseHistory, ChangePoint, Mark, Point
 from opgauge.metrics import METRICS
 from opgauge.records import CaseResult, Score
 from opgauge_service.history.change_points import find_shifts
@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
 
 def series(
     session: Session, project: ProjectRow, case: str, *, hardware: str | None = None, limit: int = DEFAULT_COMMITS
-) -> list[Series]:
+) -> list[CaseHistory]:
     """Over the newest `limit` commits that were measured. `hardware` is a fingerprint."""
     op, slash, rest = case.partition("/")
     names = [name + slash + rest for name in automation.names_of(session, project.id, op)]
@@ -109,9 +109,9 @@ def _figures(result: CaseResult, side: str) -> dict[str, Any]:
     return fields
 
 
-def _series(session: Session, case: str, fingerprint: str, hardware: str, by_commit: dict[str, _Sample]) -> Series:
+def _series(session: Session, case: str, fingerprint: str, hardware: str, by_commit: dict[str, _Sample]) -> CaseHistory:
     samples = [by_commit[point.commit] for point in in_order(sample.point for sample in by_commit.values())]
-    return Series(
+    return CaseHistory(
         case=case,
         fingerprint=fingerprint,
         hardware=hardware,
@@ -147,7 +147,7 @@ def _change_points(samples: Sequence[_Sample]) -> Iterator[ChangePoint]:
             yield ChangePoint(commit=first.commit, since=since, before=before, after=after, ratio=after / before)
 
 
-def op_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:
+def op_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[CaseHistory]:
     """The largest error among all cases of the sample's op and dtype. The marks are the sample's."""
     marks = {each.fingerprint: each.marks for each in series(session, project, sample.case, limit=limit)}
     worst = worst_errors(session, project, sample, limit=limit)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from opgauge.errors import OpgaugeError
-from opgauge_service.importers.results import MAX_BENCHMARKS, UNKNOWN_MACHINE, Foreign, Results
+from opgauge_service.importers.results import MAX_BENCHMARKS, UNKNOWN_MACHINE, Foreign, ImportedResults
 
 _TIMED = re.compile(r"time(raw)?_|Time[A-Z_]")
 _MACHINE_KEYS = ("arch", "cpu", "machine", "num_cpu", "os", "ram")
@@ -34,11 +34,11 @@ class _File(Foreign):
     benchmark_version: dict[str, _Version | None] = {}  # where format 1 has them
 
 
-def read(document: dict[str, Any]) -> Results:
+def read(document: dict[str, Any]) -> ImportedResults:
     file = _File.model_validate(document)
     machine = file.params.get("machine") or UNKNOWN_MACHINE
     cores = file.params.get("num_cpu") or ""
-    results = Results(
+    results = ImportedResults(
         "asv",
         f"{machine} ({file.env_name})" if file.env_name else machine,  # asv measures each commit in each environment
         int(cores) if re.fullmatch(r"[0-9]{1,6}", cores) else None,
@@ -57,7 +57,7 @@ def read(document: dict[str, Any]) -> Results:
     return results
 
 
-def _add_entry(results: Results, name: str, entry: _Entry, version: str | None) -> None:
+def _add_entry(results: ImportedResults, name: str, entry: _Entry, version: str | None) -> None:
     if entry.result is None:
         results.add(name, None)
         return

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any, Literal
 
 from opgauge.units import counted
-from opgauge_service.importers.results import UNKNOWN_MACHINE, Foreign, Moment, Results
+from opgauge_service.importers.results import UNKNOWN_MACHINE, Foreign, ImportedResults, Moment
 
 _PER_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 # Before version 1.5 only the name told an aggregate from a run.
@@ -39,10 +39,10 @@ class _Dated(Foreign):
     date: Moment | None
 
 
-def read(document: dict[str, Any]) -> Results:
+def read(document: dict[str, Any]) -> ImportedResults:
     file = _File.model_validate(document)
     context = file.context
-    results = Results(
+    results = ImportedResults(
         "google-benchmark", context.host_name or UNKNOWN_MACHINE, context.num_cpus, date=_date(context.date)
     )
     names = {row.name for row in file.benchmarks}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opgauge_service.importers.results import UNKNOWN_MACHINE, Foreign, Moment, Results
+from opgauge_service.importers.results import UNKNOWN_MACHINE, Foreign, ImportedResults, Moment
 
 
 class _Cpu(Foreign):
@@ -40,11 +40,11 @@ class _File(Foreign):
     benchmarks: list[_Benchmark]
 
 
-def read(document: dict[str, Any]) -> Results:
+def read(document: dict[str, Any]) -> ImportedResults:
     file = _File.model_validate(document)
     machine, commit = file.machine_info, file.commit_info
     cpu = machine.cpu or _Cpu()
-    results = Results(
+    results = ImportedResults(
         "pytest-benchmark",
         cpu.brand_raw or cpu.brand or machine.node or UNKNOWN_MACHINE,  # in CI, each run has another host name
         cpu.count,

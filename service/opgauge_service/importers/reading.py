@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from opgauge.errors import OpgaugeError
 from opgauge_service.importers import asv, google_benchmark, pytest_benchmark
-from opgauge_service.importers.results import Results
+from opgauge_service.importers.results import ImportedResults
 
 
-def read_results(content: bytes) -> Results:
+def read_results(content: bytes) -> ImportedResults:
     try:
         # Unlike stricter parsers, this one takes asv's bare NaN, a byte-order mark and PowerShell's UTF-16.
         document = json.loads(content)
@@ -26,7 +26,7 @@ def read_results(content: bytes) -> Results:
         raise OpgaugeError(f"the file's {place} will not do: {rule}") from None
 
 
-def _reader(document: Any) -> Callable[[dict[str, Any]], Results]:
+def _reader(document: Any) -> Callable[[dict[str, Any]], ImportedResults]:
     keys = document.keys() if isinstance(document, dict) else set()
     if {"results", "commit_hash"} <= keys:
         return asv.read

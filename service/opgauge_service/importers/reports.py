@@ -6,12 +6,12 @@ import re
 
 from opgauge.records import CaseResult, Hardware, Latency, Report, Revision, Timing
 from opgauge_service.errors import Invalid
-from opgauge_service.importers.results import Results, family_of
+from opgauge_service.importers.results import ImportedResults, family_of
 
 _HASH = re.compile(r"[0-9a-f]{4,64}")
 
 
-def commit_of(given: str | None, results: Results) -> str:
+def commit_of(given: str | None, results: ImportedResults) -> str:
     own, given = (results.commit or "").lower(), (given or "").strip().lower()
     sha = own if own.startswith(given) else given
     if not sha:
@@ -23,7 +23,7 @@ def commit_of(given: str | None, results: Results) -> str:
     return sha
 
 
-def report_of(results: Results, sha: str, machine: str, *, named: bool) -> Report:
+def report_of(results: ImportedResults, sha: str, machine: str, *, named: bool) -> Report:
     if not all(text.isprintable() for text in (machine, *results.software, *results.software.values())):
         raise Invalid("the names of the machine and its software must be printable text")
     fingerprint = f"imported-{_digest([machine, None if named else results.cores])[:16]}"
@@ -42,12 +42,12 @@ def report_of(results: Results, sha: str, machine: str, *, named: bool) -> Repor
     )
 
 
-def key_of(results: Results, fingerprint: str, sha: str) -> str:
+def key_of(results: ImportedResults, fingerprint: str, sha: str) -> str:
     """Of what was read, so that the same results saved in another way are still the same."""
     return _digest([sha, fingerprint, results.seconds])
 
 
-def _timing(results: Results, name: str) -> Timing:
+def _timing(results: ImportedResults, name: str) -> Timing:
     version = results.versions.get(name)
     return Timing(seconds=results.seconds[name], details={"version": version} if version else {})
 

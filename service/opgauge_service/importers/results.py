@@ -31,7 +31,7 @@ Moment = Annotated[datetime, AfterValidator(_aware)]
 
 
 @dataclass
-class Results:
+class ImportedResults:
     tool: str
     machine: str  # results of different machines are never one series
     cores: int | None

@@ -19,18 +19,18 @@ def trim_rejected(session: Session, project_id: int) -> None:
     session.execute(sa.delete(DeliveryRow).where(DeliveryRow.id.in_(older)))
 
 
-def newest(session: Session, window: Window, *, project: str | None) -> tuple[list[bodies.Delivery], str | None]:
+def newest(session: Session, window: Window, *, project: str | None) -> tuple[list[bodies.WebhookDelivery], str | None]:
     where = [DeliveryRow.project_id == projects.named(session, project).id] if project else []
     rows, cursor = page_of(session, DeliveryRow, window, *where)
     return [describe(session, row) for row in rows], cursor
 
 
-def describe(session: Session, row: DeliveryRow) -> bodies.Delivery:
+def describe(session: Session, row: DeliveryRow) -> bodies.WebhookDelivery:
     change, problem = row.change, None
     if change and change.unanswered:
         task = session.get(TaskRow, (row.project_id, "answer"))
         problem = task.problem if task else None
-    return bodies.Delivery(
+    return bodies.WebhookDelivery(
         id=row.id,
         project=row.project.name,
         forge=row.forge,

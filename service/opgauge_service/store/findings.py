@@ -41,7 +41,7 @@ def newest(
     state: FindingState | None = None,
     kind: Check | None = None,
     pull_request: int | None = None,
-) -> tuple[list[bodies.Finding], str | None]:
+) -> tuple[list[bodies.TrackedFinding], str | None]:
     """Those of the default branch, or of one pull request."""
     where = [FindingRow.pull_request == pull_request]
     where += [FindingRow.project_id == projects.named(session, project).id] if project else []
@@ -161,7 +161,7 @@ def steps_of(session: Session, finding: FindingRow) -> list[bodies.SearchStep]:
     return steps
 
 
-def describe(session: Session, finding: FindingRow) -> bodies.Finding:
+def describe(session: Session, finding: FindingRow) -> bodies.TrackedFinding:
     """The one view of it, from which pages, commands, comments and the chat take all that they say."""
     owner, bisecting = finding.project_id, is_bisecting(finding)
     dropped = not finding.pull_request and commits.is_dropped(session, owner, finding.bad)
@@ -184,8 +184,8 @@ def describe(session: Session, finding: FindingRow) -> bodies.Finding:
         "undecided": None if bisecting or is_ruled_out(finding) else finding.undecided,
         "muted_until": finding.muted_until if is_muted(finding) else None,
     }
-    stored = {name: getattr(finding, name) for name in bodies.Finding.model_fields.keys() - derived.keys()}
-    return bodies.Finding(**stored, **derived)
+    stored = {name: getattr(finding, name) for name in bodies.TrackedFinding.model_fields.keys() - derived.keys()}
+    return bodies.TrackedFinding(**stored, **derived)
 
 
 def detail(session: Session, finding: FindingRow) -> bodies.FindingDetail:

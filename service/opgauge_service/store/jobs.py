@@ -116,9 +116,9 @@ def queue(session: Session, *, project_id: int | None = None, limit: int = 100) 
     return list(session.scalars(query.order_by(JobRow.state == "queued", *QUEUE_ORDER).limit(limit)))
 
 
-def describe(job: JobRow) -> protocol.Job:
-    same = {field: getattr(job, field) for field in protocol.Job.model_fields.keys() - {"run", "worker"}}
-    return protocol.Job(run=job.run_id, worker=job.worker.name if job.worker else None, **same)
+def describe(job: JobRow) -> protocol.Attempt:
+    same = {field: getattr(job, field) for field in protocol.Attempt.model_fields.keys() - {"run", "worker"}}
+    return protocol.Attempt(run=job.run_id, worker=job.worker.name if job.worker else None, **same)
 
 
 def locked_run(session: Session, run_id: int) -> RunRow:

@@ -158,7 +158,8 @@ def complete(session: Session, holder: Holder, delivery: wire.Delivery) -> None:
     if job.state == "cancelled":
         if session.get_one(RunRow, job.run_id).status != "cancelled":
             raise Conflict(f"job {job.id} has ended: another shard of its run was given up")
-        return shards.keep(session, job, delivery)
+        shards.keep(session, job, delivery)
+        return
     if job.shards > 1:
         shards.keep(session, job, delivery)
     else:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
 from opgauge.records import Finding, Report
-from opgauge.reporting.markdown import Entry, Section, code, headline, link, markdown
+from opgauge.reporting.markdown import HardwareSection, ShownFinding, code, headline, link, markdown
 from opgauge.reporting.text import failing_findings
 from opgauge_service.findings import sizes
 from opgauge_service.forges.apis import State, Status
@@ -64,7 +64,7 @@ def report_on(session: Session, change: ChangeRow, service_url: str, *, most_byt
         alarming |= {(row.op, row.kind) for row in missed if not _is_quiet(row)}
         leading = [entry for entry in entries if (entry.finding.op, entry.finding.kind) in alarming]
         shown = _with_figures_of(session, [row for row in (*own, *missed) if row.report is not stored], report)
-        sections.append(Section(shown, leading + [entry for entry in entries if entry not in leading]))
+        sections.append(HardwareSection(shown, leading + [entry for entry in entries if entry not in leading]))
         alarms += [entry.finding for entry in leading]
     found = sum(len(section.entries) for section in sections)
     verdict = run.verdict or "error"
@@ -136,16 +136,16 @@ def _with_figures_of(session: Session, rows: Sequence[FindingRow], report: Repor
     return report.model_copy(update={"cases": list(results.values())})
 
 
-def _entries(session: Session, run: RunRow, report: Report, rows: Sequence[FindingRow], url: str) -> list[Entry]:
+def _entries(session: Session, run: RunRow, report: Report, rows: Sequence[FindingRow], url: str) -> list[ShownFinding]:
     scripts = artifacts.reproducers(session, run.id)
     entries = []
     for seen in report.findings:
         tracked = [_entry(session, run, row, url) for row in _rows_of(seen, rows)]
-        entries += tracked or [Entry(seen, scripts.get(seen.cases[0]))]
+        entries += tracked or [ShownFinding(seen, scripts.get(seen.cases[0]))]
     return entries
 
 
-def _entry(session: Session, run: RunRow, row: FindingRow, service_url: str) -> Entry:
+def _entry(session: Session, run: RunRow, row: FindingRow, service_url: str) -> ShownFinding:
     finding, remarks = findings.describe(session, row), []
     if finding.culprit:  # a bare SHA becomes a link on every forge
         commit = finding.culprit_commit
@@ -165,4 +165,4 @@ def _entry(session: Session, run: RunRow, row: FindingRow, service_url: str) -> 
     elif finding.standing in ("accepted", "muted"):
         state += f": {code(finding.note)}" if finding.note else f" until {finding.muted_until:%Y-%m-%d}"
     remarks.append(f"{link(f'Finding {finding.id}', f'{service_url}/findings/{finding.id}')}, {state}")
-    return Entry(Finding.model_validate(finding, from_attributes=True), row.reproducer, remarks)
+    return ShownFinding(Finding.model_validate(finding, from_attributes=True), row.reproducer, remarks)

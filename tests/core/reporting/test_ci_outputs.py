@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 
 from opgauge.records import Accuracy, CaseResult, Finding, Report, Revision
 from opgauge.reporting.junit import junit
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge_runner.revisions import graph
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, opgauge, strict_json, suite_of
 
@@ -52,7 +52,7 @@ def report_naming(text, findings=1, **fields):
 
 @given(hostile)
 def test_a_suites_text_appears_in_markdown_only_as_code(text):
-    written = markdown([Section.of(report_naming(text), {f"{text}0": text})], "title", most_bytes=65_000)
+    written = markdown([HardwareSection.of(report_naming(text), {f"{text}0": text})], "title", most_bytes=65_000)
     html = MarkdownIt().render(written)
     assert html.count("MARK") == 6
     outside = re.sub(r"<code[^>]*>.*?</code>", "", html, flags=re.DOTALL)
@@ -62,7 +62,7 @@ def test_a_suites_text_appears_in_markdown_only_as_code(text):
 
 def test_findings_get_room_before_reproducers_and_what_is_left_out_is_counted():
     report = report_naming("é" * 100, findings=30)
-    section = Section.of(report, {case.id: "print(1)\n" * 500 for case in report.cases})
+    section = HardwareSection.of(report, {case.id: "print(1)\n" * 500 for case in report.cases})
     roomy, tight = (markdown([section], "title", most_bytes=limit, footer="END") for limit in (40_000, 9_000))
     assert (len(roomy.encode()) <= 40_000, len(tight.encode()) <= 9_000) == (True, True)
     assert roomy.count("**Accuracy") == 30
@@ -72,7 +72,9 @@ def test_findings_get_room_before_reproducers_and_what_is_left_out_is_counted():
 
 def test_a_finding_with_no_script_gets_the_command_that_shows_it():
     base, head = Revision(name="pip:numpy==2.2 scipy"), Revision(name="main", commit="ab" * 20)
-    section = Section.of(report_naming("test_exp[a b]#", findings=2, base=base, head=head), {"test_exp[a b]#0": "pass"})
+    section = HardwareSection.of(
+        report_naming("test_exp[a b]#", findings=2, base=base, head=head), {"test_exp[a b]#0": "pass"}
+    )
     (command,) = re.findall("`(opgauge compare.*)`", markdown([section], "title", most_bytes=65_000))
     assert shlex.split(command)[2:] == [base.name, "ab" * 6, "-k", "test_exp[a b]#1"]
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opgauge.records import Report
-from opgauge_runner.probe.testing.assertions import Call
+from opgauge_runner.probe.testing.assertions import AssertionCall
 
 TESTS = """
     import functools, unittest
@@ -127,7 +127,7 @@ def test_without_the_option_nothing_is_imported(tmp_path):
 
 
 def measured(actual, expected, **tolerance):
-    return Call(assert_allclose, (actual, expected), tolerance).measure(passed=True)
+    return AssertionCall(assert_allclose, (actual, expected), tolerance).measure(passed=True)
 
 
 def test_errors_are_in_ulp_of_the_narrower_side():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge.reporting.text import report_lines
 from opgauge_runner.timing.doctor import advise
 from repositories import opgauge, strict_json
@@ -215,5 +215,5 @@ def test_changed_costs_are_shown_beside_a_slowdown_and_when_they_improve(reposit
         (better, ["Improved: exp/float32/64/timed: the first call takes 100 µs (was 500 ms)", ": peak memory is"]),
     ):
         terminal = "\n".join(line.text for line in report_lines(report))
-        comment = markdown([Section.of(report, {})], "title", most_bytes=60_000)
+        comment = markdown([HardwareSection.of(report, {})], "title", most_bytes=60_000)
         assert all(phrase in text for phrase in phrases for text in (terminal, comment))

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge.reporting.text import report_lines
 from opgauge_dashboards.report_file import report_html
 from opgauge_runner.timing import profiling, stack_sampler
@@ -60,7 +60,7 @@ def test_a_new_copy_is_named_with_its_calls_in_the_terminal_and_the_comment(copy
     assert first.head_seconds <= latency.head.seconds
     line = r"Cause: `?aten::copy_ \+[\d.]+ [µm]s, 3 calls \(was 0\)"
     assert any(re.search(line, each.text) for each in report_lines(report))
-    assert re.search(line, markdown([Section.of(report, {})], "title", most_bytes=60_000))
+    assert re.search(line, markdown([HardwareSection.of(report, {})], "title", most_bytes=60_000))
 
 
 def test_the_html_report_has_the_table_the_graph_and_both_profiles(copying):

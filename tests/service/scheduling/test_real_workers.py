@@ -16,7 +16,7 @@ from model_repositories import ZOO, suite_of_models, switch
 from opgauge.api.connection import Refused
 from opgauge.api.protocol import NewRun
 from opgauge_runner import worker as worker_loop
-from opgauge_runner.worker.executor import Executor
+from opgauge_runner.worker.executor import JobRunner
 from opgauge_service.scheduling import run_flows
 from opgauge_service.store import runs
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of
@@ -175,7 +175,7 @@ def test_a_device_that_hangs_is_set_aside_and_blames_no_commit(client, repositor
     repository.commit(suite="framework: frail\n" + only)
     run, seen = client.submit(project, "main"), []
 
-    class Mending(Executor):
+    class Mending(JobRunner):
         def reexamine(self, trouble):
             seen.extend(each for each in client.hardware() if each.name == "frail")
             seen.append(client.run(run.id))

@@ -31,7 +31,7 @@ class Unsupported(Exception):
     failure: ClassVar[FailureKind] = "unsupported"
 
 
-class Refused(Unsupported):
+class KernelRefused(Unsupported):
     """By the kernel itself, which is a failure where the suite lists the call."""
 
     failure = "refused"

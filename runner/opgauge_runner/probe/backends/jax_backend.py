@@ -16,7 +16,7 @@ from opgauge.calls.call import Call
 from opgauge.calls.results import Tensor
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import jax_profiling
-from opgauge_runner.probe.backends.base import Backend, Refused, Unsupported
+from opgauge_runner.probe.backends.base import Backend, KernelRefused, Unsupported
 from opgauge_runner.probe.backends.jax_entries import ENTRIES
 from opgauge_runner.probe.clocks import Clock, HostClock, Thunk
 from opgauge_runner.probe.profiling import OpTime
@@ -137,7 +137,7 @@ class JaxBackend(Backend):
         try:
             outputs, pull = jax.vjp(of_wanted, *(inputs[index] for index in wanted))
         except jax.errors.TracerArrayConversionError:
-            raise Refused("the kernel leaves JAX, so it has no gradient") from None
+            raise KernelRefused("the kernel leaves JAX, so it has no gradient") from None
 
         def backward(upstream: list[Any]) -> list[Any]:
             found = pull([_cotangent(*pair) for pair in zip(upstream, outputs)])

@@ -18,7 +18,7 @@ from opgauge.calls.results import BITS, Tensor
 from opgauge_runner.probe import system
 from opgauge_runner.probe.arguments import as_list
 from opgauge_runner.probe.backends import ascend, torch_profiling, triton_interpreter, triton_tuning
-from opgauge_runner.probe.backends.base import Backend, BadOption, Refused, Unsupported
+from opgauge_runner.probe.backends.base import Backend, BadOption, KernelRefused, Unsupported
 from opgauge_runner.probe.backends.cuda import CudaClock, cuda_peak_memory, cuda_settings, cuda_uuid, uses_tf32
 from opgauge_runner.probe.backends.event_clock import plugin_clock
 from opgauge_runner.probe.backends.torch_compiling import COMPILER_IMPORTS, Compiler, lift_recompile_limit
@@ -287,7 +287,7 @@ class TorchBackend(Backend):
         outputs = as_list(function(*inputs))
         tracked = [index for index, output in enumerate(outputs) if output.requires_grad]
         if not tracked:
-            raise Refused("the result has no gradient")
+            raise KernelRefused("the result has no gradient")
 
         def backward(upstream: list[Any]) -> list[Any]:
             ends = [outputs[index] for index in tracked]

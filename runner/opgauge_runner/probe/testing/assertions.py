@@ -15,7 +15,7 @@ from opgauge.numerics.distances import Distance, distance, gaps, pooled
 from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import FORMATS, TORCH_TOLERANCES, Array, narrowest, spacing
 from opgauge.numerics.sizes import usual_size
-from opgauge_runner.probe.testing.operands import Operand, like, operand_pairs
+from opgauge_runner.probe.testing.operands import ComparedValue, like, operand_pairs
 
 _EXPECTED_NAMES = ("expect", "desired", "ref", "want", "golden", "truth")
 _SHARE_OCTAVES = 32  # a share found by trial lies between 2^-32 and 2^32
@@ -55,7 +55,7 @@ class Assertion(NamedTuple):
 
 
 @dataclass
-class Call:
+class AssertionCall:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     keywords: dict[str, Any]
@@ -104,7 +104,7 @@ class Call:
             is_finite=finite.size == expected.size,
         )
 
-    def _tolerance(self, actual: Operand, expected: Operand) -> Tolerance | None:
+    def _tolerance(self, actual: ComparedValue, expected: ComparedValue) -> Tolerance | None:
         origin = getattr(self.function, "__module__", None) or ""
         is_known = origin.startswith(("numpy.testing", "torch.testing._comp")) or origin in ("numpy", "torch")
         if not is_known or "rtol" not in self._bound.arguments:
@@ -128,7 +128,7 @@ class Call:
             return False
         return True
 
-    def _share_by_trial(self, actual: Operand, expected: Operand) -> float | None:
+    def _share_by_trial(self, actual: ComparedValue, expected: ComparedValue) -> float | None:
         """A comparison of the project's own has a rule of its own, so the error is scaled until the verdict turns."""
         gap = gaps(actual.values, expected.values)
         if not gap.any():
@@ -150,7 +150,9 @@ def _digest(*arrays: Array) -> str:
     return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:16]
 
 
-def _distance(actual: Operand, expected: Operand, precision: str | None, rule: Tolerance | None) -> Distance:
+def _distance(
+    actual: ComparedValue, expected: ComparedValue, precision: str | None, rule: Tolerance | None
+) -> Distance:
     allowed = rule and rule.atol + rule.rtol * np.abs(expected.values)
     unit = _unit(expected.values, precision, rule) if precision else np.ones(expected.values.shape)
     return distance(actual.values, Expected("float64", expected.values, unit, np.ones(unit.shape, bool)), allowed)
@@ -171,7 +173,7 @@ def _unit(expected: Array, precision: str, rule: Tolerance | None) -> Array:
     return np.fmax(np.fmin(one, atol), atol / _RESIDUAL_STEPS) if 0 < atol < math.inf else one
 
 
-def _true_dtype(expected: Operand) -> str:
+def _true_dtype(expected: ComparedValue) -> str:
     """Tests often widen both sides before they compare them, which makes the expected values no more precise."""
     values = expected.values.reshape(-1).real[:4096]
     values = np.unique(values[np.isfinite(values) & (values != np.rint(values))])

@@ -11,7 +11,7 @@ import numpy as np
 from opgauge.numerics.formats import Array, is_inexact, widened
 
 
-class Operand(NamedTuple):
+class ComparedValue(NamedTuple):
     values: Array  # float64 or complex128
     dtype: str
 
@@ -25,19 +25,19 @@ def dense(tensor: Any) -> Any:
     return (tensor.dequantize() if tensor.is_quantized else tensor).to_dense()
 
 
-def operand(value: Any) -> Operand | None:
+def operand(value: Any) -> ComparedValue | None:
     """None for what is no array of numbers."""
     if is_tensor(value):
         host = dense(value).cpu()
         wide = host.cdouble() if host.is_complex() else host.double()
-        return Operand(wide.resolve_conj().resolve_neg().numpy(), str(host.dtype).removeprefix("torch."))
+        return ComparedValue(wide.resolve_conj().resolve_neg().numpy(), str(host.dtype).removeprefix("torch."))
     array = np.asarray(value)
     if array.dtype.kind in "biufc" or is_inexact(array.dtype.name):
-        return Operand(widened(array).copy(), array.dtype.name)
+        return ComparedValue(widened(array).copy(), array.dtype.name)
     return None
 
 
-def operand_pairs(actual: Any, expected: Any) -> Iterator[tuple[Operand, Operand]]:
+def operand_pairs(actual: Any, expected: Any) -> Iterator[tuple[ComparedValue, ComparedValue]]:
     """Sequences and mappings of arrays are taken apart."""
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
         for key in (key for key in actual if key in expected):
@@ -51,7 +51,7 @@ def operand_pairs(actual: Any, expected: Any) -> Iterator[tuple[Operand, Operand
             if np.ma.isMaskedArray(actual) or np.ma.isMaskedArray(expected):
                 shown = ~(np.ma.getmaskarray(actual) | np.ma.getmaskarray(expected))
                 one, other = one[shown], other[shown]
-            yield Operand(one, first.dtype), Operand(other, second.dtype)
+            yield ComparedValue(one, first.dtype), ComparedValue(other, second.dtype)
 
 
 def _holds_arrays(value: Any) -> bool:

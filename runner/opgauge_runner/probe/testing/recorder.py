@@ -21,7 +21,7 @@ import pytest
 
 from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.functions import place_of
-from opgauge_runner.probe.testing.assertions import Assertion, Call
+from opgauge_runner.probe.testing.assertions import Assertion, AssertionCall
 from opgauge_runner.probe.testing.patching import Patcher
 from opgauge_runner.probe.testing.records import MOST_ASSERTIONS, RecordedTest, TooSlow, is_test_file
 from opgauge_runner.probe.testing.seeding import Seeder
@@ -100,7 +100,7 @@ class Recorder:
             # Values that cannot be read must not change what the test does.
             with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                assertion = Call(function, args, keywords).measure(passed=passed)
+                assertion = AssertionCall(function, args, keywords).measure(passed=passed)
             self._running = test
         test.calls = place
         if assertion:

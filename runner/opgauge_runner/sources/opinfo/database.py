@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import replace
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.probe.opinfo_messages import ListOpEntries, OpEntry, RunSamples, Samples
+from opgauge_runner.probe.opinfo_messages import ListOpEntries, OpEntry, OpSamples, RunSamples
 from opgauge_runner.probe_client.launcher import Launcher
 from opgauge_runner.probe_client.processes import ProbeFailed
 from opgauge_runner.probe_client.side import Parents, Side
@@ -12,7 +12,7 @@ from opgauge_runner.probe_client.side import Parents, Side
 _CALLS_TO_A_TIMEOUT = 4  # an entry is hundreds of small calls, where the suite's timeout is meant for one large one
 
 
-class Database:
+class OpDatabase:
     def __init__(self, side: Side, parents: Parents, *, for_references: bool = False) -> None:
         """One `for_references` imports no kernel. `parents` are the databases' own."""
         if for_references or side.suite.device == "cpu":
@@ -25,7 +25,7 @@ class Database:
         except ProbeFailed as failed:
             raise OpgaugeError(f"cannot load PyTorch's op database in {self._side.prepared.name}: {failed}") from None
 
-    def run(self, entry: OpEntry, seed: int, *, wide: bool = False) -> Samples:
+    def run(self, entry: OpEntry, seed: int, *, wide: bool = False) -> OpSamples:
         suite = self._side.suite
         try:
             if not self._launcher.is_running:
@@ -33,7 +33,7 @@ class Database:
             limit = _CALLS_TO_A_TIMEOUT * suite.timeout
             return self._launcher.ask(RunSamples(entry, seed, wide), timeout=limit, compiling=suite.compile_timeout)
         except ProbeFailed as failed:
-            return Samples({}, failed.failure)
+            return OpSamples({}, failed.failure)
 
     def close(self) -> None:
         self._launcher.close()

@@ -12,7 +12,7 @@ from opgauge.numerics.sizes import median_size
 from opgauge.records import Score
 from opgauge.scoring.faults import faulty
 from opgauge.thresholds import THRESHOLDS
-from opgauge_runner.probe.opinfo_messages import OpEntry, Sample, Samples
+from opgauge_runner.probe.opinfo_messages import OpEntry, OpSamples, Sample
 from opgauge_runner.scoring.distance_scores import score_of
 
 OPINFO = "torch-opinfo"
@@ -57,7 +57,7 @@ def score_sample(entry: OpEntry, got: Sample, reference: Sample, tolerance: Tole
 
 
 def score_entry(
-    entry: OpEntry, got: Samples, references: Samples, keys: Collection[str], tolerance: Tolerance
+    entry: OpEntry, got: OpSamples, references: OpSamples, keys: Collection[str], tolerance: Tolerance
 ) -> Score:
     """Over the samples with these keys."""
     if got.failure:
@@ -75,9 +75,9 @@ def score_entry(
     return score_of(whole, passed=not whole.wrong_kind and (whole.share or 0) <= 1, exact=exact, allowed=allowed)
 
 
-def usable_keys(samples: Samples) -> set[str]:
+def usable_keys(samples: OpSamples) -> set[str]:
     return {key for key, each in samples.by_key.items() if not each.failure}
 
 
-def unsupported_keys(samples: Samples) -> set[str]:
+def unsupported_keys(samples: OpSamples) -> set[str]:
     return {key for key, each in samples.by_key.items() if each.failure and each.failure.kind == "unsupported"}

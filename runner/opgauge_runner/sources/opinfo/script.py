@@ -10,7 +10,7 @@ from opgauge.numerics.errors import errors_of
 from opgauge.records import CaseResult, Score
 from opgauge_runner.job_setup import Setup
 from opgauge_runner.probe.messages import CallSource
-from opgauge_runner.probe.opinfo_messages import OpEntry, Sample, Samples
+from opgauge_runner.probe.opinfo_messages import OpEntry, OpSamples, Sample
 from opgauge_runner.scripts.limits import drift_limit_of, script_title
 from opgauge_runner.scripts.proof import is_proven
 from opgauge_runner.scripts.script import worst_elements_check, write_script
@@ -38,8 +38,8 @@ def opinfo_script(
     result: CaseResult,
     seed: int,
     entry: OpEntry,
-    references: Samples,
-    head: Samples,
+    references: OpSamples,
+    head: OpSamples,
     tolerance: Tolerance,
 ) -> str:
     if head.failure:

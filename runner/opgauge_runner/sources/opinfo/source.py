@@ -13,27 +13,27 @@ from opgauge.units import counted
 from opgauge.verdicts.judging import OUT_OF_TIME
 from opgauge.verdicts.scores import CaseInfo, Run, Scores, whole
 from opgauge_runner.job_setup import Job, Setup
-from opgauge_runner.probe.opinfo_messages import OpEntry, Samples
+from opgauge_runner.probe.opinfo_messages import OpEntry, OpSamples
 from opgauge_runner.probe_client.side import Parents
 from opgauge_runner.progress import OutOfTime, Repeating
 from opgauge_runner.scoring.distance_scores import foreign_case
-from opgauge_runner.sources.opinfo.database import Database
+from opgauge_runner.sources.opinfo.database import OpDatabase
 from opgauge_runner.sources.opinfo.scoring import OPINFO, score_entry, unsupported_keys, usable_keys
 from opgauge_runner.sources.opinfo.script import opinfo_script
 from opgauge_runner.sources.source import Source
 
 
 class _Databases(NamedTuple):
-    references: Database  # the base's, so that a fault in every dtype cannot excuse itself
-    head: Database
-    base: Database | None
+    references: OpDatabase  # the base's, so that a fault in every dtype cannot excuse itself
+    head: OpDatabase
+    base: OpDatabase | None
 
 
 class _Ran(NamedTuple):
     """One side's samples, and what they are held to."""
 
-    got: Samples
-    references: Samples
+    got: OpSamples
+    references: OpSamples
     redrawn: int = 0  # how many have the side's own float64 for a reference
 
 
@@ -54,8 +54,8 @@ class OpinfoSource(Source):
     @cached_property
     def _databases(self) -> _Databases:
         head, base, parents = self._setup.head, self._setup.base, self._parents
-        references = Database(base or head, parents, for_references=True)
-        return _Databases(references, Database(head, parents), Database(base, parents) if base else None)
+        references = OpDatabase(base or head, parents, for_references=True)
+        return _Databases(references, OpDatabase(head, parents), OpDatabase(base, parents) if base else None)
 
     @cached_property
     def _entries(self) -> dict[str, OpEntry]:
@@ -121,11 +121,11 @@ class OpinfoSource(Source):
     def _run(self, entries: Sequence[OpEntry], seed: int) -> Iterator[tuple[_Ran | None, _Ran]]:
         references, head, base = self._databases
 
-        def of_the_base(entry: OpEntry) -> tuple[Samples, _Ran | None]:
+        def of_the_base(entry: OpEntry) -> tuple[OpSamples, _Ran | None]:
             shared = references.run(entry, seed, wide=True)
             return shared, _ran(base, entry, seed, shared) if base else None
 
-        early: Iterable[tuple[Samples, _Ran | None]] = map(of_the_base, entries)
+        early: Iterable[tuple[OpSamples, _Ran | None]] = map(of_the_base, entries)
         if base and self._setup.head.suite.latency.exclusive:
             head.close()
             early = list(early)
@@ -157,7 +157,7 @@ class OpinfoSource(Source):
         return Scores(before, after, _first_complaint(head.got), remark=remark)
 
 
-def _ran(database: Database, entry: OpEntry, seed: int, shared: Samples) -> _Ran:
+def _ran(database: OpDatabase, entry: OpEntry, seed: int, shared: OpSamples) -> _Ran:
     """Where a side draws other values, or has none of the shared samples, it is held to its own float64."""
     got = database.run(entry, seed)
     known = usable_keys(shared) & got.by_key.keys()
@@ -168,7 +168,7 @@ def _ran(database: Database, entry: OpEntry, seed: int, shared: Samples) -> _Ran
     if not known:
         return _Ran(got, own, len(usable_keys(own)))
     chosen = {key: own.by_key.get(key) if key in redrawn else each for key, each in shared.by_key.items()}
-    return _Ran(got, Samples({key: each for key, each in chosen.items() if each}), len(redrawn))
+    return _Ran(got, OpSamples({key: each for key, each in chosen.items() if each}), len(redrawn))
 
 
 def _op_name(entry: OpEntry) -> str:
@@ -179,7 +179,7 @@ def _case_id(entry: OpEntry) -> str:
     return f"{OPINFO}/{entry.name}/{entry.dtype}" + ("" if entry.mode == "eager" else f"/{entry.mode}")
 
 
-def _first_complaint(samples: Samples) -> str:
+def _first_complaint(samples: OpSamples) -> str:
     failures = filter(None, [samples.failure, *(each.failure for each in samples.by_key.values())])
     first = min(failures, key=lambda each: each.kind != "unsupported", default=None)
     return first.detail if first else "it has no sample"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from opgauge.search.rows import Row
+from opgauge.search.rows import ParameterRow
 from opgauge.suite.model import PytestSettings
 from opgauge.units import counted
 from opgauge_runner.job_setup import Setup
@@ -39,7 +39,7 @@ class Pairing:
         return list(filter(None, (self.base, self.head)))
 
     @cached_property
-    def functions(self) -> dict[str, list[Row]]:
+    def functions(self) -> dict[str, list[ParameterRow]]:
         found = {name: {row.test: row for row in rows} for name, rows in self.head.functions.items()}
         for name, rows in self.base.functions.items() if self.base else ():
             found[name] = {row.test: row for row in rows} | found.get(name, {})
@@ -125,7 +125,7 @@ class TestSides:
                 other.restart()
         return tests
 
-    def run_base_ahead(self, rows: Sequence[Row]) -> None:
+    def run_base_ahead(self, rows: Sequence[ParameterRow]) -> None:
         """Or two sides that cannot share their device would start over for each test."""
         if (base := self.held.base) and self._setup.head.suite.latency.exclusive:
             self._ahead = {row.id: self._alone(base).run(row).test for row in rows if row.test in base.rows}

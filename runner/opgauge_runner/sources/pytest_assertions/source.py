@@ -9,7 +9,7 @@ from functools import partial
 
 from opgauge.records import Accuracy, CaseResult, Gap
 from opgauge.search.exploring import effort_for
-from opgauge.search.rows import Row, listed_and_moved
+from opgauge.search.rows import ParameterRow, listed_and_moved
 from opgauge.suite.planning import matches
 from opgauge.units import counted
 from opgauge.verdicts.judging import OUT_OF_TIME, is_wrong, judge
@@ -39,7 +39,7 @@ class PytestSource(Source):
         self._held: dict[str, Trials] = {}  # by function
         self._edited: dict[str, Trials] = {}
         self._first: dict[str, RecordedCase] = {}  # what the engine has not had yet
-        self._rows: dict[str, Row] = {}  # by case
+        self._rows: dict[str, ParameterRow] = {}  # by case
         self._files: dict[str, RecordedCase] = {}
         self._spared: list[str] = []
         self._is_open = False
@@ -110,7 +110,7 @@ class PytestSource(Source):
             trials.gaps.append(f"the time was up after {len(trials.listed)} of its {counted(len(trials.rows), 'row')}")
         return unfinished
 
-    def _cases(self, row: Row, seed: int | None = None) -> list[RecordedCase]:
+    def _cases(self, row: ParameterRow, seed: int | None = None) -> list[RecordedCase]:
         """Of its first run, or with a seed of a new one."""
         runs = []
         for trials in (each.get(row.function) for each in (self._held, self._edited)):
@@ -118,7 +118,7 @@ class PytestSource(Source):
             runs.append((trials, trials.again(ran, seed) if trials and ran and seed is not None else ran))
         return self._sides.merged(*runs, asked_for=self._job.case_ids or self._rows)
 
-    def _adopt(self, row: Row, cases: Sequence[RecordedCase]) -> list[CaseInfo]:
+    def _adopt(self, row: ParameterRow, cases: Sequence[RecordedCase]) -> list[CaseInfo]:
         wanted = {case.id: case for case in cases if self._job.wants(case.id)}
         self._first |= wanted
         self._rows |= dict.fromkeys(wanted, row)

@@ -17,7 +17,7 @@ ShownState = Literal["open", "muted", "accepted", "fixed", "pull_requests"]
 Role = Literal["brought", "suspect", "fixed"]
 
 
-class ListedFinding(bodies.Finding):
+class ListedFinding(bodies.TrackedFinding):
     machine: str | None  # None where the project is measured on no other kind
     suspects: frozenset[str]
     positions: tuple[int | None, int | None]  # of `good` and `bad` on the default branch

@@ -24,7 +24,7 @@ from opgauge_service.store.models import (
 _REPORTS_READ = 10
 
 
-class Noise(NamedTuple):
+class HardwareNoise(NamedTuple):
     """Over timed pairs in which no change was found. Differences are shares of the base's time."""
 
     cases: int
@@ -34,7 +34,7 @@ class Noise(NamedTuple):
 
 
 class WorkerRecord(NamedTuple):
-    noise: Noise | None
+    noise: HardwareNoise | None
     last_run: int | None
     framework: str | None
     software: dict[str, str]
@@ -84,7 +84,11 @@ def record_of(session: Session, worker: WorkerRow) -> WorkerRecord:
     pairs = session.execute(query.where(results.c.latency_verdict.in_(("same", "unsure")))).all()
     differences = [abs(ratio - 1) for verdict, ratio in pairs if verdict == "same" and ratio]
     unsure = sum(verdict == "unsure" for verdict, _ in pairs)
-    noise = Noise(len(differences), statistics.median(differences), max(differences), unsure) if differences else None
+    noise = (
+        HardwareNoise(len(differences), statistics.median(differences), max(differences), unsure)
+        if differences
+        else None
+    )
     if last is None:
         return WorkerRecord(noise, None, None, {})
     software = session.get_one(SoftwareRow, last.head_software_id).versions if last.head_software_id else {}

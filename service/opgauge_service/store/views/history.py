@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge.api.findings import Point, Series
+from opgauge.api.findings import CaseHistory, Point
 from opgauge.metrics import SIZED_FAULTS
 from opgauge.units import counted
 from opgauge_service.store import automation
@@ -71,7 +71,7 @@ def in_order(points: Iterable[Point]) -> list[Point]:
     return sorted(points, key=place)
 
 
-def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[Series]:
+def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, limit: int) -> list[CaseHistory]:
     """The largest error among all cases of the sample's op and dtype."""
     ops, stretch = automation.names_of(session, project.id, sample.op), Stretch(session, project.id, limit)
     cases = sa.select(CaseRow.id).where(CaseRow.op.in_(ops), CaseRow.dtype == sample.dtype).correlate(None)
@@ -104,7 +104,7 @@ def worst_errors(session: Session, project: ProjectRow, sample: KnownCase, *, li
                     fault=f"{counted(faults, 'case')}, such as: {row[f'{side}_symptom']}" if faults else None,
                 )
     return [
-        Series(
+        CaseHistory(
             case=sample.op,
             fingerprint=machine.fingerprint,
             hardware=name,

@@ -31,7 +31,7 @@ _WORST_FIRST = ("failed", "fallback", "unjudged", "passed", "unsupported", "untr
 Place = tuple[str, str]  # op and dtype
 
 
-class Origin(NamedTuple):
+class ReportPart(NamedTuple):
     """What one worker measured of a report, as a link to it needs it."""
 
     run: int
@@ -39,30 +39,32 @@ class Origin(NamedTuple):
     worker: str | None
 
 
-class Target(NamedTuple):
+class GridColumn(NamedTuple):
     """One backend on one kind of hardware, in one mode, at one commit."""
 
     name: str
     mode: str
     commit: str | None
     project: str
-    origins: list[Origin]
+    origins: list[ReportPart]
 
 
 class LinkedCell(NamedTuple):
     cell: Cell
-    origin: Origin
-    failing: list[Origin]  # at this commit, like the next
-    passing: list[Origin]
-    earlier: list[tuple[Origin, str | None]]  # workers that failed at an earlier commit, and have not measured it since
+    origin: ReportPart
+    failing: list[ReportPart]  # at this commit, like the next
+    passing: list[ReportPart]
+    earlier: list[
+        tuple[ReportPart, str | None]
+    ]  # workers that failed at an earlier commit, and have not measured it since
 
     @property
     def state(self) -> str:
         return "failed" if self.earlier else self.cell.state
 
 
-class Grid(NamedTuple):
-    targets: list[Target]
+class SupportGrid(NamedTuple):
+    targets: list[GridColumn]
     cells: dict[Place, dict[str, LinkedCell]]  # by the target's name
 
 
@@ -74,17 +76,17 @@ class _Backend(NamedTuple):
     before: list[ReportRow]  # of the default branch's earlier commits, the latest first
 
 
-def grid_of(session: Session, projects: Sequence[ProjectRow], *, against: str = "") -> Grid:
+def grid_of(session: Session, projects: Sequence[ProjectRow], *, against: str = "") -> SupportGrid:
     """Times are set against those of the target named `against`, which is put first."""
     backends = [(project, backend) for project in projects for backend in _backends(session, project)]
     # Reports never change, and reading ten thousand cases takes most of a second.
-    remembered: dict[object, Grid] = memory(session).setdefault("matrices", {})
+    remembered: dict[object, SupportGrid] = memory(session).setdefault("matrices", {})
     read = ((project.name, each.name, *(row.id for row in each.newest + each.before)) for project, each in backends)
     if grid := remembered.get(key := (against, len(projects), *read)):
         return grid
-    targets: dict[str, Target] = {}
-    groups: dict[Place, dict[str, dict[Origin, list[CaseResult]]]] = defaultdict(lambda: defaultdict(dict))
-    earlier: dict[tuple[Place, str], dict[Origin, str | None]] = defaultdict(dict)
+    targets: dict[str, GridColumn] = {}
+    groups: dict[Place, dict[str, dict[ReportPart, list[CaseResult]]]] = defaultdict(lambda: defaultdict(dict))
+    earlier: dict[tuple[Place, str], dict[ReportPart, str | None]] = defaultdict(dict)
     for project, backend in backends:
         name = f"{project.name}: {backend.name}" if len(projects) > 1 else backend.name
         for report in backend.newest:
@@ -96,7 +98,7 @@ def grid_of(session: Session, projects: Sequence[ProjectRow], *, against: str = 
                     origin = whole._replace(worker=workers[result.id]) if workers else whole
                     groups[result.op, result.dtype][label].setdefault(origin, []).append(result)
                     if label not in targets:
-                        targets[label] = Target(label, mode_of(result.id), report.head_commit, project.name, [])
+                        targets[label] = GridColumn(label, mode_of(result.id), report.head_commit, project.name, [])
                     if origin not in targets[label].origins:
                         targets[label].origins.append(origin)
         for case, report, worker in _unanswered_failures(session, backend):
@@ -112,7 +114,7 @@ def grid_of(session: Session, projects: Sequence[ProjectRow], *, against: str = 
         }
     if len(remembered) >= _MOST_REMEMBERED:
         remembered.clear()
-    remembered[key] = grid = Grid(ordered, cells)
+    remembered[key] = grid = SupportGrid(ordered, cells)
     return grid
 
 
@@ -120,12 +122,12 @@ def _label(backend: str, case: str) -> str:
     return backend if (mode := mode_of(case)) == "eager" else f"{backend}, {mode}"
 
 
-def _origin(session: Session, report: ReportRow, worker: str | None) -> Origin:
-    return Origin(report.run_id, hardware_name(session.get_one(RunRow, report.run_id), report), worker)
+def _origin(session: Session, report: ReportRow, worker: str | None) -> ReportPart:
+    return ReportPart(report.run_id, hardware_name(session.get_one(RunRow, report.run_id), report), worker)
 
 
 def _worst_cell(
-    by_origin: dict[Origin, list[CaseResult]], times: Sequence[CaseResult], earlier: dict[Origin, str | None]
+    by_origin: dict[ReportPart, list[CaseResult]], times: Sequence[CaseResult], earlier: dict[ReportPart, str | None]
 ) -> LinkedCell:
     """What was wrong once was wrong, whichever worker saw it. A time may come from another run than the errors."""
     cells = {origin: cell_of(members, times) for origin, members in by_origin.items()}

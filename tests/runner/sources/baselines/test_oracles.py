@@ -1,7 +1,7 @@
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.reporting.markdown import Section, markdown
+from opgauge.reporting.markdown import HardwareSection, markdown
 from opgauge.reporting.text import report_lines, speedup_text
 from opgauge.suite.reading import parse_suite
 from opgauge_runner.progress import silent
@@ -96,7 +96,7 @@ def test_the_baseline_is_the_time_to_beat(repository):
     assert 1 < speedup.low <= speedup.ratio <= speedup.high
     text = speedup_text(speedup)
     assert any(text in line.text for line in report_lines(report))
-    assert text in markdown([Section.of(report, {})], "passed", most_bytes=10_000)
+    assert text in markdown([HardwareSection.of(report, {})], "passed", most_bytes=10_000)
 
 
 def test_examples_keep_what_a_kernel_may_rely_on(repository):
