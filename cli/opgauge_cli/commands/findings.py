@@ -10,6 +10,7 @@ from opgauge_cli.options import Only, Project, ServiceUrl
 from opgauge_cli.remote import connect
 
 if TYPE_CHECKING:
+    from opgauge.api.findings import TrackedFinding
     from opgauge.reporting.text import Line
 
 FindingId = Annotated[int, typer.Argument(min=1, metavar="ID")]
