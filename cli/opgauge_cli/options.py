@@ -92,6 +92,7 @@ EvidenceOption = Annotated[
 ]
 MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as Markdown.")]
 JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as JUnit XML.")]
+CsvOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here, as CSV.")]
 HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here, as a page with charts.")]
 ServiceUrl = Annotated[
     str, typer.Option(envvar="OPGAUGE_URL", help="The service's address, such as http://127.0.0.1:8000.")

@@ -26,6 +26,7 @@ class Outputs:
     markdown: Path | None = None
     junit: Path | None = None
     html: Path | None = None
+    csv: Path | None = None
 
     @property
     def show_reproducers(self) -> bool:
@@ -48,6 +49,7 @@ class Outputs:
             _write(self.markdown, markdown(sections, title, most_bytes=_COMMENT_BYTES).encode())
         if self.junit:
             _write(self.junit, junit(report))
+        self.write_table(report)
         if self.html:
             from opgauge_dashboards.report_file import report_html
 
@@ -57,6 +59,13 @@ class Outputs:
             _write(summary, b"\n" + markdown(sections, title, most_bytes=room).encode(), mode="ab")
         if os.environ.get("GITHUB_ACTIONS") == "true":
             _annotate(report)
+
+    def write_table(self, report: "Report") -> None:
+        from opgauge.reporting.table import tables_of
+        from opgauge.reporting.table_text import table_csv
+
+        if self.csv:
+            _write(self.csv, table_csv(tables_of(report)).encode(errors="replace"))
 
 
 def _job_summary() -> Path | None:

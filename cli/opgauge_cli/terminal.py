@@ -1,5 +1,6 @@
 """Reports on standard output, progress on standard error."""
 
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,11 @@ from opgauge_runner.progress import Progress
 _LEAST_PAUSE, _MOST_PAUSE = 5, 60  # seconds
 
 
+def width() -> int:
+    """A log has no width of its own."""
+    return shutil.get_terminal_size((120, 0)).columns
+
+
 def print_lines(lines: Iterable[Line]) -> None:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for text, style in lines:
@@ -32,7 +38,7 @@ def print_report(report: Report, *, as_json: bool = False) -> None:
     if as_json:
         sys.stdout.buffer.write(report.model_dump_json().encode() + b"\n")
     else:
-        print_lines(report_lines(report))
+        print_lines(report_lines(report, width()))
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from opgauge.records import Check, Report
 if TYPE_CHECKING:
     import pandas as pd
 
+    from opgauge.reporting.table import Table
+
 __all__ = ["Client", "Refused", "Unreachable"]
 
 # How long `wait` and `log` bear with a service that is down, as during an upgrade.
@@ -164,6 +166,21 @@ class Client(FindingsClient):
 
     def report(self, run_id: int, *, hardware: str | None = None) -> Report:
         return self._ask(Report, "GET", f"/runs/{run_id}/report", params=given({"hardware": hardware}))
+
+    def tables(self, run_id: int, *, hardware: str | None = None) -> "list[Table]":
+        """One for each changed kernel: its listed calls before and after."""
+        from opgauge.reporting.table import tables_of
+
+        return tables_of(self.report(run_id, hardware=hardware))
+
+    def table_frame(self, run_id: int, *, hardware: str | None = None) -> "pd.DataFrame":
+        """The rows and columns of `--csv`."""
+        import pandas as pd
+
+        from opgauge.reporting.table import record_keys, records_of
+
+        tables = self.tables(run_id, hardware=hardware)
+        return pd.DataFrame(records_of(tables), columns=record_keys(tables))
 
     def evidence(self, run_id: int, case: str, *, hardware: str | None = None) -> dict[str, Any]:
         parameters = given({"case": case, "hardware": hardware})

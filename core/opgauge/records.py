@@ -12,6 +12,7 @@ __all__ = [
     "CaseResult",
     "Cause",
     "ChangedFile",
+    "Claim",
     "Coverage",
     "Finding",
     "Gap",
@@ -20,6 +21,7 @@ __all__ = [
     "Metric",
     "Report",
     "Revision",
+    "Rival",
     "Score",
     "Speedup",
     "Timing",
@@ -105,7 +107,7 @@ class Timing(Record):
 
 
 class Metric(Record):
-    """A cost beside the steady time: seconds of the first call, or bytes of peak memory."""
+    """A cost beside the steady time: seconds of the first call, bytes of peak memory, or a count of compilations."""
 
     verdict: Literal["same", "improved", "regressed", "measured"]
     base: float | None = None
@@ -113,11 +115,30 @@ class Metric(Record):
 
 
 class Speedup(Record):
-    """The baseline's time over the head's, with its interval."""
+    """Another function's time over the head's, with its interval. Higher is better."""
 
     ratio: float
     low: float
     high: float
+
+
+class Rival(Record):
+    """The ratio is its time over the head's. One that could not be timed has only a reason."""
+
+    seconds: float | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    wrong: bool = False
+    reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # why it is wrong, or has no figures
+
+
+class Claim(Record):
+    """That the geometric mean of the speed-ups is at least so much."""
+
+    least: float
+    mean: Speedup | None = None
+    shown: bool = False
 
 
 class Cause(Record):
@@ -141,7 +162,11 @@ class Latency(Record):
     head: Timing | None = None
     first_call: Metric | None = None
     peak_memory: Metric | None = None
-    speedup: Speedup | None = None
+    # Of a few sizes that a process had not met, at how many it compiled. Only where the head does so at each.
+    compilations: Annotated[Metric | None, _OMITTED_IF_NONE] = None
+    speedup: Speedup | None = None  # over the baseline
+    rivals: Annotated[dict[str, Rival], _OMITTED_IF_FALSE] = {}
+    outputs: Annotated[Accuracy | None, _OMITTED_IF_NONE] = None  # of the timed call, where they need no remark
     causes: list[Cause] = []  # of a slowdown, most growth first
     # Of a model, the own time of each layer in order of execution. A base that was not timed has 0 and no calls.
     layers: Annotated[list[Cause], _OMITTED_IF_FALSE] = []
@@ -154,6 +179,8 @@ class CaseResult(Record):
     accuracy: Accuracy | None = None
     latency: Latency | None = None
     searched: Annotated[bool, _OMITTED_IF_FALSE] = False
+    listed: Annotated[bool, _OMITTED_IF_FALSE] = False  # one of a kernel's own calls, on ordinary values
+    sizes: Annotated[dict[str, int], _OMITTED_IF_FALSE] = {}  # of a listed or timed call's named axes
 
 
 class Finding(Record):
@@ -199,6 +226,7 @@ class Coverage(Record):
     missing: bool = False  # the suite names it and nothing of it was judged, so the run cannot pass
     lacking: Annotated[str, _OMITTED_IF_FALSE] = ""  # the dtype or direction that is missing, if not the whole op
     own_yardstick: Annotated[bool, _OMITTED_IF_FALSE] = False  # the head's oracle judged it, as the base's could not
+    unchanged: Annotated[bool, _OMITTED_IF_FALSE] = False  # its listed calls ran nothing that the commit changed
 
 
 class ChangedFile(Record):
@@ -235,7 +263,8 @@ class Hardware(Record):
 class Report(Record):
     format: int = REPORT_FORMAT
     verdict: Verdict
-    reason: str = ""  # why nothing could be judged, where the verdict is "error"
+    reason: str = ""  # why nothing could be judged, where the verdict is "error"; or that the claim is not shown
+    claim: Annotated[Claim | None, _OMITTED_IF_NONE] = None
     notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
     findings: list[Finding] = []
     coverage: list[Coverage] = []

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from opgauge.calls.results import Trace
 from opgauge.records import ChangedFile
 from opgauge.suite.model import Suite
-from opgauge_runner.revisions.changes import changed_files, changed_lines, is_document, lines_of
+from opgauge_runner.revisions.changes import changed_files, changed_lines, has_deletions, is_document, lines_of
 from opgauge_runner.revisions.imports import Imports
 from opgauge_runner.revisions.preparation import Prepared
 from opgauge_runner.revisions.statements import statements_by_line
@@ -107,6 +107,22 @@ class ChangedCode:
         """Whether the calls ran code of a changed file, or may have."""
         is_python = all(name.endswith(".py") or is_document(name) for name in self.files)
         return not is_python or any(trace.steps.keys() & self.lines.keys() for trace in traces)
+
+    def may_affect(self, trace: Trace | None) -> bool:
+        """Whether a call with this path can behave otherwise on the head."""
+        base, head, code = self._base, self._head, [name for name in self.files if not is_document(name)]
+        if base.environment != head.environment or not self._roots:
+            return True
+        if not (trace and code and all(name.endswith(".py") for name in code) and self._shows_in_lines):
+            return bool(code)
+        return bool(self.changed_lines_in(trace) or trace.launches or not trace.steps)
+
+    @cached_property
+    def _shows_in_lines(self) -> bool:
+        """Whether a call must run a changed line to meet a change. A deleted line leaves none to run."""
+        assert self._roots is not None
+        texts = ((lines_of(self._roots[0] / name), text) for name, text in self._texts.items())
+        return self.is_inside_functions and not any(has_deletions(*each) for each in texts)
 
     @cached_property
     def is_inside_functions(self) -> bool:

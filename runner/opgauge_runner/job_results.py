@@ -72,7 +72,7 @@ class Gathered:
                 [*source.left_out(op)],
                 required=self._is_required(op, by_op[op]),
                 searched=self._searched[op],
-            ).model_copy(update={"own_yardstick": op in mended})
+            ).model_copy(update={"own_yardstick": op in mended, "unchanged": source.is_unchanged(op)})
             for op, source in self._sources.items()
         ]
 

@@ -9,7 +9,8 @@ import typer
 
 from opgauge.errors import OpgaugeError
 from opgauge.names import harmless
-from opgauge_cli.options import Json, OnlyOption, Python, SearchOption, Seed, SizeOption, sizes_of
+from opgauge_cli.options import CsvOption, Json, OnlyOption, Python, SearchOption, Seed, SizeOption, sizes_of
+from opgauge_cli.outputs import Outputs
 from opgauge_cli.stopping import stopped_by_signals
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def check(
     ] = None,
     tf32: Annotated[bool, typer.Option("--tf32", help="Allow TF32 in float32 products.")] = False,
     as_json: Json = False,
+    csv: CsvOption = None,
     python: Python = None,
 ) -> None:
     """Say whether a kernel is right, and how much faster it is than its baseline."""
@@ -68,6 +70,8 @@ def check(
     from opgauge_cli.terminal import print_found, print_lines, print_report, progress_bar
     from opgauge_runner import check as checking
 
+    outputs = Outputs(csv=csv)
+    outputs.check()
     try:
         with stopped_by_signals() as is_stopped, progress_bar() as progress:
             report = checking.check(
@@ -92,8 +96,10 @@ def check(
                 is_stopped=is_stopped,
             )
     except OpgaugeError as error:
+        report = Report(verdict="error", reason=str(error).encode(errors="replace").decode())
+        outputs.write_table(report)
         if as_json:
-            print_report(Report(verdict="error", reason=str(error).encode(errors="replace").decode()), as_json=True)
+            print_report(report, as_json=True)
         else:
             typer.echo(f"{_WORDS['error']}  {harmless(candidate)}")
         raise
@@ -101,15 +107,19 @@ def check(
         print_report(report, as_json=True)
     else:
         print_lines(_lines(report, candidate))
+    outputs.write_table(report)
     raise typer.Exit(report.exit_status)
 
 
 def _lines(report: "Report", candidate: str) -> Iterator["Line"]:
-    from opgauge.reporting.text import report_lines, speedup_text
+    from opgauge.reporting.table import tables_of
+    from opgauge.reporting.table_cells import speedup_text
+    from opgauge.reporting.text import report_lines
+    from opgauge_cli.terminal import width
 
-    first, *rest = report_lines(report)
-    speedups = [each.latency.speedup for each in report.cases if each.latency and each.latency.speedup]
-    speed = f": {speedup_text(speedups[0])}" if len(speedups) == 1 and report.verdict == "passed" else ""
+    first, *rest = report_lines(report, width())
+    mean = next((each.mean for each in tables_of(report)), None)
+    speed = f": speedup over the baseline {speedup_text(mean)}" if mean else ""
     yield first._replace(text=f"{_WORDS[report.verdict]}  {candidate}{speed}")
     limits = {
         each.limit: each.limit.removeprefix("sizes: {").removesuffix("}").replace(": ", "=", 1)

@@ -108,10 +108,10 @@ def _show_findings(client: "Client") -> None:
 
 
 def _show_speedups(client: "Client") -> None:
-    from opgauge.reporting.text import speedup_text
+    from opgauge.reporting.table_cells import speedup_text
 
     typer.echo("\nAt the last commit, against plain PyTorch:")
     last_push = next(run for run in client.runs(_PROJECT) if run.purpose == "push")
     for case in client.report(last_push.id).cases:
         if case.latency and case.latency.speedup:
-            typer.echo(f"{case.id}: {speedup_text(case.latency.speedup)}")
+            typer.echo(f"{case.id}: speedup over the baseline {speedup_text(case.latency.speedup)}")

@@ -9,6 +9,7 @@ from opgauge_cli.measuring import measure_and_report
 from opgauge_cli.options import (
     REVISION_HELP,
     Budget,
+    CsvOption,
     EvidenceOption,
     HtmlOption,
     Json,
@@ -48,6 +49,7 @@ def run(
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
     html: HtmlOption = None,
+    csv: CsvOption = None,
     record_known: Annotated[
         bool, typer.Option("--record-known", help="List today's failures as known, in a file beside the suite.")
     ] = False,
@@ -71,7 +73,7 @@ def run(
     )
     if watch and record_known:
         raise OpgaugeError("--watch and --record-known cannot be used together")
-    report = _answer(job, as_json, Outputs(evidence, markdown, junit, html), watch=watch)
+    report = _answer(job, as_json, Outputs(evidence, markdown, junit, html, csv), watch=watch)
     if record_known and report.verdict != "error":
         _record_known(job, report)
     else:
@@ -94,6 +96,7 @@ def compare(
     markdown: MarkdownOption = None,
     junit: JunitOption = None,
     html: HtmlOption = None,
+    csv: CsvOption = None,
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
     ] = False,
@@ -121,7 +124,7 @@ def compare(
         sizes=sizes_of(size),
         checks_all=everything,
     )
-    outputs = Outputs(evidence, markdown, junit, html)
+    outputs = Outputs(evidence, markdown, junit, html, csv)
     raise typer.Exit(_answer(job, as_json, outputs, watch=watch, merge_base=merge_base).exit_status)
 
 

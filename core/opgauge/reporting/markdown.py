@@ -13,12 +13,15 @@ from opgauge.reporting.changes import change_lines, changes_summary
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.rerun import rerun_command
-from opgauge.reporting.text import revision_label, speedup_text, total_lines
+from opgauge.reporting.table import tables_of
+from opgauge.reporting.table_cells import LEGEND, Cell, Column, Grid, grids_of
+from opgauge.reporting.table_text import MEAN
+from opgauge.reporting.text import revision_label, total_lines
 from opgauge.units import counted
 
 _CASES_SHOWN = 3
 _NOTES_SHOWN = 10
-_SPEEDUPS_SHOWN = 10
+_ROWS_SHOWN = 80
 _SPAN_LENGTH = 400
 _REASON_LENGTH = 6000
 _RANKS = {"ordinary": "", "extreme": ", on extreme inputs", "negligible": ", with a negligible absolute error"}
@@ -85,13 +88,14 @@ def markdown(sections: Sequence[HardwareSection], title: str, *, most_bytes: int
             kept.add(number)
             room -= _size(block.text)
     missing = [block.need for number, block in enumerate(blocks) if number not in kept]
-    counts = {noun: missing.count(need) for need, noun in ((_FINDING, "finding"), (_REPRODUCER, "reproducer"))}
+    nouns = {_FINDING: "finding", _TABLE: "table", _REPRODUCER: "reproducer"}
+    counts = {noun: missing.count(need) for need, noun in nouns.items()}
     left_out = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
     texts = [block.text for number, block in enumerate(blocks) if number in kept]
     return "\n\n".join(filter(None, [start, *texts, left_out and f"Left out for length: {left_out}.", footer])) + "\n"
 
 
-_FRAME, _FINDING, _SPEEDUPS, _REPRODUCER = range(4)
+_FRAME, _FINDING, _TABLE, _REPRODUCER = range(4)
 
 
 class _Block(NamedTuple):
@@ -134,16 +138,37 @@ def _blocks(section: HardwareSection, *, named: bool) -> Iterator[_Block]:
             yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
     if improvements := improved_costs(report):
         yield _Block(_FRAME, "\n".join(f"- {code(text)}" for text in improvements))
-    speedups = [(each.id, each.latency.speedup) for each in report.cases if each.latency and each.latency.speedup]
-    if speedups:
-        lines = [f"- {code(case)}: {speedup_text(speedup)}" for case, speedup in speedups[:_SPEEDUPS_SHOWN]]
-        lines += [f"- and {counted(len(rest), 'more timed case')}" for rest in [speedups[_SPEEDUPS_SHOWN:]] if rest]
-        yield _Block(_SPEEDUPS, "\n".join(lines))
+    grids, left_out = grids_of(tables_of(report), _ROWS_SHOWN)
+    yield from (_Block(_TABLE, _table(grid)) for grid in grids)
+    if footer := [*[LEGEND] * any(each.has_speedups for each in grids), *filter(None, [left_out])]:
+        yield _Block(_FRAME, " ".join(footer).replace("~", "\\~"))
     if covered := coverage_line(report):
         yield _Block(_FRAME, "\n".join([code(covered), *(f"- {code(line)}" for line in gap_lines(report))]))
     sides = " → ".join(code(revision_label(side)) for side in (report.base, report.head) if side)
     if totals := [*filter(None, [sides]), *(code(line.text) for line in total_lines(report))]:
         yield _Block(_FRAME, " · ".join(totals))
+
+
+def _table(grid: Grid) -> str:
+    def own(text: str) -> str:
+        """A bar would end the cell even inside a code span."""
+        return code(text.replace("|", "¦")) if text else ""
+
+    def shown(column: Column, cell: Cell) -> str:
+        if column.kind == "call":
+            return own(cell.text)
+        text = cell.text.replace("~", "\\~").replace(" ", "\N{NO-BREAK SPACE}")
+        return f"**{text}**" if text and cell.tone in ("good", "bad") else text
+
+    columns = grid.columns
+    lines = [[f"{each.title} {own(each.name)}".strip() for each in columns]]
+    lines.append([":--" if each.kind == "call" else "--:" for each in columns])
+    lines += [[shown(each, each.cells[index]) for each in columns] for index in range(len(grid.rows))]
+    if grid.has_means:
+        lines.append([f"**{MEAN}**", *(shown(each, each.mean._replace(tone="good")) for each in columns[1:])])
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    notes = " ".join(each.worded(code) for each in grid.notes)
+    return "\n\n".join(filter(None, [f"**{code(grid.title)}**", table, notes]))
 
 
 def _longest_ticks(text: str) -> int:

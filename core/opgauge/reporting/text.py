@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Latency, Report, Revision, Speedup
+from opgauge.records import RANKS, Accuracy, CaseResult, Finding, Report, Revision
 from opgauge.reporting.changes import change_lines, changes_summary
 from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.layer_times import share_lines
-from opgauge.units import counted, format_interval, format_quantity, format_ratio, format_seconds
+from opgauge.reporting.table import tables_of
+from opgauge.reporting.table_cells import LEGEND, grids_of
+from opgauge.reporting.table_text import grid_lines
+from opgauge.units import counted, format_seconds
 
 _CASES_SHOWN = 3
-_TIMINGS_SHOWN = 30
+_ROWS_SHOWN = 60
 _RANKS = {"ordinary": "", "extreme": "  [extreme inputs]", "negligible": "  [negligible absolute error]"}
 _STYLES = {"passed": "bold green", "regressed": "bold red", "failed": "bold red", "error": "bold yellow"}
 
@@ -35,7 +38,7 @@ def revision_label(revision: Revision) -> str:
     return short if revision.commit.startswith(revision.name) else f"{revision.name} ({short})"
 
 
-def report_lines(report: Report) -> Iterator[Line]:
+def report_lines(report: Report, width: int = 120) -> Iterator[Line]:
     sides = " → ".join(revision_label(side) for side in (report.base, report.head) if side)
     yield Line(f"{report.verdict.upper()}  {sides}".rstrip(), _STYLES[report.verdict])
     if report.reason:
@@ -49,7 +52,7 @@ def report_lines(report: Report) -> Iterator[Line]:
     for finding in report.findings:
         yield Line()
         yield from _finding_lines(finding, results)
-    yield from _timing_lines(report)
+    yield from _table_lines(report, width)
     yield from (Line(text, "dim") for text in share_lines(report))
     if improvements := improved_costs(report):
         yield Line()
@@ -80,39 +83,14 @@ def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator
         yield Line(f"  If the kernel is not meant for such sizes, give it this line in the suite: {finding.limit}")
 
 
-def _timing_lines(report: Report) -> Iterator[Line]:
-    rows = [
-        (result.id, _timing_text(result.latency))
-        for result in report.cases
-        if result.latency
-        and result.latency.head
-        and (result.latency.speedup or result.latency.verdict in ("measured", "faster", "unsure"))
-    ]
-    if rows:
+def _table_lines(report: Report, width: int) -> Iterator[Line]:
+    grids, left_out = grids_of(tables_of(report), _ROWS_SHOWN)
+    for grid in grids:
         yield Line()
-    width = max((len(case_id) for case_id, _ in rows[:_TIMINGS_SHOWN]), default=0)
-    for case_id, text in rows[:_TIMINGS_SHOWN]:
-        yield Line(f"{case_id:<{width}}  {text}")
-    if len(rows) > _TIMINGS_SHOWN:
-        yield Line(f"and {len(rows) - _TIMINGS_SHOWN:,} more; --json has them all", "dim")
-
-
-def speedup_text(speedup: Speedup) -> str:
-    return (
-        f"speedup {format_ratio(speedup.ratio)}× over the baseline (from {format_interval(speedup.low, speedup.high)})"
-    )
-
-
-def _timing_text(latency: Latency) -> str:
-    assert latency.head is not None
-    head = latency.head
-    text = f"{format_seconds(head.seconds):>9}"
-    if latency.speedup:
-        text += f"  {speedup_text(latency.speedup)}"
-    if latency.verdict != "measured":
-        return f"{text}  {latency.verdict}: {latency.reason}"
-    rate = format_quantity(head.flops, "FLOP/s") if head.flops else format_quantity(head.bytes_per_second or 0, "B/s")
-    return f"{text}  {rate:>12}" + (f"  {head.share_of_peak:4.0%} of peak" if head.share_of_peak else "")
+        yield from (Line(*each) for each in grid_lines(grid, width))
+    if footer := [*[LEGEND] * any(each.has_speedups for each in grids), *filter(None, [left_out])]:
+        yield Line()
+        yield Line(" ".join(footer), "dim")
 
 
 def _standing(accuracy: Accuracy) -> str:

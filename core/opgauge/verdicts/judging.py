@@ -233,12 +233,14 @@ def case_result(
     """A timed case shows its accuracy only where that needs a remark. A wrong kernel is never faster."""
     counts = is_wrong(accuracy) and not accuracy.known
     if latency and counts:
-        latency = latency.model_copy(update={"speedup": None})
+        latency = latency.model_copy(update={"speedup": None, "rivals": {}})
     if latency and latency.verdict == "faster" and (counts or regressed_elsewhere):
         reason = f"its output is wrong{'' if counts else ' on other inputs'}; {latency.reason}"
         latency = latency.model_copy(update={"verdict": "unsure", "reason": reason})
     head = accuracy.head
     plain = case.kind == "timed" and latency and accuracy.verdict in ("same", "passed") and head and not head.fallback
+    if plain and latency:
+        latency = latency.model_copy(update={"outputs": accuracy})
     return CaseResult(
         id=case.id,
         op=case.op,
@@ -246,6 +248,8 @@ def case_result(
         accuracy=None if plain else accuracy,
         latency=latency,
         searched=case.is_searched,
+        listed=case.is_row,
+        sizes=dict(case.sizes),
     )
 
 

@@ -50,7 +50,9 @@ def interval(observations: Sequence[float], tail: float = (1 - _LOOK_COVERAGE) /
 
 
 def _direction(bounds: Interval, threshold: float) -> Literal["slower", "faster"] | None:
-    return "slower" if bounds.low > 1 + threshold else "faster" if bounds.high < 1 / (1 + threshold) else None
+    """No alarm rests on a gain, so it is enough that there surely is one, and that it seems past the threshold."""
+    is_gain = bounds.high < 1 and bounds.ratio < 1 / (1 + threshold)
+    return "slower" if bounds.low > 1 + threshold else "faster" if is_gain else None
 
 
 def is_suspect(observations: Sequence[float], threshold: float) -> bool:
@@ -84,8 +86,9 @@ def decide(observations: Sequence[float], confirming: Sequence[float], threshold
         fresh = math.exp(statistics.median(confirming))
         if direction and direction == _direction(Interval(fresh, fresh, fresh), threshold):
             return direction
-    waiting = _direction(bounds, threshold) == "faster" and count < _FEWEST_TO_GIVE_UP
-    return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold and not waiting else "unsure"
+    if _direction(bounds, threshold) == "faster":
+        return "faster" if count >= _FEWEST_TO_GIVE_UP else "unsure"
+    return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold else "unsure"
 
 
 def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float]:

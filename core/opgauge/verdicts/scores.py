@@ -39,6 +39,8 @@ class CaseInfo(NamedTuple):
     known: str | None = None  # why its source expects it to fail
     settled: Accuracy | None = None  # its verdict, where it is not to be run
     is_listed: bool = False  # the suite asks for this very call
+    is_row: bool = False  # of the table: a listed call in any dtype and direction
+    sizes: Mapping[str, int] = {}  # of its named axes, if it is such a call or a timed one
     is_searched: bool = False
     is_found: bool = False  # while the run went on, and not planned
     depends_on: str = ""  # of the smallest wrong case that a search found

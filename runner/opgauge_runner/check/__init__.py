@@ -58,7 +58,9 @@ def check(
     if report.verdict == "passed":
         return report
     # Its timed case may be the one that it gets right.
-    timings = [each.latency and each.latency.model_copy(update={"speedup": None}) for each in report.cases]
+    timings = [
+        each.latency and each.latency.model_copy(update={"speedup": None, "rivals": {}}) for each in report.cases
+    ]
     cases = [each.model_copy(update={"latency": latency}) for each, latency in zip(report.cases, timings, strict=True)]
     return report.model_copy(update={"cases": cases})
 

@@ -48,6 +48,10 @@ def lines_of(file: Path) -> list[str]:
     return [line.decode(errors="replace") for line in file.read_bytes().splitlines()]
 
 
+def has_deletions(before: Sequence[str], after: Sequence[str]) -> bool:
+    return any(kind == "delete" for kind, *_ in difflib.SequenceMatcher(None, before, after).get_opcodes())
+
+
 def changed_lines(before: Sequence[str], after: Sequence[str]) -> list[int]:
     """Of the head, counted from 1."""
     edits = difflib.SequenceMatcher(None, before, after).get_opcodes()

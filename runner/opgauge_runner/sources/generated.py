@@ -19,6 +19,7 @@ from opgauge.search.observing import path_of
 from opgauge.suite.hosts import HOST_SIZE, small_shapes
 from opgauge.suite.huge import is_huge
 from opgauge.suite.left_out import left_out
+from opgauge.suite.named_sizes import named_sizes
 from opgauge.thresholds import THRESHOLDS
 from opgauge.units import counted, listed
 from opgauge.verdicts.case_info import case_info
@@ -77,6 +78,9 @@ class GeneratedSource(Source):
 
     def _info(self, case: Case) -> CaseInfo:
         info = case_info(case, self._tolerances[case.id])._replace(settled=_settled(case))
+        if kernel := self._setup.plan.suite.kernels.get(case.op.name):
+            is_row = bool(case.op.listed) and not case.is_unlisted and _is_listed_call(case)
+            info = info._replace(is_row=is_row, sizes=named_sizes(case, kernel) if is_row or case.timed else {})
         if case.id in self._setup.plan.dropped:
             is_gone = case.op.name in self._setup.head.import_errors
             return info._replace(if_refused="removed", is_listed=False, settled=_REMOVED if is_gone else info.settled)
@@ -178,6 +182,11 @@ class GeneratedSource(Source):
 
     def searched(self, op: str) -> int:
         return self._searcher.judged.get(op, 0)
+
+    def is_unchanged(self, op: str) -> bool:
+        changed, traces = self._setup.changed, self._measurer.traces
+        own = [traces[case.id] for case in self._by_op.get(op, ()) if case.id in traces]
+        return op in self._untouched or bool(changed and own and not any(map(changed.may_affect, own)))
 
     def left_out(self, op: str) -> Iterable[Gap]:
         job, suite, gradients = self._job, self._setup.plan.suite, self._setup.head.abilities.gradients

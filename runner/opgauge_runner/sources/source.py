@@ -41,6 +41,10 @@ class Source(ABC):
         """How many further cases of the op it judged by itself."""
         return 0
 
+    def is_unchanged(self, op: str) -> bool:
+        """Whether its listed calls are known to run nothing that the commit changed."""
+        return False
+
     def restart(self) -> None:  # noqa: B027
         """Ends its processes, so that the next run has fresh ones."""
 

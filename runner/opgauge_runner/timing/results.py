@@ -32,7 +32,7 @@ def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Time
     is_wrong = accuracy is not None and accuracy.verdict in ("regressed", "failed") and not accuracy.known
     verdict = series.verdict if compared else "measured" if head.blocks else "unsure"
     bounds = rules.interval(series.observations) if len(series.observations) > 1 else None
-    reason = f"{bounds.ratio:.3f}× (from {bounds.low:.3f} to {bounds.high:.3f})" if bounds else ""
+    reason = _speedup_text(bounds) if bounds else ""
     base_seconds, head_seconds = (each.seconds if each.blocks else 0.0 for each in (base, head))
     if bounds:
         base_seconds, head_seconds = rules.agreeing_times(base_seconds, head_seconds, bounds.ratio)
@@ -59,6 +59,11 @@ def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Time
     )
     blocks = {name: samples.blocks for name, samples in (("base", base), ("head", head)) if samples.blocks}
     return Timed(latency, CaseEvidence.model_validate({"seconds": blocks}).stored(), accuracy)
+
+
+def _speedup_text(bounds: rules.Interval) -> str:
+    ends = (1 / each for each in (bounds.ratio, bounds.high, bounds.low))
+    return "speed-up {}× (from {} to {})".format(*(f"{each:.3f}" if each > 0.1 else f"{each:.3g}" for each in ends))
 
 
 def explained(timed: Timed, slowdown: Slowdown) -> Timed:

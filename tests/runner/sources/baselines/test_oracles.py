@@ -2,8 +2,9 @@ import pytest
 
 from opgauge.errors import OpgaugeError
 from opgauge.reporting.markdown import HardwareSection, markdown
-from opgauge.reporting.text import report_lines, speedup_text
+from opgauge.reporting.text import report_lines
 from opgauge.suite.reading import parse_suite
+from opgauge.units import format_ratio
 from opgauge_runner.progress import silent
 from opgauge_runner.repro.reproduce import reproduce
 from repositories import with_verdict
@@ -94,7 +95,7 @@ def test_the_baseline_is_the_time_to_beat(repository):
     report = repository.run()
     (speedup,) = [case.latency.speedup for case in report.cases]
     assert 1 < speedup.low <= speedup.ratio <= speedup.high
-    text = speedup_text(speedup)
+    text = f"{format_ratio(speedup.ratio)}×"
     assert any(text in line.text for line in report_lines(report))
     assert text in markdown([HardwareSection.of(report, {})], "passed", most_bytes=10_000)
 
