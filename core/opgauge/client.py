@@ -16,7 +16,7 @@ from opgauge.records import Check, Report
 if TYPE_CHECKING:
     import pandas as pd
 
-    from opgauge.reporting.table import Table
+    from opgauge.reporting.table import KernelTable
 
 __all__ = ["Client", "Refused", "Unreachable"]
 
@@ -167,7 +167,7 @@ class Client(FindingsClient):
     def report(self, run_id: int, *, hardware: str | None = None) -> Report:
         return self._ask(Report, "GET", f"/runs/{run_id}/report", params=given({"hardware": hardware}))
 
-    def tables(self, run_id: int, *, hardware: str | None = None) -> "list[Table]":
+    def tables(self, run_id: int, *, hardware: str | None = None) -> "list[KernelTable]":
         """One for each changed kernel: its listed calls before and after."""
         from opgauge.reporting.table import tables_of
 

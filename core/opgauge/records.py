@@ -12,7 +12,6 @@ __all__ = [
     "CaseResult",
     "Cause",
     "ChangedFile",
-    "Claim",
     "Coverage",
     "Finding",
     "Gap",
@@ -24,6 +23,7 @@ __all__ = [
     "Rival",
     "Score",
     "Speedup",
+    "SpeedupClaim",
     "Timing",
 ]
 
@@ -133,7 +133,7 @@ class Rival(Record):
     reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # why it is wrong, or has no figures
 
 
-class Claim(Record):
+class SpeedupClaim(Record):
     """That the geometric mean of the speed-ups is at least so much."""
 
     least: float
@@ -264,7 +264,7 @@ class Report(Record):
     format: int = REPORT_FORMAT
     verdict: Verdict
     reason: str = ""  # why nothing could be judged, where the verdict is "error"; or that the claim is not shown
-    claim: Annotated[Claim | None, _OMITTED_IF_NONE] = None
+    claim: Annotated[SpeedupClaim | None, _OMITTED_IF_NONE] = None
     notes: list[str] = []  # what to read first: loosened tolerances, removed cases, changed packages
     findings: list[Finding] = []
     coverage: list[Coverage] = []

@@ -14,7 +14,7 @@ from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.rerun import rerun_command
 from opgauge.reporting.table import tables_of
-from opgauge.reporting.table_cells import LEGEND, Cell, Column, Grid, grids_of
+from opgauge.reporting.table_cells import LEGEND, Column, TableCell, WordedTable, worded_tables
 from opgauge.reporting.table_text import MEAN
 from opgauge.reporting.text import revision_label, total_lines
 from opgauge.units import counted
@@ -138,9 +138,9 @@ def _blocks(section: HardwareSection, *, named: bool) -> Iterator[_Block]:
             yield _Block(_REPRODUCER, f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>")
     if improvements := improved_costs(report):
         yield _Block(_FRAME, "\n".join(f"- {code(text)}" for text in improvements))
-    grids, left_out = grids_of(tables_of(report), _ROWS_SHOWN)
-    yield from (_Block(_TABLE, _table(grid)) for grid in grids)
-    if footer := [*[LEGEND] * any(each.has_speedups for each in grids), *filter(None, [left_out])]:
+    shown_tables, left_out = worded_tables(tables_of(report), _ROWS_SHOWN)
+    yield from (_Block(_TABLE, _table(worded)) for worded in shown_tables)
+    if footer := [*[LEGEND] * any(each.has_speedups for each in shown_tables), *filter(None, [left_out])]:
         yield _Block(_FRAME, " ".join(footer).replace("~", "\\~"))
     if covered := coverage_line(report):
         yield _Block(_FRAME, "\n".join([code(covered), *(f"- {code(line)}" for line in gap_lines(report))]))
@@ -149,26 +149,26 @@ def _blocks(section: HardwareSection, *, named: bool) -> Iterator[_Block]:
         yield _Block(_FRAME, " · ".join(totals))
 
 
-def _table(grid: Grid) -> str:
+def _table(worded: WordedTable) -> str:
     def own(text: str) -> str:
         """A bar would end the cell even inside a code span."""
         return code(text.replace("|", "¦")) if text else ""
 
-    def shown(column: Column, cell: Cell) -> str:
+    def shown(column: Column, cell: TableCell) -> str:
         if column.kind == "call":
             return own(cell.text)
         text = cell.text.replace("~", "\\~").replace(" ", "\N{NO-BREAK SPACE}")
         return f"**{text}**" if text and cell.tone in ("good", "bad") else text
 
-    columns = grid.columns
+    columns = worded.columns
     lines = [[f"{each.title} {own(each.name)}".strip() for each in columns]]
     lines.append([":--" if each.kind == "call" else "--:" for each in columns])
-    lines += [[shown(each, each.cells[index]) for each in columns] for index in range(len(grid.rows))]
-    if grid.has_means:
+    lines += [[shown(each, each.cells[index]) for each in columns] for index in range(len(worded.rows))]
+    if worded.has_means:
         lines.append([f"**{MEAN}**", *(shown(each, each.mean._replace(tone="good")) for each in columns[1:])])
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    notes = " ".join(each.worded(code) for each in grid.notes)
-    return "\n\n".join(filter(None, [f"**{code(grid.title)}**", table, notes]))
+    notes = " ".join(each.worded(code) for each in worded.notes)
+    return "\n\n".join(filter(None, [f"**{code(worded.title)}**", table, notes]))
 
 
 def _longest_ticks(text: str) -> int:

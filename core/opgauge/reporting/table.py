@@ -10,7 +10,7 @@ from opgauge.records import Accuracy, CaseResult, Latency, Report, Rival, Score,
 from opgauge.verdicts.findings import accuracy_counts
 from opgauge.verdicts.speedups import geometric_mean, has_moved, over_base, over_rival, unchanged_ops
 
-__all__ = ["Row", "Table", "records_of", "tables_of"]
+__all__ = ["KernelTable", "TableRow", "records_of", "tables_of"]
 
 _BACKWARD = re.compile(r"grad(\d[\d+]*)?(parameters)?")
 _SHAPES = re.compile(r"(\d+(x\d+)*|0d|scalar)(,(\d+(x\d+)*|0d|scalar))*")
@@ -37,7 +37,7 @@ class RowKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     case: str  # its id; of the timed case, where there is one
     call: RowKey
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -82,11 +82,11 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class KernelTable:
     """Of one kernel."""
 
     op: str
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
     compared: bool
     moved: bool = False  # some time or some bit is not what it was
 
@@ -94,13 +94,13 @@ class Table:
     def rivals(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row.rivals))
 
-    def mean_of(self, figure: Callable[[Row], Speedup | None]) -> Speedup | None:
+    def mean_of(self, figure: Callable[[TableRow], Speedup | None]) -> Speedup | None:
         """Geometric, of the listed rows. None where one is wrong."""
         if any(row.wrong for row in self.rows):
             return None
         return geometric_mean([each for row in self.rows if not row.searched and (each := figure(row))])
 
-    def leading(self, row: Row) -> Speedup | None:
+    def leading(self, row: TableRow) -> Speedup | None:
         """The speed-up that the table is about: over the base, or with none over the baseline."""
         return row.speedup if self.compared else row.over_baseline
 
@@ -109,12 +109,12 @@ class Table:
         return self.mean_of(self.leading)
 
     @property
-    def worst(self) -> Row | None:
+    def worst(self) -> TableRow | None:
         ratios = {index: each.ratio for index, row in enumerate(self.rows) if (each := self.leading(row))}
         return self.rows[min(ratios, key=ratios.__getitem__)] if ratios else None
 
 
-def tables_of(report: Report, cases: Sequence[CaseResult] | None = None) -> list[Table]:
+def tables_of(report: Report, cases: Sequence[CaseResult] | None = None) -> list[KernelTable]:
     """The most changed kernel first. `cases` stand in for the report's, and need only be the timed and listed ones."""
     by_op: dict[str, list[CaseResult]] = defaultdict(list)
     for result in report.cases if cases is None else cases:
@@ -123,7 +123,9 @@ def tables_of(report: Report, cases: Sequence[CaseResult] | None = None) -> list
     unchanged = unchanged_ops(report, [each for own in by_op.values() for each in own])
     wrong = {each.op for each in report.findings if each.kind == "accuracy" and each.rank != "negligible"}
     tables = [
-        Table(op, rows, any(row.before or row.bits_changed is not None for row in rows), any(map(has_moved, results)))
+        KernelTable(
+            op, rows, any(row.before or row.bits_changed is not None for row in rows), any(map(has_moved, results))
+        )
         for op, results in by_op.items()
         if (rows := _rows(results, is_wrong=op in wrong))
     ]
@@ -131,13 +133,13 @@ def tables_of(report: Report, cases: Sequence[CaseResult] | None = None) -> list
     return sorted([each for each in tables if each.op not in unchanged] or tables, key=_importance)
 
 
-def _importance(table: Table) -> tuple[bool, bool, float]:
+def _importance(table: KernelTable) -> tuple[bool, bool, float]:
     ratios = [each.ratio for row in table.rows if (each := row.speedup)] if table.moved else []
     is_slower = any(row.latency and row.latency.verdict == "slower" for row in table.rows)
     return not is_slower, not table.moved, min((min(each, 1 / each) for each in ratios), default=1)
 
 
-def _rows(results: Sequence[CaseResult], *, is_wrong: bool) -> list[Row]:
+def _rows(results: Sequence[CaseResult], *, is_wrong: bool) -> list[TableRow]:
     """A call that was not timed has a row only where its bits changed."""
     listed = {RowKey.of(each): each for each in results if each.listed}
     timed = [(RowKey.of(each), each) for each in results if each.latency and each.latency.head]
@@ -147,28 +149,28 @@ def _rows(results: Sequence[CaseResult], *, is_wrong: bool) -> list[Row]:
     return sorted(rows, key=lambda row: (row.searched, row.call.backward, dtypes.index(row.call.dtype)))
 
 
-def _row(call: RowKey, result: CaseResult, twin: CaseResult, is_wrong: bool) -> Row:
+def _row(call: RowKey, result: CaseResult, twin: CaseResult, is_wrong: bool) -> TableRow:
     latency = result.latency
     wrong = [each for each in (result, twin) if accuracy_counts(each)]
     accuracy = (wrong[0] if wrong else twin).accuracy or (latency.outputs if latency else None)
     # A gain of a kernel that is wrong elsewhere has been called unsure.
     is_doubted = bool(is_wrong and latency and latency.verdict == "unsure")
-    return Row(result.id, call, result.sizes, latency, accuracy, bool(wrong) or is_doubted, result.searched)
+    return TableRow(result.id, call, result.sizes, latency, accuracy, bool(wrong) or is_doubted, result.searched)
 
 
-def records_of(tables: Sequence[Table]) -> list[dict[str, Any]]:
+def records_of(tables: Sequence[KernelTable]) -> list[dict[str, Any]]:
     """Flat, in plain units, and each with the same keys: for a spreadsheet or a data frame."""
     axes = list(dict.fromkeys(name for table in tables for row in table.rows for name in row.sizes))
     rivals = list(dict.fromkeys(name for table in tables for name in table.rivals))
     return [dict(_fields(row, axes, rivals)) for table in tables for row in table.rows]
 
 
-def record_keys(tables: Sequence[Table]) -> list[str]:
+def record_keys(tables: Sequence[KernelTable]) -> list[str]:
     records = records_of(tables)
-    return list(records[0] if records else dict(_fields(Row("", RowKey("", "", "", (), False)), (), ())))
+    return list(records[0] if records else dict(_fields(TableRow("", RowKey("", "", "", (), False)), (), ())))
 
 
-def _fields(row: Row, axes: Sequence[str], rivals: Sequence[str]) -> Iterator[tuple[str, Any]]:
+def _fields(row: TableRow, axes: Sequence[str], rivals: Sequence[str]) -> Iterator[tuple[str, Any]]:
     def ends(name: str, speedup: Speedup | None) -> Iterator[tuple[str, Any]]:
         for end, suffix in (("ratio", ""), ("low", "_low"), ("high", "_high")):
             yield name + suffix, getattr(speedup, end, None)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from opgauge.metrics import PEAK_MEMORY
 from opgauge.records import Score, Speedup
-from opgauge.reporting.table import Row, Table
+from opgauge.reporting.table import KernelTable, TableRow
 from opgauge.units import (
     counted,
     format_decibels,
@@ -24,17 +24,17 @@ _QUIET_TABLES = 3
 LEGEND = "Higher is faster. ± is the 95% interval, and ~ marks a difference within it."
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     text: str = ""
     tone: Literal["", "good", "bad", "muted"] = ""
 
 
 class Column(NamedTuple):
     title: str
-    cells: list[Cell]
+    cells: list[TableCell]
     # A "call" column tells the rows apart, and holds the repository's own text.
     kind: Literal["call", "speed", "cost"] = "speed"
-    mean: Cell = Cell()
+    mean: TableCell = TableCell()
     name: str = ""  # the repository's own word, which follows the title
 
     @property
@@ -50,10 +50,10 @@ class Note(NamedTuple):
         return self.sentence.format(*map(quote, self.quoted))
 
 
-class Grid(NamedTuple):
-    table: Table
+class WordedTable(NamedTuple):
+    table: KernelTable
     title: str  # the kernel, and what all its rows share
-    rows: Sequence[Row]  # those that are shown
+    rows: Sequence[TableRow]  # those that are shown
     columns: list[Column]
     notes: list[Note]
 
@@ -70,23 +70,23 @@ def speedup_text(speedup: Speedup) -> str:
     return f"{format_ratio(speedup.ratio)}× (from {format_interval(speedup.low, speedup.high)})"
 
 
-def grids_of(tables: Sequence[Table], most_rows: int) -> tuple[list[Grid], str]:
+def worded_tables(tables: Sequence[KernelTable], most_rows: int) -> tuple[list[WordedTable], str]:
     """And a sentence on what was left out. Among many kernels, those that did not move are."""
     quiet = [each for each in tables if each.compared and not each.moved]
     left = quiet if len(tables) > _QUIET_TABLES else []
     said = [f"No time or bit changed in {counted(len(left), 'kernel')}."] * bool(left)
-    grids: list[Grid] = []
+    shown_tables: list[WordedTable] = []
     missing = 0
     for table in (each for each in tables if not (left and each.compared and not each.moved)):
         # One table that is cut keeps its worst rows; a later one is shown whole or not at all.
-        shown = len(table.rows) if len(table.rows) <= most_rows else 0 if grids else most_rows
-        grids += [_grid(table, _worst_rows(table, shown))] if shown else []
+        shown = len(table.rows) if len(table.rows) <= most_rows else 0 if shown_tables else most_rows
+        shown_tables += [_worded_table(table, _worst_rows(table, shown))] if shown else []
         most_rows, missing = most_rows - shown, missing + len(table.rows) - shown
     said += [f"Left out for length: {counted(missing, 'row')}."] * bool(missing)
-    return grids, " ".join([*said, "The CSV file has every row."] if said else [])
+    return shown_tables, " ".join([*said, "The CSV file has every row."] if said else [])
 
 
-def _worst_rows(table: Table, count: int) -> list[Row]:
+def _worst_rows(table: KernelTable, count: int) -> list[TableRow]:
     def badness(index: int) -> tuple[bool, float]:
         speedup = table.leading(table.rows[index])
         return not table.rows[index].wrong, speedup.ratio if speedup else math.inf
@@ -94,27 +94,27 @@ def _worst_rows(table: Table, count: int) -> list[Row]:
     return [table.rows[index] for index in sorted(sorted(range(len(table.rows)), key=badness)[:count])]
 
 
-def _grid(table: Table, rows: Sequence[Row]) -> Grid:
+def _worded_table(table: KernelTable, rows: Sequence[TableRow]) -> WordedTable:
     calls = list(_call_columns(table, rows))
     varying = [each for each in calls if len(set(each.cells)) > 1] or [c for c in calls if c.cells[0].text][:1]
     shared = [_worded(each, each.cells[0]) for each in calls if each not in varying and each.cells[0].text]
     figures = [each for each in _figure_columns(table, rows) if any(cell.text for cell in each.cells)]
     title = ", ".join([table.op, *(each for each in shared if each != "forward")])
-    return Grid(table, title, rows, [*varying, *figures], list(_notes(table, rows, varying)))
+    return WordedTable(table, title, rows, [*varying, *figures], list(_notes(table, rows, varying)))
 
 
-def _worded(column: Column, cell: Cell) -> str:
+def _worded(column: Column, cell: TableCell) -> str:
     return f"{column.name}={cell.text}" if column.name else cell.text
 
 
-def _call_columns(table: Table, rows: Sequence[Row]) -> Iterator[Column]:
-    def column(title: str, text: Callable[[Row], str], name: str = "") -> Column:
-        return Column(title, [Cell(text(row)) for row in rows], "call", name=name)
+def _call_columns(table: KernelTable, rows: Sequence[TableRow]) -> Iterator[Column]:
+    def column(title: str, text: Callable[[TableRow], str], name: str = "") -> Column:
+        return Column(title, [TableCell(text(row)) for row in rows], "call", name=name)
 
     named = {(*row.sizes.items(), row.call._replace(shapes="", variant=_variant(row, True))) for row in rows}
     by_name = len(named) == len(rows) and all(row.sizes and row.sizes.keys() == rows[0].sizes.keys() for row in rows)
     for name in rows[0].sizes if by_name else ():
-        yield Column("", [Cell(str(row.sizes[name])) for row in rows], "call", name=name)
+        yield Column("", [TableCell(str(row.sizes[name])) for row in rows], "call", name=name)
     if not by_name:
         yield column("shapes", lambda row: row.call.shapes)
     yield column("with", lambda row: " ".join(_variant(row, by_name)))
@@ -122,20 +122,20 @@ def _call_columns(table: Table, rows: Sequence[Row]) -> Iterator[Column]:
     yield column("pass", lambda row: "backward" if row.call.backward else "forward")
 
 
-def _variant(row: Row, by_name: bool) -> tuple[str, ...]:
+def _variant(row: TableRow, by_name: bool) -> tuple[str, ...]:
     """Less the sizes that have columns of their own."""
     said = {f"{name}={length}" for name, length in row.sizes.items()} if by_name else set()
     parts = (",".join(x for x in each.removeprefix("at:").split(",") if x not in said) for each in row.call.variant)
     return tuple(filter(None, parts))
 
 
-def _figure_columns(table: Table, rows: Sequence[Row]) -> Iterator[Column]:
-    def cells(text: Callable[[Row], str]) -> list[Cell]:
-        return [Cell(text(row)) for row in rows]
+def _figure_columns(table: KernelTable, rows: Sequence[TableRow]) -> Iterator[Column]:
+    def cells(text: Callable[[TableRow], str]) -> list[TableCell]:
+        return [TableCell(text(row)) for row in rows]
 
-    def mean(figure: Callable[[Row], Speedup | None]) -> Cell:
+    def mean(figure: Callable[[TableRow], Speedup | None]) -> TableCell:
         count = sum(bool(figure(row)) for row in table.rows if not row.searched)
-        return _speedup_cell(table.mean_of(figure)) if count > 1 else Cell()
+        return _speedup_cell(table.mean_of(figure)) if count > 1 else TableCell()
 
     yield Column("before", cells(lambda row: format_seconds(row.before) if row.before else ""))
     title = "after" if any(row.before for row in rows) else "time"
@@ -145,7 +145,7 @@ def _figure_columns(table: Table, rows: Sequence[Row]) -> Iterator[Column]:
     yield Column("vs baseline", over_baseline, mean=mean(lambda row: row.over_baseline))
     for name in table.rivals:
         is_wrong = any(row.rivals[name].wrong for row in table.rows if name in row.rivals)
-        own = Cell() if is_wrong else mean(lambda row: row.over(name))  # noqa: B023
+        own = TableCell() if is_wrong else mean(lambda row: row.over(name))  # noqa: B023
         yield Column("vs", [_rival_cell(row, name) for row in rows], mean=own, name=name)
     has_shares = any(row.latency and row.latency.head and row.latency.head.share_of_peak for row in rows)
     yield Column("throughput" + " (of best)" * has_shares, cells(_throughput), "cost")
@@ -160,33 +160,33 @@ def _figure_columns(table: Table, rows: Sequence[Row]) -> Iterator[Column]:
         yield Column("bits changed", cells(_bits_changed), "cost")
 
 
-def _speedup_cell(speedup: Speedup | None) -> Cell:
+def _speedup_cell(speedup: Speedup | None) -> TableCell:
     if speedup is None:
-        return Cell()
+        return TableCell()
     spread = speedup.high / speedup.ratio
     margin = f"±{max(1, math.ceil(100 * (spread - 1) - 0.05))}%"
     text = f"{format_ratio(speedup.ratio)}× "
     text += margin if spread < _WIDE else f"({format_interval(speedup.low, speedup.high)})"
-    return Cell(f"~{text}", "muted") if speedup.low <= 1 <= speedup.high else Cell(text)
+    return TableCell(f"~{text}", "muted") if speedup.low <= 1 <= speedup.high else TableCell(text)
 
 
-def _change_cell(row: Row) -> Cell:
+def _change_cell(row: TableRow) -> TableCell:
     cell, verdict = _speedup_cell(row.speedup), row.latency and row.latency.verdict
     if row.wrong:
-        return Cell("wrong", "bad")
+        return TableCell("wrong", "bad")
     if verdict == "slower":
-        return Cell(f"{'cliff' if row.searched else 'slower'}: {cell.text}", "bad")
+        return TableCell(f"{'cliff' if row.searched else 'slower'}: {cell.text}", "bad")
     if verdict == "unsure":
-        return Cell(f"unsure: {cell.text}" if cell.text else "unsure", "muted")
+        return TableCell(f"unsure: {cell.text}" if cell.text else "unsure", "muted")
     return cell._replace(tone="good") if verdict == "faster" else cell
 
 
-def _rival_cell(row: Row, name: str) -> Cell:
+def _rival_cell(row: TableRow, name: str) -> TableCell:
     cell = _speedup_cell(row.over(name))
-    return Cell(f"wrong: {cell.text}", "muted") if name in row.rivals and row.rivals[name].wrong else cell
+    return TableCell(f"wrong: {cell.text}", "muted") if name in row.rivals and row.rivals[name].wrong else cell
 
 
-def _throughput(row: Row) -> str:
+def _throughput(row: TableRow) -> str:
     head = row.latency and row.latency.head
     if not (head and (head.flops or head.bytes_per_second)):
         return ""
@@ -195,16 +195,16 @@ def _throughput(row: Row) -> str:
     return rate if not share else f"{rate} ({share:.0%})" if share >= 0.01 else f"{rate} (<1%)"
 
 
-def _memory_cell(row: Row) -> Cell:
+def _memory_cell(row: TableRow) -> TableCell:
     if not (memory := row.latency and row.latency.peak_memory):
-        return Cell()
+        return TableCell()
     if memory.verdict in ("same", "measured"):
-        return Cell(PEAK_MEMORY.format(memory.head))
+        return TableCell(PEAK_MEMORY.format(memory.head))
     text = f"{PEAK_MEMORY.format(memory.base or 0)} → {PEAK_MEMORY.format(memory.head)}"
-    return Cell(text, "bad" if memory.verdict == "regressed" else "good")
+    return TableCell(text, "bad" if memory.verdict == "regressed" else "good")
 
 
-def _error_cell(row: Row) -> Cell:
+def _error_cell(row: TableRow) -> TableCell:
     def text(score: Score) -> str:
         if score.sqnr is not None:
             return format_decibels(score.sqnr)
@@ -212,16 +212,18 @@ def _error_cell(row: Row) -> Cell:
         return f"{error:.2f}" if 0.1 <= error < 10 else format_ulp(error).removesuffix(" ULP")
 
     scores = row.scores if row.bits_changed else row.scores[1:]
-    return Cell(" → ".join(text(each) for each in scores if each) if row.scores[1] else "", "bad" if row.wrong else "")
+    return TableCell(
+        " → ".join(text(each) for each in scores if each) if row.scores[1] else "", "bad" if row.wrong else ""
+    )
 
 
-def _bits_changed(row: Row) -> str:
+def _bits_changed(row: TableRow) -> str:
     if not (share := row.bits_changed):
         return "" if share is None else "none"
     return format_share(share) if share >= 1e-4 else "<0.01%"
 
 
-def _notes(table: Table, rows: Sequence[Row], calls: Sequence[Column]) -> Iterator[Note]:
+def _notes(table: KernelTable, rows: Sequence[TableRow], calls: Sequence[Column]) -> Iterator[Note]:
     worst = table.worst
     if worst and worst in rows and sum(bool(table.leading(row)) for row in rows) > 1:
         where = " ".join(filter(None, (_worded(each, each.cells[rows.index(worst)]) for each in calls)))

@@ -10,8 +10,8 @@ from opgauge.reporting.costs import changed_costs, first_cause, improved_costs
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.layer_times import share_lines
 from opgauge.reporting.table import tables_of
-from opgauge.reporting.table_cells import LEGEND, grids_of
-from opgauge.reporting.table_text import grid_lines
+from opgauge.reporting.table_cells import LEGEND, worded_tables
+from opgauge.reporting.table_text import table_lines
 from opgauge.units import counted, format_seconds
 
 _CASES_SHOWN = 3
@@ -84,11 +84,11 @@ def _finding_lines(finding: Finding, results: dict[str, CaseResult]) -> Iterator
 
 
 def _table_lines(report: Report, width: int) -> Iterator[Line]:
-    grids, left_out = grids_of(tables_of(report), _ROWS_SHOWN)
-    for grid in grids:
+    shown_tables, left_out = worded_tables(tables_of(report), _ROWS_SHOWN)
+    for worded in shown_tables:
         yield Line()
-        yield from (Line(*each) for each in grid_lines(grid, width))
-    if footer := [*[LEGEND] * any(each.has_speedups for each in grids), *filter(None, [left_out])]:
+        yield from (Line(*each) for each in table_lines(worded, width))
+    if footer := [*[LEGEND] * any(each.has_speedups for each in shown_tables), *filter(None, [left_out])]:
         yield Line()
         yield Line(" ".join(footer), "dim")
 
