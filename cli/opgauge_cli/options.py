@@ -1,6 +1,8 @@
 """The arguments and options that several commands share."""
 
+import math
 import os
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +27,13 @@ def _duration(text: str) -> float:
 
 def _search(text: str) -> float:
     return 0 if text.strip().lower() in ("off", "false", "0", "0s") else _duration(text)
+
+
+def _speedup(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (ratio := float(text.strip().rstrip("x×"))) < math.inf:
+            return ratio
+    raise typer.BadParameter("give a ratio above 0, such as 1.2")
 
 
 def sizes_of(texts: list[str] | None) -> dict[str, object]:
@@ -72,6 +81,12 @@ SearchOption = Annotated[
     float | None,
     typer.Option(
         parser=_search, metavar="TIME", help="The most to search each kernel for, or 'off'.", show_default="30s"
+    ),
+]
+MinSpeedup = Annotated[
+    float | None,
+    typer.Option(
+        parser=_speedup, metavar="RATIO", help="Fail unless the geometric mean of the speed-ups is shown to reach this."
     ),
 ]
 SizeOption = Annotated[

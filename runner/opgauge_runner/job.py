@@ -3,9 +3,9 @@
 import errno
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from opgauge.errors import OpgaugeError
@@ -16,6 +16,7 @@ from opgauge.units import listed
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.notes import oracle_notes, result_notes, software_notes, suite_notes
 from opgauge.verdicts.overall import overall
+from opgauge.verdicts.speedups import with_claim
 from opgauge_runner import cache
 from opgauge_runner.accuracy import AccuracyCheck, breadth_first
 from opgauge_runner.device_lock import using_device
@@ -29,6 +30,7 @@ from opgauge_runner.sources.mended import mended_sources
 from opgauge_runner.sources.selection import sources_of
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.latency import LatencyCheck
+from opgauge_runner.timing.workload import Workload
 
 __all__ = ["Job", "Measurement", "measure"]
 
@@ -61,6 +63,9 @@ def measure(
     steady_allocator()  # references make many large temporaries, and fresh pages cost more than the arithmetic
     try:
         with set_up(job, progress) as setup:
+            if job.min_speedup and (setup.interpreter or "latency" not in (job.checks or setup.plan.suite.checks)):
+                why = f"{setup.interpreter} is never timed" if setup.interpreter else "only accuracy is checked"
+                raise OpgaugeError(f"a speed-up cannot be shown, since {why}")
             if planned:
                 planned(setup.plan)
             with progress.until(time.monotonic() + (job.budget or math.inf)):
@@ -95,9 +100,10 @@ def _check(
         sources = check_accuracy(stack.enter_context(sources_of(job, setup, progress)))
         with suppress(OutOfTime):
             sources += check_accuracy(stack.enter_context(mended_sources(job, setup, progress, gathered.accuracy)))
-        timing = LatencyCheck(setup.head, setup.base, progress, progress.deadline, job.profiles)
+        timing = LatencyCheck(setup.head, setup.base, progress, progress.deadline, job.profiles, job.min_speedup)
         with progress.without_deadline(), suppress(OutOfTime):
             workloads = {each.id: each for source in sources for each in source.workloads(gathered.accuracy)}
+            workloads |= _claimed(workloads, sources, gathered) if job.min_speedup else {}
             if before_timing and workloads and not setup.interpreter:
                 cases = [each for each in gathered.cases() if each.id not in workloads]
                 before_timing(cases, group_findings(cases, gathered.infos))
@@ -105,6 +111,13 @@ def _check(
         gathered.add_timings(timing.results)
         gathered.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return gathered
+
+
+def _claimed(workloads: Mapping[str, Workload], sources: Sequence[Source], gathered: Gathered) -> dict[str, Workload]:
+    """Those of the listed calls of changed kernels, or of all if none changed."""
+    ops = {name: case.op for name, case in gathered.infos.items() if name in workloads and not case.is_searched}
+    changed = {op for op in set(ops.values()) if not any(each.is_unchanged(op) for each in sources)}
+    return {name: replace(workloads[name], is_claimed=True) for name, op in ops.items() if op in changed or not changed}
 
 
 def _report(job: Job, setup: Setup, results: Gathered, started: float, *, was_stopped: bool) -> Report:
@@ -118,7 +131,7 @@ def _report(job: Job, setup: Setup, results: Gathered, started: float, *, was_st
     verdict, reason = overall(cases, findings, coverage, fail_on, compared=base is not None)
     if was_stopped and verdict in ("passed", "error"):
         verdict, reason = "error", "the run was stopped before it had judged everything"
-    return Report(
+    report = Report(
         verdict=verdict,
         reason=reason,
         notes=[*_setup_notes(setup), *results.notes, *result_notes(cases, setup.plan, compared=base is not None)],
@@ -137,6 +150,8 @@ def _report(job: Job, setup: Setup, results: Gathered, started: float, *, was_st
         seconds=round(time.monotonic() - started, 2),
         cases=cases,
     )
+    timed = {name for name, case in results.infos.items() if case.kind == "timed" and not case.is_searched}
+    return with_claim(report, job.min_speedup, timed) if job.min_speedup else report
 
 
 def _changes(job: Job, setup: Setup) -> list[ChangedFile]:

@@ -65,6 +65,7 @@ class Job:
     profiles: bool = True  # each slowdown, for its causes
     search: float | None = None  # seconds for each kernel, in place of the suite's; 0 turns it off
     sizes: Mapping[str, Any] = field(default_factory=dict)  # in place of the kernels' own, by the axis's name
+    min_speedup: float | None = None  # that the geometric mean must be shown to reach
     checks_all: bool = False  # also the kernels that the commit cannot have touched
     further_cases: tuple[str, ...] = ()  # beside the planned ones, such as one that a search found
     first_cases: tuple[str, ...] = ()  # searched cases that once failed

@@ -9,7 +9,17 @@ import typer
 
 from opgauge.errors import OpgaugeError
 from opgauge.names import harmless
-from opgauge_cli.options import CsvOption, Json, OnlyOption, Python, SearchOption, Seed, SizeOption, sizes_of
+from opgauge_cli.options import (
+    CsvOption,
+    Json,
+    MinSpeedup,
+    OnlyOption,
+    Python,
+    SearchOption,
+    Seed,
+    SizeOption,
+    sizes_of,
+)
 from opgauge_cli.outputs import Outputs
 from opgauge_cli.stopping import stopped_by_signals
 
@@ -61,6 +71,11 @@ def check(
         list[str] | None, typer.Option(metavar="NAME", help="deterministic or batch. May be repeated.")
     ] = None,
     tf32: Annotated[bool, typer.Option("--tf32", help="Allow TF32 in float32 products.")] = False,
+    rival: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE:FUNCTION", help="Time it against this too, or 'compile'. May be repeated."),
+    ] = None,
+    min_speedup: MinSpeedup = None,
     as_json: Json = False,
     csv: CsvOption = None,
     python: Python = None,
@@ -91,6 +106,8 @@ def check(
                 sizes=sizes_of(size),
                 invariants=invariant or (),
                 tf32=tf32,
+                rivals=_rivals(rival or []),
+                min_speedup=min_speedup,
                 progress=progress,
                 found=print_found,
                 is_stopped=is_stopped,
@@ -120,7 +137,8 @@ def _lines(report: "Report", candidate: str) -> Iterator["Line"]:
     first, *rest = report_lines(report, width())
     mean = next((each.mean for each in tables_of(report)), None)
     speed = f": speedup over the baseline {speedup_text(mean)}" if mean else ""
-    yield first._replace(text=f"{_WORDS[report.verdict]}  {candidate}{speed}")
+    word = "NOT FAST ENOUGH" if report.verdict == "failed" and not report.findings else _WORDS[report.verdict]
+    yield first._replace(text=f"{word}  {candidate}{speed}")
     limits = {
         each.limit: each.limit.removeprefix("sizes: {").removesuffix("}").replace(": ", "=", 1)
         for each in report.findings
@@ -149,6 +167,18 @@ def _shapes(text: str) -> list[Any]:
     for _ in range(3 - depth):
         value = [value]
     return list(value)
+
+
+def _rivals(texts: list[str]) -> dict[str, str]:
+    found = {}
+    for text in texts:
+        name, _, path = ("compile=compile" if text == "compile" else text).partition("=")
+        if not path:
+            raise OpgaugeError(f"--rival takes 'compile', or a name and a function as in old=file.py:run, not {text!r}")
+        if name in found:
+            raise OpgaugeError(f"--rival names {name!r} twice")
+        found[name] = path
+    return found
 
 
 def _assignments(option: str, texts: list[str] | None) -> dict[str, Any]:

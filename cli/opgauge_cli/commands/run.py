@@ -15,6 +15,7 @@ from opgauge_cli.options import (
     Json,
     JunitOption,
     MarkdownOption,
+    MinSpeedup,
     OnlyOption,
     Pattern,
     Python,
@@ -97,6 +98,7 @@ def compare(
     junit: JunitOption = None,
     html: HtmlOption = None,
     csv: CsvOption = None,
+    min_speedup: MinSpeedup = None,
     merge_base: Annotated[
         bool, typer.Option("--merge-base", help="Compare with the commit where HEAD left BASE, as for a pull request.")
     ] = False,
@@ -123,6 +125,7 @@ def compare(
         search=search,
         sizes=sizes_of(size),
         checks_all=everything,
+        min_speedup=min_speedup,
     )
     outputs = Outputs(evidence, markdown, junit, html, csv)
     raise typer.Exit(_answer(job, as_json, outputs, watch=watch, merge_base=merge_base).exit_status)

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from opgauge.records import Accuracy, Check, Latency, Report
 from opgauge.reporting.text import failing_findings
+from opgauge.verdicts.speedups import claim_text
 
 _NOT_XML = re.compile(r"[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _CHECKS: tuple[Check, ...] = ("accuracy", "latency")
@@ -18,6 +19,10 @@ def junit(report: Report) -> bytes:
     if report.verdict == "error":
         test = ElementTree.SubElement(suite, "testcase", classname="opgauge", name="run")
         _add(test, "error", report.reason.partition("\n")[0], report.reason)
+    if report.claim:
+        test = ElementTree.SubElement(suite, "testcase", classname="opgauge", name="min-speedup")
+        if not report.claim.shown:
+            _add(test, "failure", claim_text(report.claim))
     for result in report.cases:
         for check in _CHECKS:
             part: Accuracy | Latency | None = getattr(result, check)

@@ -18,6 +18,7 @@ from opgauge.reporting.table_cells import LEGEND, Column, TableCell, WordedTable
 from opgauge.reporting.table_text import MEAN
 from opgauge.reporting.text import revision_label, total_lines
 from opgauge.units import counted
+from opgauge.verdicts.speedups import claim_text
 
 _CASES_SHOWN = 3
 _NOTES_SHOWN = 10
@@ -67,6 +68,8 @@ def headline(verdict: Verdict, findings: int, *, set_aside: int = 0) -> str:
     """Some of the findings may be accepted or muted; in a run that passed, all are set aside."""
     if verdict == "error":
         return "could not judge"
+    if verdict != "passed" and not findings:
+        return "the claimed speed-up is not shown"
     if verdict == "passed":
         title, set_aside = "passed", findings
     elif verdict == "regressed":
@@ -107,7 +110,9 @@ def _blocks(section: HardwareSection, *, named: bool) -> Iterator[_Block]:
     report, results = section.report, {result.id: result for result in section.report.cases}
     if named and report.hardware:
         yield _Block(_FRAME, f"#### On {code(report.hardware.accelerator or report.hardware.cpu)}")
-    if report.reason:
+    if report.claim:
+        yield _Block(_FRAME, claim_text(report.claim))
+    if report.reason and not (report.claim and report.reason == claim_text(report.claim)):
         first, _, log = report.reason.partition("\n")
         yield _Block(_FRAME, fenced(f"{first[:_REASON_LENGTH]}\n{log[-_REASON_LENGTH:]}"))
     if report.notes:

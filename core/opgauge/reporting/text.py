@@ -13,6 +13,7 @@ from opgauge.reporting.table import tables_of
 from opgauge.reporting.table_cells import LEGEND, worded_tables
 from opgauge.reporting.table_text import table_lines
 from opgauge.units import counted, format_seconds
+from opgauge.verdicts.speedups import claim_text
 
 _CASES_SHOWN = 3
 _ROWS_SHOWN = 60
@@ -43,6 +44,8 @@ def report_lines(report: Report, width: int = 120) -> Iterator[Line]:
     yield Line(f"{report.verdict.upper()}  {sides}".rstrip(), _STYLES[report.verdict])
     if report.reason:
         yield Line(report.reason)
+    if report.claim and claim_text(report.claim) != report.reason:
+        yield Line(claim_text(report.claim))
     for note in report.notes:
         yield Line(f"Note: {note}", "yellow")
     if summary := changes_summary(report):

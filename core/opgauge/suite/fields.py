@@ -205,6 +205,12 @@ SearchTime = Annotated[
     float, Field(ge=0), _Lenient(search_seconds, lambda _: {"type": ["string", "number", "boolean"]})
 ]
 ImportPath = Annotated[str, AfterValidator(_import_path), Field(json_schema_extra={"pattern": f"^{_IMPORT_PATH}$"})]
+COMPILE = "compile"  # as a rival: the baseline under the framework's compiler
+RivalPath = Annotated[
+    str,
+    AfterValidator(lambda text: text if text == COMPILE else _import_path(text)),
+    Field(json_schema_extra={"pattern": f"^({COMPILE}|{_IMPORT_PATH})$"}),
+]
 ExamplesPath = Annotated[
     str, AfterValidator(_examples_path), Field(json_schema_extra={"pattern": f"^({_IMPORT_PATH}|{_TEST_ID})$"})
 ]

@@ -1,6 +1,7 @@
 """The keys of a suite file."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable
 from itertools import product
@@ -36,6 +37,7 @@ from opgauge.suite.fields import (
     NamedShape,
     OpName,
     Requirement,
+    RivalPath,
     SearchTime,
     ShapeField,
     VariableName,
@@ -47,6 +49,7 @@ from opgauge.suite.grids import Grid
 from opgauge.suite.sections import Mistake, Section, ToleranceEntry
 
 MOST_CALLS = 1000  # that one kernel lists
+MOST_RIVALS = 8
 # Any other framework may be a vendor's backend for torch.
 NOT_TORCH = ("numpy", "jax", "onnxruntime", "paddle", "tvm")
 
@@ -99,6 +102,7 @@ class Kernel(Section):
     op: OpName | None = None  # the catalogue op that it computes, where its own name is another
     reference: ImportPath | None = None
     baseline: ImportPath | None = None  # the same op in the plain framework: oracle, bar and time to beat
+    rivals: dict[str, RivalPath] = {}  # further functions to time it against, by the name of their column
     validate: ImportPath | None = None  # type: ignore[assignment]
     examples: ExamplesPath | None = None  # a function that yields calls, or a test that makes them
     init: KeywordValues | None = None  # for the constructors of both modules
@@ -282,6 +286,7 @@ def _check_kernel(name: str, kernel: Kernel, own_ops: list[str]) -> None:
     if name in own_ops:
         raise Mistake(f"{name!r} is under ops too; name this one otherwise and add 'op: {name}'", *path)
     _check_oracle(kernel, *path)
+    _check_rivals(kernel, *path)
     _check_sizes(kernel, *path)
     if kernel.examples:
         return
@@ -329,6 +334,14 @@ def _check_sizes(kernel: Kernel, *path: str) -> None:
         raise Mistake(str(mistake), *path, *mistake.path) from None
     if any(math.prod(shape) > MAX_ELEMENTS for shapes in listed for shape in shapes):
         raise Mistake(f"a tensor may have at most {MAX_ELEMENTS:,} elements", *path, "shapes")
+
+
+def _check_rivals(kernel: Kernel, *path: str) -> None:
+    if len(kernel.rivals) > MOST_RIVALS:
+        raise Mistake(f"a kernel may have at most {MOST_RIVALS} rivals", *path, "rivals")
+    for name in kernel.rivals:
+        if not re.fullmatch(r"[\w.+-]{1,40}", name):
+            raise Mistake("a rival's name is up to 40 letters, digits, '_', '-', '+' and '.'", *path, "rivals", name)
 
 
 def _check_oracle(kernel: Kernel, *path: str) -> None:

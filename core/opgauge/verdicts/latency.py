@@ -17,6 +17,7 @@ CONFIRMING_PAIRS = 3
 # The counts of pairs at which `slower` or `faster` may be said; each has an equal share of the error rate.
 LOOKS = (7, 9, 12, 16, 22, 30, 40, 54, 72, 96, 130, 180)
 MOST_PAIRS = LOOKS[-1]
+CLAIM_LOOKS = (7, 12, 22, 40, 72)  # the counts of pairs at which a claimed speed-up is looked at again
 _FEWEST_TO_GIVE_UP = 30
 # Stopping once an interval looks decisive favours narrow ones, so each is computed wider than it is stated.
 _LOOK_COVERAGE = 0.99
@@ -97,11 +98,12 @@ def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float
     return level / math.sqrt(ratio), level * math.sqrt(ratio)
 
 
-def speedup(observations: Sequence[float]) -> Speedup | None:
-    """From observations of the head over its baseline."""
+def speedup(observations: Sequence[float], *, is_claimed: bool = False) -> Speedup | None:
+    """From observations of the head over another function. One that a claim rests on is looked at several times."""
     if len(observations) < 2:
         return None
-    return Speedup(**interval([-each for each in observations], _SPEEDUP_TAIL)._asdict())
+    tail = (1 - _LOOK_COVERAGE) / 2 if is_claimed else _SPEEDUP_TAIL
+    return Speedup(**interval([-each for each in observations], tail)._asdict())
 
 
 def is_speedup_open(observations: Sequence[float]) -> bool:

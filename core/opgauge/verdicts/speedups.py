@@ -1,9 +1,10 @@
 """Speed-ups, which all point one way: the other function's time over the head's, so that higher is better."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from opgauge.records import CaseResult, Latency, Report, Rival, Speedup
+from opgauge.records import CaseResult, Latency, Report, Rival, Speedup, SpeedupClaim
+from opgauge.units import format_interval, format_ratio
 
 
 def over_base(latency: Latency) -> Speedup | None:
@@ -37,3 +38,38 @@ def unchanged_ops(report: Report, cases: Sequence[CaseResult]) -> set[str]:
     """Those that the commit left alone, as their code and their results both say."""
     moved = {each.op for each in cases if (each.latency or each.listed) and has_moved(each)}
     return {each.op for each in report.coverage if each.unchanged} - moved
+
+
+def claim_of(least: float, speedups: Sequence[Speedup | None]) -> SpeedupClaim:
+    """A case that lacks its speed-up, as a wrong one does, could be the one that breaks the claim."""
+    mean = geometric_mean([each for each in speedups if each]) if all(speedups) else None
+    return SpeedupClaim(least=least, mean=mean, shown=bool(mean and mean.low >= least))
+
+
+def is_claim_open(claim: SpeedupClaim) -> bool:
+    """Whether more timing could still show it."""
+    return bool(claim.mean and claim.mean.low < claim.least <= claim.mean.high)
+
+
+def with_claim(report: Report, least: float, timed: Collection[str]) -> Report:
+    """`timed` are the ids of the listed calls that were to be timed. The mean is of all changed kernels' together."""
+    cases, unchanged = [each for each in report.cases if each.id in timed], unchanged_ops(report, report.cases)
+    speedups: list[Speedup | None] = []
+    for case in [each for each in cases if each.op not in unchanged] or cases:
+        latency, accuracy = case.latency, case.accuracy
+        is_absent = accuracy and accuracy.verdict in ("unsupported", "removed") and not latency
+        if not (is_absent or (report.base and latency and latency.verdict == "measured")):
+            speedups.append((over_base(latency) if report.base else latency.speedup) if latency else None)
+    is_right = not any(each.kind == "accuracy" for each in report.findings) or report.verdict == "passed"
+    claim = claim_of(least, speedups if is_right else [None])
+    if claim.shown or report.verdict != "passed":
+        return report.model_copy(update={"claim": claim})
+    verdict = "regressed" if report.base else "failed"
+    return report.model_copy(update={"claim": claim, "verdict": verdict, "reason": claim_text(claim)})
+
+
+def claim_text(claim: SpeedupClaim) -> str:
+    start, mean = f"A speed-up of {claim.least:g}× is {'' if claim.shown else 'not '}shown", claim.mean
+    if mean is None:
+        return f"{start}: that needs each listed call to be right, and timed on both sides."
+    return f"{start}: the geometric mean is {format_ratio(mean.ratio)}× (from {format_interval(mean.low, mean.high)})."

@@ -14,6 +14,7 @@ import yaml
 from opgauge.cases import input_classes
 from opgauge.errors import OpgaugeError
 from opgauge.names import unknown_name
+from opgauge.suite.fields import COMPILE
 from opgauge_runner.check.definition import read_definition
 from opgauge_runner.probe import files
 
@@ -82,22 +83,29 @@ def write_suite(
 ) -> str:
     """Fills the folder, and returns the suite's text. `settings` are further keys of its one kernel."""
     kernel, settings = _read(candidate), {key: value for key, value in settings.items() if value}
-    tf32 = settings.pop("tf32", False)
-    if baseline.lower().endswith(".json"):
-        if examples or settings.keys() - {"sizes", "invariants"} or framework not in (None, "torch"):
-            raise OpgaugeError(
-                "a definition gives the inputs, their dtypes and the framework; use --size or --workloads"
-            )
-        function, framework = kernel.require(kernel.name or "run", _HINT), "torch"
-        modules, entry, more = read_definition(Path(baseline), workloads, overrides, function, device, folder)
-        modules["opgauge_candidate"] = kernel.module({}) + modules["opgauge_candidate"]
-        entry |= settings
-    elif workloads:
+    tf32, rivals = settings.pop("tf32", False), settings.pop("rivals", {})
+    is_definition = baseline.lower().endswith(".json")
+    if is_definition and (examples or settings.keys() - {"sizes", "invariants"} or framework not in (None, "torch")):
+        raise OpgaugeError("a definition gives the inputs, their dtypes and the framework; use --size or --workloads")
+    if workloads and not is_definition:
         raise OpgaugeError("--workloads goes with a definition, as in --baseline definition.json")
-    else:
-        plain = _read(baseline)
-        framework, more = framework or _framework(plain, kernel), {}
-        modules, entry = _against_file(kernel, plain, examples, overrides, settings)
+
+    def as_candidate(file: _File) -> tuple[dict[str, str], dict[str, Any], dict[str, Any]]:
+        if not is_definition:
+            return *_against_file(file, _read(baseline), examples, overrides, settings), {}
+        function = file.require(file.name or "run", _HINT)
+        modules, entry, more = read_definition(Path(baseline), workloads, overrides, function, device, folder)
+        modules["opgauge_candidate"] = file.module({}) + modules["opgauge_candidate"]
+        return modules, {**entry, **settings}, more
+
+    modules, entry, more = as_candidate(kernel)
+    framework = "torch" if is_definition else framework or _framework(_read(baseline), kernel)
+    for number, (rival, path) in enumerate(rivals.items()):
+        if path != COMPILE:
+            own, own_entry, _ = as_candidate(_read(path))
+            modules[f"opgauge_rival_{number}"] = own["opgauge_candidate"]
+            path = own_entry["call"].replace("opgauge_candidate", f"opgauge_rival_{number}", 1)
+        entry.setdefault("rivals", {})[rival] = path
     entry["untrusted"] = True
     for module, text in {**modules, "opgauge_files": inspect.getsource(files)}.items():
         (folder / f"{module}.py").write_text(text, encoding="utf-8")

@@ -13,6 +13,7 @@ from opgauge.catalogue.definition import Setting
 from opgauge.catalogue.ops import CATALOGUE
 from opgauge.errors import OpgaugeError
 from opgauge.oracles.catalogue import CatalogueOracle, op_of
+from opgauge.suite.fields import COMPILE
 from opgauge.suite.model import Kernel, Suite
 from opgauge_runner.cache import key_of
 from opgauge_runner.oracles.asking import OracleProbe, plain_call
@@ -32,6 +33,7 @@ class Kernels:
         self._baselines: dict[str, tuple[Side, str]] = {}
         self._framework_ops: dict[str, str] = {}
         self._contenders: dict[Side | None, Side] = {}
+        self._rivals: dict[tuple[str, str], Side] = {}
         self.circular: set[str] = set()  # the kernels that are their own oracle
 
     def ops(self, suite: Suite, name: str) -> Sequence[Op]:
@@ -78,15 +80,23 @@ class Kernels:
 
     def contender(self, case: Case) -> tuple[Side, Call] | None:
         """The plain code whose time the kernel is to beat. Its probes never import the kernel itself."""
-        name = case.op.name
-        call = replace(
-            plain_call(case, 1, gradient=True, random=bool(case.op.signature and case.op.signature.random)),
-            operands=case.operands,
-            mode=case.mode,
-        )
+        name, call = case.op.name, _plain_timed(case)
         if name in self._framework_ops:
             return self._contender(None), _as_frameworks(call, self._framework_ops[name])
         return (self._contender(self._baselines[name][0]), call) if name in self._baselines else None
+
+    def rivals(self, case: Case) -> dict[str, tuple[Side, Call] | str]:
+        """Each of the head's, with its call, or with why it has none."""
+        name, found = case.op.name, dict[str, tuple[Side, Call] | str]()
+        kernel, plain = self._head.suite.kernels.get(name), self.contender(case)
+        for rival, path in kernel.rivals.items() if kernel else ():
+            if path != COMPILE:
+                if (name, path) not in self._rivals:
+                    self._rivals[name, path] = self._head.with_kernels({name: Kernel(call=path)})
+                found[rival] = self._rivals[name, path], _plain_timed(case)
+            else:
+                found[rival] = (plain[0], replace(plain[1], mode="compiled")) if plain else "there is no baseline"
+        return found
 
     def _contender(self, side: Side | None) -> Side:
         if side not in self._contenders:
@@ -128,6 +138,11 @@ def catalogue_op(
         listed=listed,
         space=kernel_space(kernel, suite),
     )
+
+
+def _plain_timed(case: Case) -> Call:
+    call = plain_call(case, 1, gradient=True, random=bool(case.op.signature and case.op.signature.random))
+    return replace(call, operands=case.operands, mode=case.mode)
 
 
 def _as_frameworks(call: Call, op: str) -> Call:

@@ -12,6 +12,7 @@ import psutil
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import Revision
+from opgauge.suite.fields import COMPILE
 from opgauge.suite.model import Kernel, Suite
 from opgauge.suite.op_plan import Abilities
 from opgauge_runner.cache import cache_folder, key_of, seal
@@ -180,7 +181,8 @@ class Side:
             try:
                 launcher.start()
                 started = time.monotonic()
-                found = launcher.ask(messages.Describe(self.suite.modes))
+                compiles = any(COMPILE in each.rivals.values() for each in self.suite.kernels.values())
+                found = launcher.ask(messages.Describe([*self.suite.modes, *["compiled"] * compiles]))
                 if found.device == "cpu" and self._entries:
                     launcher.keep_imports(started)
                 return found

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from opgauge import dtypes
-from opgauge.calls.call import Shapes
+from opgauge.calls.call import Call, Shapes
 from opgauge.calls.results import Results
 from opgauge.cases.case import GIVEN, Case
 from opgauge.cases.tolerances import Tolerance
@@ -23,12 +23,14 @@ from opgauge.suite.named_sizes import named_sizes
 from opgauge.thresholds import THRESHOLDS
 from opgauge.units import counted, listed
 from opgauge.verdicts.case_info import case_info
+from opgauge.verdicts.chance import badness
 from opgauge.verdicts.judging import is_wrong, judge_timed
 from opgauge.verdicts.rules import NO_VALUES
 from opgauge.verdicts.scores import CaseInfo, Run
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.executor import digest_of_results
+from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Repeating
 from opgauge_runner.sources.launching import Launches
 from opgauge_runner.sources.measuring import Measurer
@@ -222,13 +224,19 @@ class GeneratedSource(Source):
             base, head = (score and score.fault not in NO_VALUES for score in (accuracy.base, accuracy.head))
             # A call with no right value to be held to can still be timed.
             if head or (accuracy.verdict == "unjudged" and not accuracy.head and self._has_inputs(case)):
-                plain = None if is_wrong(accuracy) and not accuracy.known else self._setup.kernels.contender(case)
+                is_right = not is_wrong(accuracy) or accuracy.known
+                plain = self._setup.kernels.contender(case) if is_right else None
+                rivals = self._setup.kernels.rivals(case) if is_right and case.op.name not in self._untouched else {}
                 yield replace(
                     case_workload(case, self._job.seed),
                     threshold=thresholds[case.id],
                     paired=bool(base if head else self._setup.base),
                     judge=partial(self._judge_timed, case) if head else None,
-                    baseline=plain and Contender(plain[0], partial(messages.MakeCall, plain[1])),
+                    baseline=plain and _contender(*plain),
+                    rivals={
+                        name: each if isinstance(each, str) else _contender(*each) for name, each in rivals.items()
+                    },
+                    judge_rival=partial(self._judge_rival, case),
                 )
 
     def _has_inputs(self, case: Case) -> bool:
@@ -249,6 +257,16 @@ class GeneratedSource(Source):
         except OpgaugeError as error:
             return Accuracy(verdict="unjudged", reason=str(error))
         return judge_timed(info, bases, heads, self._setup.plan.known_reason(case.id))
+
+    def _judge_rival(self, case: Case, outcomes: Sequence[Results]) -> str | None:
+        """As a first run would judge it. Raises OpgaugeError where the oracle cannot."""
+        trial, info, tolerance = self._measurer.trial(case, self._job.seed), self._info(case), self._tolerances[case.id]
+        worst = max((self._measurer.worst_score(trial, each, tolerance, info) for each in outcomes), key=badness)
+        return (worst.symptom or worst.detail or worst.fault) if worst.fault else None
+
+
+def _contender(side: Side, call: Call) -> Contender:
+    return Contender(side, partial(messages.MakeCall, call))
 
 
 def _is_listed_call(case: Case) -> bool:

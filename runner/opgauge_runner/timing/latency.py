@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from opgauge.dtypes import FLOATS
 from opgauge.metrics import FIRST_CALL, PEAK_MEMORY
 from opgauge.verdicts import latency as rules
+from opgauge.verdicts.speedups import claim_of, is_claim_open
 from opgauge_runner.device_lock import using_device
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Progress
 from opgauge_runner.timing.profiling import Slowdown, profile_finding
-from opgauge_runner.timing.results import BUDGET_SPENT, Timed, explained, result_of
+from opgauge_runner.timing.results import Timed, explained, result_of
+from opgauge_runner.timing.rivals import RivalRace, race_rivals
 from opgauge_runner.timing.sampling import Sampler
-from opgauge_runner.timing.series import Series
+from opgauge_runner.timing.series import BUDGET_SPENT, Series
 from opgauge_runner.timing.throughput import device_peak
 from opgauge_runner.timing.workload import Workload
 
@@ -32,6 +34,7 @@ class LatencyCheck:
     progress: Progress
     deadline: float = math.inf
     profiles: bool = True  # each slowdown, for its causes
+    least_speedup: float | None = None  # that is claimed for the geometric mean
     notes: list[str] = field(default_factory=list)  # for the report: what could not be done, beyond single cases
     results: dict[str, Timed] = field(default_factory=dict)
 
@@ -40,6 +43,7 @@ class LatencyCheck:
         if not workloads:
             return
         self._total, self._told = len(workloads), 0
+        self._claimed: list[list[float]] = []  # the observations of each such case so far
         with using_device(self.head, self.progress, alone=True):
             multiplied = {each.arithmetic.dtype for each in workloads if each.arithmetic} & set(FLOATS)
             peak = device_peak(self.head, multiplied) if self._has_time() else {}
@@ -49,10 +53,13 @@ class LatencyCheck:
                 chosen = [each for each in workloads if (each.paired and self.base is not None) == (len(sides) == 2)]
                 for group in _groups(chosen, len(sides)):
                     self._sample(sides, group, self._update)
+                    if len(sides) == 2:
+                        self._settle_claim(sides, group)
                     self._check_calls(Sampler(sides), group)
-                    races = self._races(group)
+                    races, rivals = self._races(group), self._rivals(group)
                     for series in group:
-                        self.results[series.workload.id] = result_of(series, races.get(series.workload.id), peak)
+                        name = series.workload.id
+                        self.results[name] = result_of(series, races.get(name), rivals[name], peak)
                     self._explain(sides, group)
 
     def _tell(self, settled: int) -> None:
@@ -80,6 +87,17 @@ class LatencyCheck:
                     if not self._has_time():
                         return
             pending = still_open
+
+    def _settle_claim(self, sides: Sequence[Side], group: Sequence[Series]) -> None:
+        """More pairs for all the cases of the mean, while its interval has the claim inside it."""
+        counted = [each for each in group if each.workload.is_claimed]
+        self._claimed += [each.observations for each in counted]
+        for pairs in rules.CLAIM_LOOKS if counted and self.least_speedup else ():
+            speedups = [rules.speedup(each, is_claimed=True) for each in self._claimed]
+            if not is_claim_open(claim_of(self.least_speedup or 0, speedups)):
+                return
+            short = [each for each in counted if len(each.observations) < pairs and not each.failure]
+            self._sample(sides, short, lambda series: len(series.observations) < pairs)  # noqa: B023
 
     def _update(self, series: Series) -> bool:
         if len(series.sides) == 1:
@@ -144,12 +162,15 @@ class LatencyCheck:
         for series in group:
             workload = series.workload
             if workload.baseline and not series.failure:
-                subjects = [workload.baseline.subject, workload.subject]
-                race = Series(workload, subjects, series.tensors)
-                by_side.setdefault(workload.baseline.side, []).append(race)
+                by_side.setdefault(workload.baseline.side, []).append(series.race_with(workload.baseline))
         for side, races in by_side.items():
             self._sample([side, self.head], races, lambda race: rules.is_speedup_open(race.observations))
+            if self.base is None:
+                self._settle_claim([side, self.head], races)
         return {race.workload.id: race for races in by_side.values() for race in races}
+
+    def _rivals(self, group: Sequence[Series]) -> dict[str, dict[str, RivalRace]]:
+        return race_rivals(group, lambda side, races, update: self._sample([side, self.head], races, update))
 
 
 def _groups(workloads: Sequence[Workload], sides: int) -> Iterator[list[Series]]:

@@ -1,6 +1,6 @@
 """From what was measured of a case to its part of the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,9 @@ from opgauge.units import counted, format_seconds
 from opgauge.verdicts import latency as rules
 from opgauge_runner.probe.devices import is_out_of_memory
 from opgauge_runner.timing.profiling import Slowdown
-from opgauge_runner.timing.series import Samples, Series
+from opgauge_runner.timing.rivals import RivalRace
+from opgauge_runner.timing.series import BUDGET_SPENT, Samples, Series
 from opgauge_runner.timing.throughput import timing_of
-
-BUDGET_SPENT = "the time budget was spent"
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Timed:
     accuracy: Accuracy | None = None  # what the timed calls showed, if it needs a remark
 
 
-def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Timed:
+def result_of(series: Series, race: Series | None, rivals: Mapping[str, RivalRace], peak: dict[str, Any]) -> Timed:
     """`race` is the head against its baseline, where it has one."""
     workload, head, compared = series.workload, series.sides[-1], len(series.sides) == 2
     base = series.sides[0] if compared else Samples()
@@ -46,6 +45,7 @@ def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Time
     gaps = [*(_gaps(series) if verdict != "unsure" else ()), *(_race_gaps(race, is_wrong) if race else ())]
     if series.is_judged and head.blocks:
         head.details["outputs checked"] = f"{counted(head.checked_in_a_row, 'call')} in a row, and each process's last"
+    is_claimed = workload.is_claimed and not compared
     latency = Latency(
         verdict=verdict,
         reason="; ".join(filter(None, [reason, *gaps])),
@@ -55,7 +55,8 @@ def result_of(series: Series, race: Series | None, peak: dict[str, Any]) -> Time
         head=timing_of(workload.arithmetic, head, head_seconds, peak),
         first_call=rules.metric(base.first_calls, head.first_calls, FIRST_CALL),
         peak_memory=rules.metric(base.memory, head.memory, PEAK_MEMORY),
-        speedup=rules.speedup(race.observations) if race and not is_wrong else None,
+        speedup=rules.speedup(race.observations, is_claimed=is_claimed) if race and not is_wrong else None,
+        rivals={} if is_wrong else {name: each.result(head_seconds) for name, each in rivals.items()},
     )
     blocks = {name: samples.blocks for name, samples in (("base", base), ("head", head)) if samples.blocks}
     return Timed(latency, CaseEvidence.model_validate({"seconds": blocks}).stored(), accuracy)

@@ -9,7 +9,9 @@ from opgauge.records import LatencyVerdict
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe_client.processes import ProbeFailed
-from opgauge_runner.timing.workload import Timeable, Workload
+from opgauge_runner.timing.workload import Contender, Timeable, Workload
+
+BUDGET_SPENT = "the time budget was spent"
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Series:
     tensors: Sequence[Tensor]
     is_judged: bool = False  # its outputs are kept
     wants_inspection: bool = False  # its peak memory is measured in the next round
+    is_race: bool = False  # it sets the head against its baseline or a rival, which makes no case slower
     sides: list[Samples] = field(init=False)
     observations: list[float] = field(default_factory=list)
     verdict: LatencyVerdict = "unsure"
@@ -66,10 +69,8 @@ class Series:
     def __post_init__(self) -> None:
         self.sides = [Samples() for _ in self.subjects]
 
-    @property
-    def is_race(self) -> bool:
-        """Whether it sets the head against its baseline, on which no verdict rests."""
-        return self.workload.baseline is not None and self.subjects[0] is self.workload.baseline.subject
+    def race_with(self, other: Contender) -> "Series":
+        return Series(self.workload, [other.subject, self.workload.subject], self.tensors, is_race=True)
 
     @property
     def failure(self) -> ProbeFailed | None:

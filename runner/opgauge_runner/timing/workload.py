@@ -1,7 +1,7 @@
 """All that timing needs to know of a case, whichever source it comes from."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -42,7 +42,10 @@ class Workload:
     paired: bool = True  # false where the base cannot run it, so that the head is timed alone
     arithmetic: Arithmetic | None = None
     baseline: Contender | None = None  # the time to beat
+    rivals: Mapping[str, Contender | str] = field(default_factory=dict)  # or why there is none of that name
     judge: Judge | None = None
+    judge_rival: Callable[[list[Results]], str | None] | None = None  # says what is wrong with its outcomes
+    is_claimed: bool = False  # its speed-up counts towards the job's claim
     base_subject: Timeable | None = None  # where it differs from the head's
     # In place of the profilers, whatever the verdict: adds what its source knows of where the time goes.
     explain: Callable[[Latency], Latency] | None = None

@@ -122,7 +122,7 @@ def test_time_goes_to_the_doubtful_cases():
 
 def test_a_speedup_is_the_baseline_s_time_over_the_head_s():
     latencies = simulated_run(
-        random.Random(4), 1.0, 0.01, cases=200, baseline=Contender(SimulatedSide(lambda: 2.5), {"do": "prepare"})
+        random.Random(4), 1.0, 0.01, cases=200, baseline=Contender(SimulatedSide(lambda: 2.5), list)
     )
     assert all(each.speedup.ratio == pytest.approx(2.5, rel=0.03) for each in latencies)
     assert sum(each.speedup.low <= 2.5 <= each.speedup.high for each in latencies) >= 190
@@ -133,5 +133,6 @@ def test_an_advantage_of_going_last_is_never_taken_for_a_slowdown():
     turns = itertools.cycle([1.4, 1.0])
     sides = [SimulatedSide(lambda: next(turns)) for _ in range(2)]
     for _ in range(40):
-        timed = LatencyCheck(*sides, silent).run([Workload("identical", {})])
-        assert timed["identical"].latency.verdict in ("same", "unsure")
+        check = LatencyCheck(*sides, silent)
+        check.run([Workload("identical", list)])
+        assert check.results["identical"].latency.verdict in ("same", "unsure")
