@@ -28,6 +28,12 @@ class Runtime:
     def get_device_name(self, index: int) -> str:
         return "Toychip T1"
 
+    def manual_seed_all(self, seed: int) -> None:
+        """It draws nothing, but torch warns of a device that cannot be seeded."""
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
     def synchronize(self) -> None:
         """Its kernels finish before they return."""
 
