@@ -42,6 +42,9 @@ class ModuleSetup(NamedTuple):
     parameters: tuple[str, ...] | None = None  # by name; None where each module keeps its own
     buffers: tuple[str, ...] = ()
     resets: bool = False  # it remembers earlier calls, so each starts from its state as built
+    in_eval: bool = False
+    # Where each module keeps its own parameters: the size and value of constant ones that both give the same noise.
+    constants: tuple[tuple[int, float], ...] = ()
 
 
 class Signature(NamedTuple):

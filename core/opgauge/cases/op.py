@@ -64,6 +64,7 @@ class Op:
     operator: str | None = None
     has_gradient: bool = True
     no_gradient: str = ""  # why it has none, where a reader would expect one
+    unchecked: tuple[str, ...] = ()  # what else its cases leave out, in words
     signature: Signature | None = None  # None for the framework's own op
     listed: tuple[Shapes, ...] = ()  # the shapes that its suite or its example gives
     space: Space | None = None  # None where the listed calls are all that is asked

@@ -12,8 +12,8 @@ import numpy as np
 
 from opgauge.numerics.formats import Array
 
-# In standard deviations, which chance passes once in 25 million. With 12 statistics, each tested both ways, a run of
-# 1,000 cases has a false alarm less than once in 1,000.
+# In standard deviations, which chance passes once in 25 million. With 14 statistics, each tested both ways, a run of
+# 1,000 cases has a false alarm about once in 1,000.
 _SIGNIFICANT = 5.37
 _QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
 _ROUNDINGS = 4  # by which two right ways to compute the same draw may differ
@@ -62,6 +62,10 @@ def _statistics(calls: Array, pattern: Array) -> Iterator[tuple[str, Array, floa
     yield "share of zeros", (flat == 0).mean(1), 1
     for level, values in zip(_QUANTILES, np.quantile(flat, _QUANTILES, axis=1), strict=True):
         yield f"{level:.0%} quantile", values, max(size, _rms(values))
+    if calls.ndim > 2:
+        rows = np.abs(calls).mean(-1).reshape(len(calls), -1)
+        yield "smallest row", rows.min(1), size
+        yield "largest row", rows.max(1), size
     # The right values in the wrong places have all of the above.
     yield "agreement with a draw of the baseline", flat @ pattern.reshape(-1) / flat.shape[1], size * _rms(pattern)
     pairs = len(flat) // 2

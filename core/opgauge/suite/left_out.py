@@ -31,6 +31,8 @@ def left_out(
         wanted = suite.gradients if kernel is None or kernel.gradients is None else kernel.gradients
         reason = otherwise if wanted else "the suite turns them off"
         yield Gap(part="gradients", reason=reason if has_gradients else f"{suite.framework} has none")
+    for reason in dict.fromkeys(each for case in cases if not case.timed for each in case.op.unchecked):
+        yield Gap(part="checks", reason=reason)
     if not any(case.timed for case in cases):
         reason = f"{interpreter} is never timed" if interpreter else otherwise
         yield Gap(part="timing", reason=reason if "latency" in checks else NOT_ASKED)

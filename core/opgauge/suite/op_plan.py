@@ -59,8 +59,10 @@ class OpPlan:
         self._classes = (
             selection.input_classes if kernel is None or kernel.input_classes is None else kernel.input_classes
         )
+        # Only a base can vouch for these: a lossy kernel with a static scale saturates by design.
+        self.compared_classes: list[str] = []
         if self._classes is None and isinstance(self.tolerance, Sqnr):
-            self._classes = [*ORDINARY_CLASSES, "zero_blocks"]
+            self._classes, self.compared_classes = [*ORDINARY_CLASSES, "zero_blocks"], ["large"]
         self.search_seconds = suite.search_seconds(kernel) if kernel else 0
 
     def cases(self, checks: Collection[Check]) -> Iterator[Case]:
@@ -109,11 +111,8 @@ class OpPlan:
         if case.gradient and self.op.signature and self.op.signature.random and not _is_nudged(case):
             return False
         # A kernel has the forms that its entry lists, whatever its framework has.
-        is_wanted = self._classes is None or case.values in (
-            *self._classes,
-            GIVEN,
-            *["normal"] * (case.origin == "searched" and self.has_variations),
-        )
+        searched = ["normal"] * self.has_variations + self.compared_classes if case.origin == "searched" else []
+        is_wanted = self._classes is None or case.values in (*self._classes, GIVEN, *searched)
         return is_wanted and (kernel is not None or case.form not in lacks)
 
     def _listed(self, chosen: Sequence[str]) -> Iterator[Case]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from opgauge import dtypes
-from opgauge.calls.call import Argument, Keywords, ModuleSetup, Shapes, variables
+from opgauge import dtypes, units
+from opgauge.calls.call import Argument, Keywords, ModuleSetup, Shapes
 from opgauge.cases.case import GIVEN, make_case
 from opgauge.cases.forms import FORM_CLASSES
 from opgauge.cases.op import Domain, Op, Space
@@ -26,20 +27,19 @@ from opgauge.suite.op_plan import ORDINARY_CLASSES
 from opgauge_runner.cache import key_of
 from opgauge_runner.oracles.asking import OracleProbe
 from opgauge_runner.oracles.builders import ROW, builder_of
+from opgauge_runner.oracles.flags import EVAL, flags_of, with_argument
 from opgauge_runner.oracles.functions import Baseline, FunctionOracle, NumpyReference
 from opgauge_runner.oracles.roles import example_inputs, leading_dtype, listed_input, state_input
 from opgauge_runner.oracles.several_answers import Distribution, Validator
 from opgauge_runner.oracles.signatures import kernel_signature, kernel_space, listed_family, operand_names, positional
 from opgauge_runner.oracles.survey import Habits, survey
 from opgauge_runner.probe import messages
-from opgauge_runner.probe.functions import literal
 
 _MOST_LABEL = 80
 _MOST_KEPT = 16  # sets of examples, and of a module's states
 _SURVEYED = 2**14  # elements
-_PRESENT = "given"  # the setting of an optional array that the example leaves out
-# Optional arrays whose shape their name tells: that of a row of the first operand, or that of the whole.
-_LIKE_A_ROW, _LIKE_THE_FIRST = ("bias", "weight", "gamma", "beta"), ("residual",)
+_UNMARKED = "{} went unchecked, as the example sets requires_grad only elsewhere"
+_UNVARIED = "the baseline's {} stayed constant as built, since the kernel's module has no such parameter"
 
 
 class OwnOps:
@@ -126,16 +126,34 @@ class OwnOps:
             ),
         ]
         shares = kernel.share_parameters and kernel.baseline is not None
+        alike = {} if shares else self._constants_of_both(facts, init if facts.is_built else None)
         module = ModuleSetup(
-            init if facts.is_built else None, tuple(trained) if shares else None, facts.buffers if shares else ()
+            init if facts.is_built else None,
+            tuple(trained) if shares else None,
+            facts.buffers if shares else (),
+            in_eval=bool(settings.get(EVAL)),
+            constants=tuple(sorted(set(alike.values()))),
         )
+        if not shares and (unvaried := [name for name in facts.constants if name not in alike]):
+            op = replace(op, unchecked=(*op.unchecked, _UNVARIED.format(units.listed(unvaried))))
         signature = op.signature._replace(module=module if facts.is_module else None)
         op = replace(
             op, inputs=tuple(inputs), signature=signature, settings=settings, space=self._space(op, values, built, init)
         )
-        for name in settings.keys() - built.keys() - init.keys():
-            op = _with_argument(op, name, settings[name])
+        for name in settings.keys() - built.keys() - init.keys() - {EVAL}:
+            op = with_argument(op, name, settings[name])
         return op
+
+    def _constants_of_both(self, facts: messages.Inspection, init: Keywords | None) -> dict[str, tuple[int, float]]:
+        """The baseline's constant parameters that the kernel's module has too, under any name."""
+        if not facts.constants:
+            return {}
+        request = messages.Inspect(self._kernel.call, init, builds=True)
+        # In a probe apart, since the oracle's never imports a kernel. If it fails, its own cases will say so.
+        with suppress(OpgaugeError), closing(OracleProbe(self._probe.side)) as probe:
+            own = probe.inspect(self._name, request).constants.values()
+            return {name: each for name, each in facts.constants.items() if each in own}
+        return {}
 
     def _op(
         self, inputs: Sequence[Input], arguments: Sequence[Argument], listed: Sequence[Shapes], kinds: Sequence[str]
@@ -204,7 +222,9 @@ class OwnOps:
         label = ",".join(filter(None, [_label(example), f"example={alike}" * (alike > 1)]))
         free = [role for role in inputs if not role.draw]
         classes = None if any(not role.form for role in free) else (*FORM_CLASSES, "equal") if free else ("normal",)
-        return replace(op, label=label, domain=Domain(classes=classes)), example.values
+        unmarked = [f"grad {role.name}" for role in free if role.constant]
+        unchecked = (_UNMARKED.format(units.listed(unmarked)),) if unmarked else ()
+        return replace(op, label=label, domain=Domain(classes=classes), unchecked=unchecked), example.values
 
     def _space(self, op: Op, values: Keywords, built: Keywords, init: Keywords) -> Space | None:
         space = kernel_space(self._kernel, self._suite)
@@ -212,28 +232,14 @@ class OwnOps:
             return None
         assert op.signature is not None
         facts, own = self._facts, {**self._builder.defaults(built), **built} if self._builder else {}
-        now, given = {**facts.defaults, **op.keywords, **values}, {each.name for each in op.signature.arguments}
-        choices = {name: each for name, each in facts.choices.items() if name in now} | (
-            dict(self._builder.choices) if self._builder else {}
-        )
-        flags = {
-            name: tuple(each for each in options if each != {**now, **own}.get(name))
-            for name, options in choices.items()
-        }
-        for name in [name for name, default in facts.defaults.items() if default is None and name not in own]:
-            if name in given and values.get(name, _PRESENT) is not None:
-                flags[name] = (None,)
-            elif name in _LIKE_A_ROW + _LIKE_THE_FIRST and name not in op.keywords:
-                flags[name] = (_PRESENT,)
+        flags = flags_of(op, facts, values, own, self._builder.choices if self._builder else {})
         lengths = {
             name: each
             for name, each in {**op.keywords, **values, **init}.items()
             if type(each) in (int, tuple) and name not in own
         }
         return space._replace(
-            sizes={
-                name: each for name, each in own.items() if type(each) is int and name not in choices and name != ROW
-            },
+            sizes={name: each for name, each in own.items() if type(each) is int and name not in flags and name != ROW},
             lengths=lengths,
             flags=flags,
         )
@@ -298,6 +304,14 @@ class OwnOps:
         usual = {**(self._builder.defaults(op.settings) if self._builder else {}), **(self._kernel.init or {})}
         merged = {name: value for name, value in {**op.settings, **settings}.items() if usual.get(name, ...) != value}
         bare = self._bare(dict(sorted(merged.items())), ordinal)
+        if merged.get(EVAL):  # running statistics are zeros and ones only until the module has been trained
+            trained = [
+                state_input(role.name, role.example, is_trained=False, has_noise=True)
+                if at in habits.written and role.is_state and role.example is not None and role.dtype is None
+                else role
+                for at, role in enumerate(bare.inputs)
+            ]
+            bare = replace(bare, inputs=tuple(trained))
         # Another size changes no habit. Another flag may.
         is_alike = merged.keys() <= {*op.space.sizes, *op.space.lengths} and len(bare.inputs) == len(op.inputs)
         return self._finished(bare, ordinal, habits if is_alike else self._habits(bare, thorough=False))
@@ -316,28 +330,3 @@ def _kind_of(example: messages.Example) -> object:
         leading_dtype(example, is_module=False),
         [each.data.shape for each in example.tensors.values()],
     )
-
-
-def _with_argument(op: Op, name: str, value: Any) -> Op:
-    """With another value for one of its call's arguments, or with one more."""
-    signature, source = op.signature, literal(value)
-    assert signature is not None
-    if op.space and name in op.space.lengths:
-        op = replace(op, space=op.space._replace(lengths={**op.space.lengths, name: value}))
-    if name in op.keywords:
-        return replace(op, keywords={**op.keywords, name: value})
-    if value == _PRESENT and name in _LIKE_A_ROW + _LIKE_THE_FIRST:
-        count = len(op.arguments)
-        listed = [(*shapes, shapes[0][-1:] if name in _LIKE_A_ROW else shapes[0]) for shapes in op.listed]
-        inputs = (*op.arguments, Input(name=name), *op.inputs[count:])
-        op, source = (
-            replace(op, inputs=inputs, listed=tuple(listed), family=listed_family(listed)),
-            variables(count + 1)[-1],
-        )
-    elif value is None:  # an array that is left out stays an operand, and has no gradient
-        op = replace(
-            op, inputs=tuple(replace(role, constant=True) if role.name == name else role for role in op.inputs)
-        )
-    arguments = [each._replace(source=source) if each.name == name else each for each in signature.arguments]
-    arguments += [] if any(each.name == name for each in arguments) else [Argument(name, source, by_position=False)]
-    return replace(op, signature=signature._replace(arguments=tuple(arguments)))

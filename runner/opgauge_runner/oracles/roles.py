@@ -35,8 +35,8 @@ def listed_input(name: str, entry: InputEntry, probe: OracleProbe) -> Input:
     return Input(dtype=entry.dtype, draw=draw, dtype_from_draw=entry.dtype is None, name=name)
 
 
-def state_input(name: str, array: Array, *, is_trained: bool) -> Input:
-    own = with_noise_if_constant(name, array) if is_trained else array
+def state_input(name: str, array: Array, *, is_trained: bool, has_noise: bool = False) -> Input:
+    own = with_noise_if_constant(name, array) if is_trained or has_noise else array
     dtype = None if own.dtype == np.float32 else own.dtype.name
     return Input(
         dtype, draw=lambda rng, shape, shapes: own, constant=not is_trained, name=name, example=own, is_state=True

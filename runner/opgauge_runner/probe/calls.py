@@ -139,7 +139,7 @@ class _Calls:
         if self._is_random and not (call.gradient or call.timed):
             others = [self._draw(0, None, value).copies for value in [*range(1, SEEDS), 0]]
             sampled = [
-                {name: Tensor(dtype, thinned(data)) for name, (dtype, data) in each.items()}
+                {name: own._replace(data=thinned(own.data, own.numbers())) for name, own in each.items()}
                 for each in (first.copies, *others)
             ]
             return [_stacked(sampled)]

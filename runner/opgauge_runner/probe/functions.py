@@ -208,6 +208,8 @@ class Functions:
                 module.buffers,
                 module.resets,
                 "wide" in call.options,
+                module.in_eval,
+                module.constants,
             ]
             extra = [f"module=ModuleCall(lambda: {build}, {', '.join(map(repr, settings))})"]
             state = names[len(names) - len(module.parameters or ()) - len(module.buffers) :]

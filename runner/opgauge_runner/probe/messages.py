@@ -169,12 +169,14 @@ class Inspection:
     origin: str | None
     parameters: tuple[str, ...]
     defaults: dict[str, Any]  # those that are plain values
-    choices: dict[str, tuple[Any, ...]]  # of the parameters that are booleans or literals
+    choices: dict[str, tuple[Any, ...]]  # the values to try, of the parameters that are flags
     is_module: bool = False
     is_built: bool = False  # the path names a class, or a function that builds the module
     state: dict[str, Tensor] = field(default_factory=dict)  # its parameters, and then its saved buffers
     buffers: tuple[str, ...] = ()
     frozen: tuple[str, ...] = ()
+    constants: dict[str, tuple[int, float]] = field(default_factory=dict)  # such parameters' size and value
+    is_training: bool = False
 
 
 @sendable

@@ -21,6 +21,8 @@ class ModuleCall:
         buffers: Sequence[str] = (),
         resets: bool = False,
         wide: bool = False,
+        in_eval: bool = False,
+        constants: Sequence[tuple[int, float]] = (),
     ) -> None:
         """With no list of `parameters` it keeps its own. One that `resets` starts each call as it was built."""
         seed(0)
@@ -35,6 +37,12 @@ class ModuleCall:
                 raise NotImplementedError("it is no torch module, and so cannot take the baseline's parameters")
             return
         module.requires_grad_(False).to(device)
+        if in_eval:
+            module.eval()
+        for each in module.parameters() if constants else ():
+            if each.numel() and (key := (each.numel(), each.min().item())) in constants and key[1] == each.max().item():
+                sixteenths = torch.randint(-8, 9, key[:1], generator=torch.Generator().manual_seed(key[0]))
+                each += (sixteenths / 16).to(each).reshape(each.shape)
         if "float" in dtype:
             for each in module.parameters():
                 each.data = each.to(getattr(torch, dtype)) if each.dtype == torch.float32 else each.data

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-import typing
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from opgauge_runner.probe import float64, messages
 from opgauge_runner.probe.backends.base import Backend, Broken
 from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.calls import run_call
+from opgauge_runner.probe.flags import parameters_of
 from opgauge_runner.probe.functions import (
     Functions,
     argument_sources,
@@ -27,7 +27,6 @@ from opgauge_runner.probe.functions import (
     by_place,
     keyword_sources,
     load,
-    named_parameters,
 )
 from opgauge_runner.probe.sampling import seed
 from opgauge_runner.probe.tracing import Tracer
@@ -90,7 +89,7 @@ class Oracles:
         function = found(*positional, **keywords) if is_built else found
         is_torch = bool(request.builds and torch and isinstance(function, torch.nn.Module))
         facts = messages.Inspection(
-            origin, *_parameters(function.forward if is_torch else function), is_built or is_torch, is_built
+            origin, *parameters_of(function.forward if is_torch else function), is_built or is_torch, is_built
         )
         if is_torch:
             parameters, saved = dict(function.named_parameters()), function.state_dict()
@@ -98,24 +97,13 @@ class Oracles:
             facts.state = {name: self.backend().to_numpy(each) for name, each in (parameters | buffers).items()}
             facts.buffers = tuple(buffers)
             facts.frozen = tuple(name for name, each in parameters.items() if not each.requires_grad)
+            facts.is_training = function.training
+            facts.constants = {
+                name: (each.numel(), each.min().item())
+                for name, each in parameters.items()
+                if each.is_floating_point() and each.numel() and each.min() == each.max()
+            }
         return facts
-
-
-def _parameters(function: Any) -> tuple[tuple[str, ...], dict[str, Any], dict[str, tuple[Any, ...]]]:
-    """Their names, their plain defaults, and the choices of those that are flags."""
-    listed = named_parameters(function) or {}
-    plain = (bool, int, float, str, type(None))
-    defaults = {name: each.default for name, each in listed.items() if type(each.default) in plain}
-    choices = {}
-    for name, each in listed.items():
-        hint = each.annotation
-        with contextlib.suppress(Exception):  # a name in it may exist only for type checkers
-            hint = eval(hint, getattr(function, "__globals__", {})) if isinstance(hint, str) else hint
-        if typing.get_origin(hint) is typing.Literal:
-            choices[name] = tuple(value for value in typing.get_args(hint) if type(value) in plain)
-        elif hint is bool or type(each.default) is bool:
-            choices[name] = (False, True)
-    return tuple(listed), defaults, choices
 
 
 def validate(request: messages.Validate) -> str | None:

@@ -21,9 +21,13 @@ def seed(value: int) -> None:
         sys.modules["torch"].manual_seed(value)
 
 
-def thinned(array: Array) -> Array:
-    """Of a large one, evenly spaced rows."""
+def thinned(array: Array, numbers: Array | None = None) -> Array:
+    """Of a large one, evenly spaced rows, and the smallest and the largest row wherever they lie.
+
+    `numbers` are its values, where it holds their bits.
+    """
     if array.size <= MOST_SAMPLED:
         return array
     rows = array.reshape(-1, array.shape[-1] if array.shape[-1] <= MOST_SAMPLED else 1)
-    return rows[:: -(-array.size // MOST_SAMPLED)].copy()
+    sizes = np.abs(array if numbers is None else numbers).reshape(rows.shape).sum(1, dtype=float)
+    return np.concatenate([rows[:: -(-array.size // MOST_SAMPLED)], rows[[sizes.argmin(), sizes.argmax()]]])

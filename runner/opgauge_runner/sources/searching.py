@@ -121,6 +121,12 @@ class Searcher:
             )
         )
         has_gradients = any(case.gradient and each.head for case, each in planned)
+        avoided = {case.values for case, _ in wrong if not case.is_unlisted and not is_strided(case)} - {"normal"}
+        if self._setup.base is None and (unvouched := plans[0].compared_classes):
+            avoided |= set(unvouched)
+            self._leave_out(
+                name, f"{listed(unvouched)} inputs are tried only against a base, as a lossy op may saturate"
+            )
         return Search(
             plans,
             lambda case: self._observe(plans, case),
@@ -131,7 +137,7 @@ class Searcher:
                 case.gradient and case.values in ("normal", GIVEN) and not case.is_unlisted and not is_strided(case)
                 for case, _ in wrong
             ),
-            avoided={case.values for case, _ in wrong if not case.is_unlisted and not is_strided(case)} - {"normal"},
+            avoided=avoided,
             wants=self._job.wants,
             changed_lines_in=changed.changed_lines_in if changed else lambda trace: 0,
             steers=self._job.steers,
@@ -164,6 +170,7 @@ class Searcher:
                 case_id.startswith(f"{name}/")
                 and (found := rebuilt_case(plans, case_id))
                 and is_within_limits(found[0], start_of(found[1]))
+                and found[0].values not in search.avoided
             ):
                 search.try_case(found[1], found[0])
         suspects, has_shown_shared = 0, False
