@@ -162,6 +162,17 @@ PEAK_MEMORY = MetricDefinition(
     least=1 << 20,
     phrases=("peak memory is {head}", "was {base}"),
 )
+COMPILATIONS = MetricDefinition(
+    "compilations",
+    "compilations",
+    "of three new sizes, those that it compiled for",
+    "latency",
+    "",
+    lambda count: f"{count:g}",
+    partial(_cost, "compilations"),
+    factor=2,
+    phrases=("compiles again for each new size", "{head} times for {head} sizes, was {base}"),
+)
 # The baseline's time over the head's. No verdict rests on it.
 SPEEDUP = MetricDefinition(
     "speedup",
@@ -176,7 +187,7 @@ SPEEDUP = MetricDefinition(
 )
 
 # Within a check, the one that leads a finding comes first.
-METRICS = (ERROR, SIGNAL_TO_NOISE, TIME, FIRST_CALL, PEAK_MEMORY, SPEEDUP)
+METRICS = (ERROR, SIGNAL_TO_NOISE, TIME, FIRST_CALL, PEAK_MEMORY, COMPILATIONS, SPEEDUP)
 LEADING: dict[Check, MetricDefinition] = {"accuracy": ERROR, "latency": TIME}
 
 

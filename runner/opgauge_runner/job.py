@@ -101,6 +101,7 @@ def _check(
         with suppress(OutOfTime):
             sources += check_accuracy(stack.enter_context(mended_sources(job, setup, progress, gathered.accuracy)))
         timing = LatencyCheck(setup.head, setup.base, progress, progress.deadline, job.profiles, job.min_speedup)
+        workloads: dict[str, Workload] = {}
         with progress.without_deadline(), suppress(OutOfTime):
             workloads = {each.id: each for source in sources for each in source.workloads(gathered.accuracy)}
             workloads |= _claimed(workloads, sources, gathered) if job.min_speedup else {}
@@ -108,7 +109,9 @@ def _check(
                 cases = [each for each in gathered.cases() if each.id not in workloads]
                 before_timing(cases, group_findings(cases, gathered.infos))
             timing.run([] if setup.interpreter else list(workloads.values()))
-        gathered.add_timings(timing.results)
+        gathered.add_timings(timing.results, [each.found for each in workloads.values() if each.found])
+        for source in sources:
+            gathered.add_recompiling(source.recompiling())
         gathered.notes += [*(note for source in sources for note in source.notes()), *timing.notes]
     return gathered
 

@@ -1,15 +1,18 @@
 """What a job has found so far, gathered from its sources and its timing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Finding, Latency
+from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Finding, Latency, Metric, Score
 from opgauge.verdicts.coverage import coverage_of
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.judging import case_result, is_wrong
+from opgauge.verdicts.latency import CLIFF_THRESHOLD
 from opgauge.verdicts.scores import CaseInfo
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.results import Timed
+
+_RIGHT_ON_BOTH_SIDES = Accuracy(verdict="same", head=Score(within_tolerance=True))
 
 
 class Gathered:
@@ -22,6 +25,7 @@ class Gathered:
         self._latency: dict[str, Latency] = {}
         self._sources: dict[str, Source] = {}  # by op
         self._searched: Counter[str] = Counter()
+        self._searched_timed: Counter[str] = Counter()
         self._known_reason = known_reason
 
     def announce(self, batch: Sequence[CaseInfo], verdicts: Mapping[str, Accuracy]) -> None:
@@ -45,12 +49,30 @@ class Gathered:
         for op in {case.op for case in infos.values()}:
             self._searched[op] += source.searched(op)
 
-    def add_timings(self, timings: Mapping[str, Timed]) -> None:
-        for case_id, timed in timings.items():
+    def add_timings(self, timings: Mapping[str, Timed], found: Sequence[CaseInfo] = ()) -> None:
+        """Of the cases that were `found` for timing alone, most are only counted."""
+        slowest: dict[str, float] = defaultdict(float)  # by op, of its listed cases that are slower
+        for case in (self.infos[name] for name in timings if name in self.infos):
+            if (latency := timings[case.id].latency).verdict == "slower":
+                slowest[case.op] = max(slowest[case.op], latency.ratio or 0)
+        for case in (each for each in found if each.id in timings and each.id not in self.infos):
+            timed = timings[case.id]
+            self._searched_timed[case.op] += bool(timed.latency.ratio)
+            # One that is only as slow as the listed calls is their slowdown, and no cliff.
+            is_alike = 0 < (timed.latency.ratio or 0) < slowest[case.op] * (1 + CLIFF_THRESHOLD)
+            if timed.accuracy or not (timed.latency.verdict == "same" or is_alike):
+                self.infos[case.id], self.accuracy[case.id] = case, _RIGHT_ON_BOTH_SIDES
+        for case_id, timed in (each for each in timings.items() if each[0] in self.infos):
             self._latency[case_id] = timed.latency
             self.evidence[case_id] = self.evidence.get(case_id, {}) | timed.evidence
             if timed.accuracy and self.accuracy[case_id].verdict not in ("regressed", "failed"):
                 self.accuracy[case_id] = timed.accuracy
+
+    def add_recompiling(self, found: Mapping[str, tuple[Metric, str]]) -> None:
+        for case_id, (metric, reason) in found.items():
+            latency = self._latency.get(case_id, Latency(verdict="measured"))
+            reason = "; ".join(filter(None, [reason, latency.reason]))
+            self._latency[case_id] = latency.model_copy(update={"compilations": metric, "reason": reason})
 
     def cases(self) -> list[CaseResult]:
         judged = [(case, self.accuracy[name], self._latency.get(name)) for name, case in self.infos.items()]
@@ -72,7 +94,13 @@ class Gathered:
                 [*source.left_out(op)],
                 required=self._is_required(op, by_op[op]),
                 searched=self._searched[op],
-            ).model_copy(update={"own_yardstick": op in mended, "unchanged": source.is_unchanged(op)})
+            ).model_copy(
+                update={
+                    "own_yardstick": op in mended,
+                    "unchanged": source.is_unchanged(op),
+                    "searched_timed": self._searched_timed[op],
+                }
+            )
             for op, source in self._sources.items()
         ]
 

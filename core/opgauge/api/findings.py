@@ -213,6 +213,7 @@ class Point(Reply):
     seconds: float | None = None
     first_call: float | None = Field(default=None, description="In seconds.")
     peak_memory: float | None = Field(default=None, description="In bytes.")
+    compilations: float | None = Field(default=None, description="For three new sizes, where that regressed.")
     speedup: float | None = Field(default=None, description="The baseline's time over the kernel's.")
     intervals: dict[str, tuple[float, float]] = Field(default={}, description="Of those figures that have one.")
     ratio: float | None = Field(default=None, description="To the base of its run, where it was the head.")

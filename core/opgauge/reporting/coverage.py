@@ -18,6 +18,11 @@ def coverage_line(report: Report) -> str | None:
     )
     searched = f"{count:,} searched, " if (count := sum(each.searched for each in report.coverage)) else ""
     counts = f"{counted(forward, 'case')} forward, {gradients:,} of gradients, {searched}{timed:,} timed"
+    counts += (
+        f" and {count:,} more at unlisted sizes"
+        if (count := sum(each.searched_timed for each in report.coverage))
+        else ""
+    )
     general = [str(gap) for gap, ops in _gaps(report) if _is_general(gap, ops, report)]
     ending = " Left out:" if gap_lines(report) else "" if general else " Nothing was left out."
     return f"Checked {counted(len(report.coverage), 'op')}: {'; '.join([counts, *general])}.{ending}"

@@ -8,14 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from opgauge.calls.call import Shapes
-from opgauge.cases.case import GIVEN, SEARCHED, Case, make_case
+from opgauge.cases.case import GIVEN, SEARCHED, TIMED, Case, make_case
 from opgauge.cases.op import Op
-from opgauge.cases.variations import with_gradient, with_indices, with_values
+from opgauge.cases.variations import with_gradient, with_indices, with_layout, with_values
 from opgauge.catalogue.definition import Setting
 from opgauge.errors import OpgaugeError
 from opgauge.suite.op_plan import OpPlan
 
 _MOST_POOLED_INPUTS, _MOST_DRAWS = 64, 4
+TIMED_LAYOUTS = ("transposed", "step2")  # of the first operand
 
 
 def as_searched(case: Case) -> Case:
@@ -23,6 +24,8 @@ def as_searched(case: Case) -> Case:
     case = replace(
         case, origin="searched", shares_inputs=False, draws=1, values="normal" if case.values == GIVEN else case.values
     )
+    if case.timed:
+        return case
     if case.gradient:
         return with_gradient(case)
     if not case.op.oracle.has_values or any(role.example is not None and role.draw for role in case.op.arguments):
@@ -65,11 +68,14 @@ def _searched(plan: OpPlan, parts: Sequence[str]) -> Iterator[Case]:
     )
     for dtype in plan.dtypes:
         case = make_case(op, dtype, Setting(_shapes(op, parts[2]), keywords), parts[3])
+        if parts[3] == TIMED:
+            case = replace(case, values="normal", timed=True)
         if move := marked.get("with", {}).get("indices"):
             case = with_indices(case, move)
         if any(each.startswith("grad") and "=" not in each for each in rest):
             case = with_gradient(case)
         yield as_searched(case)
+        yield from (as_searched(with_layout(case, layout, only=0)) for layout in TIMED_LAYOUTS)
 
 
 def assigned(text: str) -> dict[str, Any]:

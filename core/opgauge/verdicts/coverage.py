@@ -32,7 +32,7 @@ def coverage_of(
         op=op,
         forward=judged["forward"],
         gradients=judged["gradients"],
-        timed=sum(bool(each.latency and each.latency.head) for each in results),
+        timed=sum(bool(each.latency and each.latency.head) for each in results if not each.searched),
         unjudged=sum(bool(each.accuracy and each.accuracy.verdict == "unjudged") for each in results),
         reason="; ".join(map(str, gaps)),
         gaps=gaps,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opgauge.layer_names import LayerCase, layers_in_words
-from opgauge.metrics import METRICS, SIGNAL_TO_NOISE, Figures, changed, has_size
+from opgauge.metrics import COMPILATIONS, METRICS, SIGNAL_TO_NOISE, Figures, changed, has_size
 from opgauge.records import RANKS, Accuracy, CaseResult, Finding
 from opgauge.units import format_ulp
 from opgauge.verdicts.rules import masked_drift
@@ -95,9 +95,9 @@ def _change(accuracy: Accuracy) -> tuple[str, str]:
 
 
 def _latency_finding(members: list[tuple[CaseInfo, CaseResult]]) -> Finding:
-    def telling(member: tuple[CaseInfo, CaseResult]) -> tuple[int, float]:
+    def telling(member: tuple[CaseInfo, CaseResult]) -> tuple[int, bool, float]:
         metric, figures = next(iter(changed(member[1], "latency", "worse").items()))
-        return METRICS.index(metric), -(figures.ratio or figures.size[1])
+        return METRICS.index(metric), member[0].is_searched, -(figures.ratio or figures.size[1])
 
     members = sorted(members, key=telling)
     case, result = members[0]
@@ -105,12 +105,15 @@ def _latency_finding(members: list[tuple[CaseInfo, CaseResult]]) -> Finding:
     change, before = metric.worded(figures)
     of_models = (each.latency for _, each in members if each.latency and each.latency.layers)
     layers = [*dict.fromkeys(cause.name for latency in of_models for cause in latency.causes)]
-    where = " ".join(filter(None, [case.where, case.how]))
+    where = "" if metric is COMPILATIONS else " ".join(filter(None, [case.where, case.how]))
     where = f"{where}, in {layers_in_words(layers)}" if layers else where
     return Finding(
         op=case.op,
         kind="latency",
-        summary=f"{case.op} {case.dtype}: {change} {where} ({before})",
+        summary="; ".join(
+            filter(None, [f"{case.op} {case.dtype}: {f'{change} {where}'.strip()} ({before})", case.depends_on])
+        ),
+        depends_on=case.depends_on,
         rank="ordinary",
         cases=[member.id for member, _ in members],
         layers=layers,

@@ -29,6 +29,9 @@ _TRIMMED_SHARE = 0.2
 # No verdict rests on a speedup, so it is sampled only until it is known to within this share, for so many pairs.
 _SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.15, range(3, 7)
 _SPEEDUP_TAIL = 0.02
+# At a size that nobody listed, or tuned for, a slowdown must be this large, and more than a line of Python costs.
+CLIFF_THRESHOLD, _LEAST_CLIFF_SECONDS = 0.25, 10e-6
+_PAIRS_TO_DISMISS, MOST_PAIRS_FOR_A_CLIFF = 2, 22
 
 
 class Interval(NamedTuple):
@@ -90,6 +93,27 @@ def decide(observations: Sequence[float], confirming: Sequence[float], threshold
     if _direction(bounds, threshold) == "faster":
         return "faster" if count >= _FEWEST_TO_GIVE_UP else "unsure"
     return "same" if count >= _PAIRS_FOR_FASTER and bounds.high < 1 + threshold else "unsure"
+
+
+def cliff_threshold(stated: float, base_seconds: float) -> float:
+    return max(stated, CLIFF_THRESHOLD, _LEAST_CLIFF_SECONDS / base_seconds)
+
+
+def decide_cliff(
+    observations: Sequence[float], confirming: Sequence[float], threshold: float, cases: int
+) -> LatencyVerdict | None:
+    """None while it needs more pairs. Most are plainly no cliff, and are dismissed early."""
+    count, edge = len(observations), math.log1p(threshold)
+    if count >= _PAIRS_TO_DISMISS and max(observations) < edge / 2:
+        return "same"
+    if count < FEWEST_PAIRS:
+        return None
+    if decide(observations, confirming, threshold, cases) == "slower":
+        return "slower"
+    bounds = interval(observations)
+    if bounds.high < 1 + threshold:
+        return "same"
+    return None if count < MOST_PAIRS_FOR_A_CLIFF else "unsure" if bounds.ratio > 1 + threshold else "same"
 
 
 def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float]:

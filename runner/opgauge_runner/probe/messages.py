@@ -379,5 +379,13 @@ class CheckClock(Request[Clocks]):
 
 @sendable
 @dataclass
+class WatchCompilers(Request[list[str]]):
+    """Makes the call, and says what compiled meanwhile."""
+
+    subject: MakeCall
+
+
+@sendable
+@dataclass
 class MeasurePeak(Request[dict[str, Any]]):
     dtypes: Sequence[str]

@@ -20,6 +20,7 @@ from opgauge_runner.probe.backends import triton_interpreter, triton_tuning
 from opgauge_runner.probe.backends.base import Backend, BadOption, Broken, KernelRefused, Unsupported
 from opgauge_runner.probe.calls import run_call
 from opgauge_runner.probe.clock_check import check_clock
+from opgauge_runner.probe.compilations import Compilations
 from opgauge_runner.probe.examples import read_examples
 from opgauge_runner.probe.forking import serve_forks
 from opgauge_runner.probe.functions import Functions, describe_error
@@ -85,6 +86,7 @@ class _Session:
             messages.AdmitSampler: lambda request: system.allow_tracing_by(request.runner),
             messages.RunMarked: lambda request: self.timed.run_marked(request.label, request.calls, request.seconds),
             messages.CheckClock: lambda request: check_clock(self._subject(request.subject)),
+            messages.WatchCompilers: lambda request: self._compilations.during(self._subject(request.subject)),
             messages.MeasurePeak: lambda request: measure_peak(self.backend, request.dtypes),
             **dict.fromkeys(model_messages.REQUESTS, lambda request: self._models.answer(request)),
             opinfo_messages.ListOpEntries: self._opinfo,
@@ -220,6 +222,10 @@ class _Session:
 
         self.backend.keep_float32()
         return opinfo.answer(self.backend, request)
+
+    @cached_property
+    def _compilations(self) -> Compilations:
+        return Compilations(self._tracer)
 
     @cached_property
     def _models(self) -> Any:

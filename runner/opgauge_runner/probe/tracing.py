@@ -63,7 +63,7 @@ class Tracer:
         with contextlib.ExitStack() as stack:
             if torch:  # or the backward pass of a device would run in another thread, unseen
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            self._watch_triton(stack)
+            self.watch_triton(stack)
             sys._getframe().f_trace_opcodes = True  # or Python 3.12 would report them in no frame
             sys.settrace(self._on_call)
             try:
@@ -118,7 +118,7 @@ class Tracer:
         names = [name for name in self._watched if name == own or (is_installed and f"/{name}".endswith(own))]
         return (names[0], set(self._watched[names[0]])) if names else (file, ())
 
-    def _watch_triton(self, stack: contextlib.ExitStack) -> None:
+    def watch_triton(self, stack: contextlib.ExitStack) -> None:
         for module, name in (
             ("jit", "JITFunction"),
             ("interpreter", "InterpretedFunction"),

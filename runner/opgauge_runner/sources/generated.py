@@ -14,7 +14,8 @@ from opgauge.cases.tolerances import Tolerance
 from opgauge.cases.variations import is_strided, with_gradient, with_shapes
 from opgauge.errors import OpgaugeError
 from opgauge.oracles.catalogue import needs_extended_precision
-from opgauge.records import Accuracy, Gap
+from opgauge.records import Accuracy, Gap, Metric
+from opgauge.search.cliffs import start_among
 from opgauge.search.observing import path_of
 from opgauge.suite.hosts import HOST_SIZE, small_shapes
 from opgauge.suite.huge import is_huge
@@ -30,10 +31,13 @@ from opgauge.verdicts.scores import CaseInfo, Run
 from opgauge_runner.job_setup import Job, Setup
 from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.executor import digest_of_results
+from opgauge_runner.probe_client.processes import ProbeFailed
 from opgauge_runner.probe_client.side import Side
 from opgauge_runner.progress import Repeating
+from opgauge_runner.sources.cliffs import CliffFinder
 from opgauge_runner.sources.launching import Launches
 from opgauge_runner.sources.measuring import Measurer
+from opgauge_runner.sources.recompiling import recompiling
 from opgauge_runner.sources.searching import Searcher
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.workload import Contender, Workload, case_workload
@@ -63,6 +67,8 @@ class GeneratedSource(Source):
         self._tolerances = setup.tolerances
         self._searcher = Searcher(job, setup, self._measurer, progress, self._adopt)
         self._launches = Launches(job, setup, self._measurer, progress, self._adopt)
+        self._cliffs = CliffFinder(job, setup, self._measurer, progress, self._adopt)
+        self._recompiling: dict[str, tuple[Metric, str]] = {}
         self._gaps: dict[str, list[Gap]] = defaultdict(list)
 
     def owns(self, case: Case) -> bool:
@@ -112,12 +118,52 @@ class GeneratedSource(Source):
                     self._info(case) for case in self._by_op[name] if case.id in self._cases and case.id not in verdicts
                 ]
         kernels = [name for name in self._setup.plan.ops if name in self._by_op and name not in self._untouched]
+        timed = self._to_time_further(kernels)
         if self._job.case_ids is None:
             for name in kernels:
                 yield from self._on_other_paths(name, verdicts)
             for name in kernels:
                 yield from self._searcher.search(name, self._judged(name, verdicts), verdicts)
                 yield from self._launches.check(name, self._judged(name, verdicts), verdicts)
+        for name in kernels:
+            if any(is_wrong(each) and not each.known for _, each in self._judged(name, verdicts)):
+                self._cliffs.gaps.pop(name, None)  # its speed is not what matters
+                continue
+            self._check_compilations(name)
+            if name in timed:
+                yield from self._cliffs.choose(name, timed[name])
+
+    def _is_speed_compared(self, name: str) -> bool:
+        setup = self._setup
+        is_in_both = setup.base and name in setup.base.kernels and name in setup.head.kernels
+        is_asked = "latency" in (self._job.checks or setup.plan.suite.checks)
+        return bool(is_in_both and is_asked and setup.changed and setup.changed.may_affect(None))
+
+    def _to_time_further(self, kernels: Sequence[str]) -> dict[str, list[Case]]:
+        """The timed cases of each kernel that is due unlisted ones. Until it has those, that is a gap."""
+        found = {}
+        for name in filter(self._is_speed_compared, kernels if self._job.case_ids is None else ()):
+            if start_among(timed := [case for case in self._by_op[name] if case.timed and self.owns(case)]):
+                found[name] = timed
+                self._cliffs.leave_out(name, "the time budget was spent")
+        return found
+
+    def _check_compilations(self, name: str) -> None:
+        """Its finding goes with a timed case, or in an interpreter with a listed one."""
+        base, head, own = self._setup.base, self._setup.head, list(filter(self.owns, self._by_op[name]))
+        start = start_among([case for case in own if case.timed] or list(filter(_is_listed_call, own)))
+        if not (base and start and self._is_speed_compared(name)):
+            return
+        if head.suite.latency.exclusive:
+            self.restart()
+        try:
+            if found := recompiling(base, head, start, self._cliffs.sizing_of, self._job.seed):
+                self._recompiling[start.id] = found
+        except (ProbeFailed, OpgaugeError) as error:
+            self._gaps[name].append(Gap(part="search", reason=f"its compilations were not counted: {error}"))
+
+    def recompiling(self) -> Mapping[str, tuple[Metric, str]]:
+        return self._recompiling
 
     def _judged(self, name: str, verdicts: Mapping[str, Accuracy]) -> list[tuple[Case, Accuracy]]:
         return [
@@ -203,7 +249,14 @@ class GeneratedSource(Source):
             suite, checks, self._by_op[op], has_gradients=gradients, filtered=filtered, interpreter=interpreter
         )
         ruled_out = [Gap(part="checks", reason=each) for each in self._setup.head.description.ruled_out]
-        return [*gaps, *ruled_out, *self._launches.gaps[op], *self._gaps[op], *self._searcher.gaps[op]]
+        return [
+            *gaps,
+            *ruled_out,
+            *self._launches.gaps[op],
+            *self._gaps[op],
+            *self._searcher.gaps[op],
+            *self._cliffs.gaps[op],
+        ]
 
     def notes(self) -> Iterator[str]:
         yield from self._measurer.notes
@@ -224,9 +277,9 @@ class GeneratedSource(Source):
             base, head = (score and score.fault not in NO_VALUES for score in (accuracy.base, accuracy.head))
             # A call with no right value to be held to can still be timed.
             if head or (accuracy.verdict == "unjudged" and not accuracy.head and self._has_inputs(case)):
-                is_right = not is_wrong(accuracy) or accuracy.known
-                plain = self._setup.kernels.contender(case) if is_right else None
-                rivals = self._setup.kernels.rivals(case) if is_right and case.op.name not in self._untouched else {}
+                is_raced = (not is_wrong(accuracy) or accuracy.known) and case.origin != "searched"
+                plain = self._setup.kernels.contender(case) if is_raced else None
+                rivals = self._setup.kernels.rivals(case) if is_raced and case.op.name not in self._untouched else {}
                 yield replace(
                     case_workload(case, self._job.seed),
                     threshold=thresholds[case.id],
@@ -238,6 +291,7 @@ class GeneratedSource(Source):
                     },
                     judge_rival=partial(self._judge_rival, case),
                 )
+        yield from self._cliffs.workloads
 
     def _has_inputs(self, case: Case) -> bool:
         try:

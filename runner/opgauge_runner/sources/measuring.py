@@ -176,8 +176,13 @@ class Measurer:
     def _evidence(self, trial: Trial, base: Results | None, head: Results) -> dict[str, Any]:
         return {name: self.scorer.evidence(trial, each) for name, each in (("head", head), ("base", base)) if each}
 
-    def observe(self, case: Case, info: CaseInfo, tolerance: Tolerance, seed: int) -> Observation:
-        """For the search. The oracle's rough answer settles most cases, and only a suspect gets its thorough one."""
+    def observe(
+        self, case: Case, info: CaseInfo, tolerance: Tolerance, seed: int, *, both: bool = False
+    ) -> Observation:
+        """For the search. The oracle's rough answer settles most cases, and only a suspect gets its thorough one.
+
+        A call that `both` sides must get right is "refused" where only the head does.
+        """
         started = time.monotonic()
         try:
             trial = self.trial(case, seed)
@@ -188,7 +193,7 @@ class Measurer:
             self._note(case, sides[-1])
             if _is_sound(sides[-1]) and case.op.oracle.has_values and not isinstance(tolerance, Sqnr):
                 is_near = partial(_is_roughly_right, trial, rough)
-                if is_near(sides[-1]):
+                if is_near(sides[-1]) and (not both or (_is_sound(sides[0]) and is_near(sides[0]))):
                     return Observation("right", sides[-1].trace, time.monotonic() - started)
         except OpgaugeError:
             return Observation("invalid")
@@ -202,6 +207,8 @@ class Measurer:
         if found.verdict in ("unsupported", "removed") or (found.verdict == "unjudged" and not found.base):
             status: Literal["invalid", "refused"] = "invalid" if found.verdict == "unjudged" else "refused"
             return Observation(status, sides[-1].trace, seconds, found.reason)
+        if both and (found.verdict == "new" or (found.verdict == "improved" and found.base and found.base.fault)):
+            return Observation("refused", sides[-1].trace, seconds, found.reason)
         is_shared = (
             found.base
             and found.head

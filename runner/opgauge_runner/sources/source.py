@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 
-from opgauge.records import Accuracy, CaseResult, Gap
+from opgauge.records import Accuracy, CaseResult, Gap, Metric
 from opgauge.verdicts.scores import CaseInfo, Run
 from opgauge_runner.timing.workload import Workload
 
@@ -63,6 +63,10 @@ class Source(ABC):
     def workloads(self, verdicts: Mapping[str, Accuracy]) -> Iterable[Workload]:
         """Its timed cases, which have been run once like any other."""
         return ()
+
+    def recompiling(self) -> Mapping[str, tuple[Metric, str]]:
+        """By a case of each kernel that now compiles again for each new size: how often, and in words."""
+        return {}
 
     def reproducer(self, result: CaseResult, seed: int) -> str | None:
         """A script that shows the result's fault. None where the case is another source's."""

@@ -104,14 +104,18 @@ class LatencyCheck:
             series.wants_inspection = False
             return True
         base, head = series.sides
-        observations, threshold = series.observations, series.workload.threshold
+        observations, threshold = series.observations, series.threshold
+        confirming = observations[series.confirming_from :] if series.confirming_from else []
+        if series.confirming_from is None and rules.is_suspect(observations, threshold):
+            series.confirming_from = len(observations)
+        if series.workload.is_searched:
+            verdict = rules.decide_cliff(observations, confirming, threshold, self._total)
+            series.verdict = verdict or "unsure"
+            return verdict is None
         series.wants_inspection = rules.is_metric_open(base.memory, head.memory, PEAK_MEMORY)
         # A verdict that is reached stands, while more pairs are taken for the other costs.
         if series.verdict == "unsure":
-            confirming = observations[series.confirming_from :] if series.confirming_from else []
             series.verdict = rules.decide(observations, confirming, threshold, self._total)
-        if series.confirming_from is None and rules.is_suspect(observations, threshold):
-            series.confirming_from = len(observations)
         in_doubt = series.verdict == "unsure" and not rules.is_hopeless(observations, threshold)
         slow_start = rules.is_metric_open(base.first_calls, head.first_calls, FIRST_CALL)
         return in_doubt or series.wants_inspection or slow_start
@@ -177,7 +181,9 @@ def _groups(workloads: Sequence[Workload], sides: int) -> Iterator[list[Series]]
     group, size = [], 0
     for workload in workloads:
         subjects = [workload.base_subject or workload.subject, workload.subject][-sides:]
-        group.append(Series(workload, subjects, workload.tensors(), workload.judge is not None, wants_inspection=True))
+        group.append(
+            Series(workload, subjects, workload.tensors(), workload.judge is not None, not workload.is_searched)
+        )
         size += sum(tensor.data.nbytes for tensor in group[-1].tensors)
         if size > _GROUP_BYTES or workload is workloads[-1]:
             yield group

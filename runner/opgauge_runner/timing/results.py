@@ -53,7 +53,7 @@ def result_of(series: Series, race: Series | None, rivals: Mapping[str, RivalRac
         processes=len(head.blocks),
         base=timing_of(workload.arithmetic, base, base_seconds, peak),
         head=timing_of(workload.arithmetic, head, head_seconds, peak),
-        first_call=rules.metric(base.first_calls, head.first_calls, FIRST_CALL),
+        first_call=None if workload.is_searched else rules.metric(base.first_calls, head.first_calls, FIRST_CALL),
         peak_memory=rules.metric(base.memory, head.memory, PEAK_MEMORY),
         speedup=rules.speedup(race.observations, is_claimed=is_claimed) if race and not is_wrong else None,
         rivals={} if is_wrong else {name: each.result(head_seconds) for name, each in rivals.items()},
@@ -95,7 +95,9 @@ def _accuracy(series: Series) -> Accuracy | None:
 def _why_unsure(series: Series) -> str:
     if series.failure:
         return _failures(series)
-    is_hopeless = rules.is_hopeless(series.observations, series.workload.threshold)
+    is_hopeless = rules.is_hopeless(series.observations, series.threshold) or (
+        series.workload.is_searched and len(series.observations) >= rules.MOST_PAIRS_FOR_A_CLIFF
+    )
     return "too near the threshold or too noisy" if is_hopeless else BUDGET_SPENT
 
 
@@ -108,7 +110,7 @@ def _gaps(series: Series) -> Iterator[str]:
     """What a case with a verdict still leaves open."""
     if series.failure:
         yield _failures(series)
-    if len(series.sides) == 2:
+    if len(series.sides) == 2 and not series.workload.is_searched:
         base, head = series.sides
         if rules.is_metric_open(base.first_calls, head.first_calls, FIRST_CALL):
             yield "its first call seems changed, but was not seen often enough to say so"

@@ -181,7 +181,7 @@ class Sampler:
         # The first pair takes all its blocks, for the sake of faults that only show after many calls.
         may_stop = len(probes) == 2 and (bool(series.observations) or series.is_race)
         fewest = 2 if series.is_race else max(2, min(_STEADY_BLOCKS, count // 3))
-        precision = _PRECISION_OF_A_RACE if series.is_race else _SHARE_OF_THRESHOLD * series.workload.threshold
+        precision = _PRECISION_OF_A_RACE if series.is_race else _SHARE_OF_THRESHOLD * series.threshold
         for done in range(count):
             if may_stop and done >= fewest and _standard_error(_log_ratios(blocks)) < precision:
                 break

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opgauge.calls.results import Results, Tensor
 from opgauge.records import LatencyVerdict
+from opgauge.verdicts.latency import cliff_threshold
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe_client.processes import ProbeFailed
@@ -68,6 +69,11 @@ class Series:
 
     def __post_init__(self) -> None:
         self.sides = [Samples() for _ in self.subjects]
+
+    @property
+    def threshold(self) -> float:
+        own, base = self.workload.threshold, self.sides[0]
+        return cliff_threshold(own, base.seconds) if self.workload.is_searched and base.blocks else own
 
     def race_with(self, other: Contender) -> "Series":
         return Series(self.workload, [other.subject, self.workload.subject], self.tensors, is_race=True)

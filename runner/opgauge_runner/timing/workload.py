@@ -9,6 +9,7 @@ from opgauge.calls.results import Results, Tensor
 from opgauge.cases.case import Case
 from opgauge.cases.trial import Trial
 from opgauge.records import Accuracy, Latency
+from opgauge.verdicts.scores import CaseInfo
 from opgauge_runner.probe import messages
 from opgauge_runner.probe_client.side import Side
 
@@ -45,6 +46,8 @@ class Workload:
     rivals: Mapping[str, Contender | str] = field(default_factory=dict)  # or why there is none of that name
     judge: Judge | None = None
     judge_rival: Callable[[list[Results]], str | None] | None = None  # says what is wrong with its outcomes
+    is_searched: bool = False  # nobody listed it, so only a cliff counts
+    found: CaseInfo | None = None  # of a case that the accuracy engine has not had
     is_claimed: bool = False  # its speed-up counts towards the job's claim
     base_subject: Timeable | None = None  # where it differs from the head's
     # In place of the profilers, whatever the verdict: adds what its source knows of where the time goes.
@@ -55,5 +58,9 @@ def case_workload(case: Case, seed: int) -> Workload:
     count = None if case.gradient else case.op.family.flops
     arithmetic = Arithmetic(case.dtype, count(case.shapes, case.all_keywords)) if count else None
     return Workload(
-        case.id, partial(messages.MakeCall, case.call), lambda: Trial.of(case, seed).tensors, arithmetic=arithmetic
+        case.id,
+        partial(messages.MakeCall, case.call),
+        lambda: Trial.of(case, seed).tensors,
+        arithmetic=arithmetic,
+        is_searched=case.origin == "searched",
     )
