@@ -221,7 +221,7 @@ class Coverage(Record):
     timed: int = 0
     unjudged: int = 0
     searched: int = 0  # further cases that were judged, of which the report has only those that failed
-    searched_timed: Annotated[int, _OMITTED_IF_FALSE] = 0  # unlisted calls that were timed; it has the slower ones
+    searched_timed: Annotated[int, _OMITTED_IF_FALSE] = 0  # unlisted calls that were timed; it has those that stand out
     reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # the gaps, in words
     gaps: list[Gap] = []
     missing: bool = False  # the suite names it and nothing of it was judged, so the run cannot pass

@@ -7,7 +7,7 @@ from opgauge.records import Accuracy, CaseResult, Coverage, Evidence, Finding, L
 from opgauge.verdicts.coverage import coverage_of
 from opgauge.verdicts.findings import group_findings
 from opgauge.verdicts.judging import case_result, is_wrong
-from opgauge.verdicts.latency import CLIFF_THRESHOLD
+from opgauge.verdicts.latency import stands_out
 from opgauge.verdicts.scores import CaseInfo
 from opgauge_runner.sources.source import Source
 from opgauge_runner.timing.results import Timed
@@ -51,16 +51,14 @@ class Gathered:
 
     def add_timings(self, timings: Mapping[str, Timed], found: Sequence[CaseInfo] = ()) -> None:
         """Of the cases that were `found` for timing alone, most are only counted."""
-        slowest: dict[str, float] = defaultdict(float)  # by op, of its listed cases that are slower
+        listed: dict[tuple[str, str], list[float]] = defaultdict(list)  # ratios, by op and verdict
         for case in (self.infos[name] for name in timings if name in self.infos):
-            if (latency := timings[case.id].latency).verdict == "slower":
-                slowest[case.op] = max(slowest[case.op], latency.ratio or 0)
+            latency = timings[case.id].latency
+            listed[case.op, latency.verdict].append(latency.ratio or 1)
         for case in (each for each in found if each.id in timings and each.id not in self.infos):
             timed = timings[case.id]
             self._searched_timed[case.op] += bool(timed.latency.ratio)
-            # One that is only as slow as the listed calls is their slowdown, and no cliff.
-            is_alike = 0 < (timed.latency.ratio or 0) < slowest[case.op] * (1 + CLIFF_THRESHOLD)
-            if timed.accuracy or not (timed.latency.verdict == "same" or is_alike):
+            if timed.accuracy or stands_out(timed.latency, listed[case.op, "faster"], listed[case.op, "slower"]):
                 self.infos[case.id], self.accuracy[case.id] = case, _RIGHT_ON_BOTH_SIDES
         for case_id, timed in (each for each in timings.items() if each[0] in self.infos):
             self._latency[case_id] = timed.latency

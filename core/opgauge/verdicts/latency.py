@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from scipy.special import stdtrit
 
 from opgauge.metrics import MetricDefinition
-from opgauge.records import LatencyVerdict, Metric, Speedup
+from opgauge.records import Latency, LatencyVerdict, Metric, Speedup
 
 RUN_ERROR_RATE = 0.05  # of any false `slower` in a run, were every case exactly at the threshold
 STATED_COVERAGE = 0.95
@@ -102,9 +102,9 @@ def cliff_threshold(stated: float, base_seconds: float) -> float:
 def decide_cliff(
     observations: Sequence[float], confirming: Sequence[float], threshold: float, cases: int
 ) -> LatencyVerdict | None:
-    """None while it needs more pairs. Most are plainly no cliff, and are dismissed early."""
+    """None while it needs more pairs. Most are plainly no cliff, and are dismissed early. `faster` is one mended."""
     count, edge = len(observations), math.log1p(threshold)
-    if count >= _PAIRS_TO_DISMISS and max(observations) < edge / 2:
+    if count >= _PAIRS_TO_DISMISS and max(map(abs, observations)) < edge / 2:
         return "same"
     if count < FEWEST_PAIRS:
         return None
@@ -112,8 +112,16 @@ def decide_cliff(
         return "slower"
     bounds = interval(observations)
     if bounds.high < 1 + threshold:
-        return "same"
+        return "faster" if bounds.high < 1 and bounds.ratio < 1 / (1 + threshold) else "same"
     return None if count < MOST_PAIRS_FOR_A_CLIFF else "unsure" if bounds.ratio > 1 + threshold else "same"
+
+
+def stands_out(unlisted: Latency, faster: Sequence[float], slower: Sequence[float]) -> bool:
+    """From the ratios of the listed calls with those verdicts. A change that they show too is no cliff."""
+    ratio = unlisted.ratio or 1
+    if unlisted.verdict == "faster":
+        return ratio * (1 + CLIFF_THRESHOLD) < min(faster, default=1)
+    return unlisted.verdict != "same" and not (slower and 1 < ratio < max(slower) * (1 + CLIFF_THRESHOLD))
 
 
 def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float]:

@@ -56,11 +56,13 @@ def double(x):
 def test_compiling_again_for_each_size_is_a_finding_unless_the_base_did(repository, framework, base, head, compiler):
     repository.commit(base, SUITE.format(framework), {"plain.py": "def double(x):\n    return x * 2\n"})
     repository.commit(head)
-    report = repository.compare(profiles=False)
+    # Each unlisted size would be compiled too, in every process that times it.
+    report = repository.compare(case_ids=frozenset(f"double/float32/64/{each}" for each in ("timed", "normal")))
     (case,) = [each for each in report.cases if each.latency and each.latency.compilations]
     assert (report.verdict, case.latency.compilations.base, case.latency.compilations.head) == ("regressed", 0, 3)
     assert "length = 69, 71, 73" in case.latency.reason
     assert compiler in case.latency.reason
-    if compiler == "jax.jit":
-        repository.commit(head.replace("len(x) % 1", "len(x) * 0"))
-        assert not any(each.latency.compilations for each in repository.compare(profiles=False).cases)
+    if "TRITON" in framework:
+        assert report.findings[0].summary.endswith("compiles again for each new size (3 times for 3 sizes, was 0)")
+        repository.commit(head.replace("* 2,", "* 2.0,"))
+        assert repository.compare().verdict == "passed"

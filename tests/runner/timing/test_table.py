@@ -86,7 +86,7 @@ def test_a_claim_is_about_the_changed_kernel_and_needs_it_to_be_right(repository
 def test_a_rival_that_is_wrong_or_cannot_run_costs_only_its_column(repository):
     rivals = {
         "right.py": function(2e5),
-        "wrong.py": function(1e4, "x"),
+        "wrong.py": function(2e4, "x"),
         "raises.py": function(1, "1 / 0"),
         "aborts.py": "import os\nos.abort()",
     }
@@ -100,7 +100,7 @@ def test_a_rival_that_is_wrong_or_cannot_run_costs_only_its_column(repository):
         assert [name for name, each in found.items() if each.wrong] == ["wrong"]
         assert [name for name, each in found.items() if each.ratio] == ["right", "wrong"]
     text = "\n".join(line.text for line in report_lines(report))
-    for phrase in ("wrong: 0.10×", "ZeroDivisionError", "SIGABRT", "No module named 'absent'", "no compiled mode"):
+    for phrase in ("wrong: 0.20×", "ZeroDivisionError", "SIGABRT", "No module named 'absent'", "no compiled mode"):
         assert phrase in text
     assert "vs raises" not in text
     assert "before" not in text
@@ -126,6 +126,12 @@ def test_a_cliff_at_an_unlisted_size_is_a_finding_that_its_id_shows_again(reposi
     assert f"scale/float32/{case}" in finding.cases
     assert finding.summary.startswith("scale float32: 3.00× slower at")
     assert [each.latency.verdict for each in report.cases if not each.searched] == ["same", "same"]
+    if "odd" in why:  # its mending is told under the same id, which is how a service closes the finding
+        mended = repository.compare(base="HEAD", head="HEAD~1")
+        assert [(each.id, each.latency.verdict) for each in mended.cases if each.searched][0] == (
+            finding.cases[0],
+            "faster",
+        )
     again = repository.compare(case_ids=frozenset([f"scale/float32/{case}"]))
     assert [each.latency.verdict for each in again.cases] == ["slower"]
     assert why in finding.summary or finding.cases[0] != f"scale/float32/{case}"
