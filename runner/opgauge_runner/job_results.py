@@ -51,14 +51,13 @@ class Gathered:
 
     def add_timings(self, timings: Mapping[str, Timed], found: Sequence[CaseInfo] = ()) -> None:
         """Of the cases that were `found` for timing alone, most are only counted."""
-        listed: dict[tuple[str, str], list[float]] = defaultdict(list)  # ratios, by op and verdict
+        listed: dict[str, list[Latency]] = defaultdict(list)
         for case in (self.infos[name] for name in timings if name in self.infos):
-            latency = timings[case.id].latency
-            listed[case.op, latency.verdict].append(latency.ratio or 1)
+            listed[case.op].append(timings[case.id].latency)
         for case in (each for each in found if each.id in timings and each.id not in self.infos):
             timed = timings[case.id]
             self._searched_timed[case.op] += bool(timed.latency.ratio)
-            if timed.accuracy or stands_out(timed.latency, listed[case.op, "faster"], listed[case.op, "slower"]):
+            if timed.accuracy or stands_out(timed.latency, listed[case.op]):
                 self.infos[case.id], self.accuracy[case.id] = case, _RIGHT_ON_BOTH_SIDES
         for case_id, timed in (each for each in timings.items() if each[0] in self.infos):
             self._latency[case_id] = timed.latency

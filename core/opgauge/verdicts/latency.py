@@ -116,12 +116,19 @@ def decide_cliff(
     return None if count < MOST_PAIRS_FOR_A_CLIFF else "unsure" if bounds.ratio > 1 + threshold else "same"
 
 
-def stands_out(unlisted: Latency, faster: Sequence[float], slower: Sequence[float]) -> bool:
-    """From the ratios of the listed calls with those verdicts. A change that they show too is no cliff."""
-    ratio = unlisted.ratio or 1
-    if unlisted.verdict == "faster":
-        return ratio * (1 + CLIFF_THRESHOLD) < min(faster, default=1)
-    return unlisted.verdict != "same" and not (slower and 1 < ratio < max(slower) * (1 + CLIFF_THRESHOLD))
+def stands_out(unlisted: Latency, listed: Sequence[Latency]) -> bool:
+    """A change that the kernel's listed calls show too, as a factor or as a fixed cost, is no cliff."""
+    alike = [each for each in listed if each.verdict == ("faster" if (unlisted.ratio or 1) < 1 else "slower")]
+    if unlisted.verdict == "same" or not (alike and unlisted.ratio):
+        return unlisted.verdict != "same"
+    (factor, seconds), factors, costs = _change(unlisted), *zip(*map(_change, alike), strict=True)
+    return factor > (1 + CLIFF_THRESHOLD) * max(factors) and seconds > 2 * min(costs)
+
+
+def _change(latency: Latency) -> tuple[float, float]:
+    """As a factor and in seconds, whichever way it goes."""
+    base, head = (each.seconds if each else 1.0 for each in (latency.base, latency.head))
+    return max(base / head, head / base), abs(head - base)
 
 
 def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float]:

@@ -128,10 +128,7 @@ def test_a_cliff_at_an_unlisted_size_is_a_finding_that_its_id_shows_again(reposi
     assert [each.latency.verdict for each in report.cases if not each.searched] == ["same", "same"]
     if "odd" in why:  # its mending is told under the same id, which is how a service closes the finding
         mended = repository.compare(base="HEAD", head="HEAD~1")
-        assert [(each.id, each.latency.verdict) for each in mended.cases if each.searched][0] == (
-            finding.cases[0],
-            "faster",
-        )
+        assert (finding.cases[0], "faster") in [(each.id, each.latency.verdict) for each in mended.cases]
     again = repository.compare(case_ids=frozenset([f"scale/float32/{case}"]))
     assert [each.latency.verdict for each in again.cases] == ["slower"]
     assert why in finding.summary or finding.cases[0] != f"scale/float32/{case}"
