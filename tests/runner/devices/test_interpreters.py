@@ -127,7 +127,7 @@ def test_the_softmax_example_runs_as_it_is_and_cannot_be_timed(repository, inter
 
 
 @needs_triton
-def test_libdevice_and_float_arguments_work_as_on_a_gpu(repository, interpreted):
+def test_libdevice_float_arguments_and_loop_counters_work_as_on_a_gpu(repository, interpreted):
     source = """
         import torch, triton, triton.language as tl
         from triton.language.extra.libdevice import pow, rsqrt, tanh
@@ -136,7 +136,8 @@ def test_libdevice_and_float_arguments_work_as_on_a_gpu(repository, interpreted)
         def kernel(x, y, count, scale, BLOCK: tl.constexpr):
             at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
             values = tl.load(x + at, at < count) * rsqrt(scale.to(tl.float32))
-            tl.store(y + at, pow(tanh(values), 2.0), at < count)
+            for power in range(2, 3):
+                tl.store(y + at, pow(tanh(values), power.to(tl.float32)), at < count)
 
         def squash(x):
             y = torch.empty_like(x)
@@ -154,6 +155,36 @@ def test_libdevice_and_float_arguments_work_as_on_a_gpu(repository, interpreted)
     (accuracy,) = (case.accuracy for case in report.cases)
     assert (accuracy.base.max_error < 4, accuracy.verdict) == (True, "regressed")
     assert "supply_libdevice()" in reproduce(report, "squash", None, silent)  # which has tried it on both revisions
+
+
+REPLAYED = """
+import torch, triton, triton.language as tl
+from opgauge_runner.probe.backends.triton_replay import replay_operations
+
+@triton.jit
+def kernel(x, y, count, SCALE: tl.constexpr):
+    at = tl.program_id(0) * 16 + tl.arange(0, 16)
+    one = tl.load(x + at, at < count, other=2)
+    other = tl.where(at % 3 == 0, one, -one * 3).to(tl.float16).to(one.dtype)
+    table = (one - one)[:, None] + (one - other)[:, None] * (other - one)[None, :]
+    tl.store(y + at, tl.where(at % 2 == 0, tl.sum(tl.dot(table, table), 1), other * SCALE), at < count)
+
+def results():
+    for dtype, scale in ((torch.float32, 0.5), (torch.float32, 2), (torch.float16, 0.5)):
+        x, y = torch.linspace(-0.3, 0.3, 50, dtype=dtype), torch.ones(64, dtype=dtype)
+        kernel[(4,)](x, y, 50, scale)
+        yield y.numpy().tobytes()
+
+plain = list(results())
+replay_operations()
+assert len(set(plain)) == 3 and list(results()) == plain
+"""
+
+
+@needs_triton
+def test_replayed_operations_give_the_bits_of_the_plain_interpreter(interpreted, tmp_path):
+    (tmp_path / "replayed.py").write_text(REPLAYED)
+    subprocess.run([sys.executable, tmp_path / "replayed.py"], check=True)
 
 
 def test_the_history_is_a_repository_with_a_tag_for_each_change(tmp_path):

@@ -14,6 +14,7 @@ from opgauge.calls.call import Call
 from opgauge.calls.results import BITS
 from opgauge_runner.probe.backends.absent_gpu import stand_in_for_a_gpu
 from opgauge_runner.probe.backends.base import Unsupported
+from opgauge_runner.probe.backends.triton_replay import replay_operations
 
 NAME = "Triton's interpreter"
 
@@ -51,7 +52,7 @@ def amend_if_on() -> None:
 @cache
 def amend() -> None:
     """Before the kernels are imported, since many ask for their device then."""
-    for amendment in (stand_in_for_a_gpu, *_AMENDMENTS):
+    for amendment in (stand_in_for_a_gpu, *_AMENDMENTS, replay_operations):
         amendment()
 
 
@@ -145,6 +146,21 @@ def pass_floats_as_tensors():  # type: ignore[no-untyped-def]
     interpreter._implicit_cvt = converted
 
 
+def count_in_tensors():  # type: ignore[no-untyped-def]
+    """In a compiled kernel a loop's counter is a scalar tensor, except in a `static_range`."""
+    import ast
+
+    from triton.runtime import interpreter
+
+    def visit_loop(transformer, loop):  # type: ignore[no-untyped-def]
+        if isinstance(loop.iter, ast.Call) and ast.unparse(loop.iter.func).rpartition(".")[2] == "range":
+            (assignment,) = ast.parse(f"{loop.target.id} = {loop.target.id}").body  # each converts its value
+            loop.body.insert(0, ast.increment_lineno(assignment, loop.lineno - 1))
+        return transformer.generic_visit(loop)
+
+    interpreter.ASTTransformer.visit_For = visit_loop
+
+
 def refuse_narrow_floats():  # type: ignore[no-untyped-def]
     """Also where a kernel or a test makes them. The table behind this is otherwise rebuilt for each operation."""
     from triton.runtime import interpreter
@@ -190,6 +206,7 @@ _AMENDMENTS: list[Callable[[], None]] = [
     tune_without_timing,
     supply_libdevice,
     pass_floats_as_tensors,
+    count_in_tensors,
     refuse_narrow_floats,
     skip_repeated_work,
 ]
