@@ -47,6 +47,9 @@ def scores_of(
                 _score(trial, name, actual[name], own, criterion), results.arrays[name].dtype, own
             )
         found[name] = with_tf32_named(case, found[name], own.dtype, results.tf32)
+    # A gradient that is read from stray memory differs between passes by chance, and its values say more.
+    is_garbled = any(found[name].gross for name in case.call.gradient_names if name in found)
+    damage = {} if is_garbled and damage and damage[CALL].damage == "second_backward" else damage
     how = {"fallback": results.fallback, "wrapped": results.is_wrapped, "flat": oracle.is_flat}
     return damage | {name: each.model_copy(update=how) if any(how.values()) else each for name, each in found.items()}
 

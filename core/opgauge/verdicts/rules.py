@@ -59,6 +59,11 @@ def _by_fault(*faults: Fault) -> Callable[[Pair], Ruling | None]:
     return test
 
 
+def _has_no_values(pair: Pair) -> bool:
+    """Damage is a score of the whole call. Each result has one of its own."""
+    return severity(pair.base) > 1 or bool(pair.base.damage and not pair.base.outputs)
+
+
 def _falls_back(pair: Pair) -> Ruling | None:
     base, head, _ = pair
     is_new = head.fallback and not base.fallback and (head.fault or not base.fault)
@@ -208,7 +213,7 @@ RULES = (
     Rule("wrong_shape", _by_fault("shape")),
     Rule("wrong_dtype", _by_fault("dtype")),
     Rule("damage", _by_fault("mutation")),
-    Rule("nothing_to_compare", lambda pair: severity(pair.base) > 1, is_excuse=True),
+    Rule("nothing_to_compare", _has_no_values, is_excuse=True),
     Rule("falls_back", _falls_back, "a comparison"),
     Rule("wrapped", _wrapped, "a comparison"),
     Rule("shared_garbage", _shares_garbage, "a comparison", is_excuse=True),
