@@ -236,9 +236,12 @@ def breadth_first(checks: Sequence[AccuracyCheck]) -> Iterator[AccuracyCheck]:
         make_way_for(check)
         with suppress(OutOfTime):
             check.begin()
-    for check in checks:
+    for done, check in enumerate(checks, 1):
         make_way_for(check)
-        yield check
+        # A source that has had no first cases yet keeps half of a budget.
+        must_share = any(each.source.runs_to_list for each in checks[done:])
+        with check.progress.until((time.monotonic() + check.progress.deadline) / 2 if must_share else math.inf):
+            yield check
 
 
 def _first_of_each(cases: Batch) -> Batch:

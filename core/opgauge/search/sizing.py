@@ -16,7 +16,7 @@ _MOST_BUILT = 4 * _MOST_ELEMENTS
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _SURELY_CHEAP = 257  # no length up to this, or up to the listed one, is ever left out
 _LADDER = 4
-_SECONDS, _SECONDS_FOR_OWN_NUMBERS = 0.5, 4.0
+_SECONDS, _SECONDS_FOR_OWN_NUMBERS = 0.5, 8.0
 
 
 class Sizing:

@@ -15,7 +15,7 @@ from opgauge_runner.probe import messages
 
 ROW = "row"  # the setting that names another of a test's rows, by its place
 _MOST_ROWS, _MOST_TRIED_ROWS, _MOST_CALLS = 16, 64, 8
-_INTERPRETED_SIZE = 2**10  # each example is called a hundred times
+_INTERPRETED_SIZE, _MOST_INTERPRETED_CALLS = 2**10, 2  # each example is called a hundred times
 
 
 class Builder(ABC):
@@ -111,8 +111,9 @@ class CallsOfATest(Builder):
 
     def _run(self, row: ParameterRow) -> RowOutcome:
         kernel = self._kernel
+        most = _MOST_INTERPRETED_CALLS if self._tests.collected.is_interpreted else _MOST_CALLS
         wanted = messages.WantedCalls(
-            kernel.call, kernel.baseline or kernel.reference, self._counts.get(row.test, _MOST_CALLS)
+            kernel.call, kernel.baseline or kernel.reference, self._counts.get(row.test, most)
         )
         test, seen = self._tests.run(row, self._seconds, wanted=wanted)
         self._calls[row.id] = list(seen.examples)

@@ -97,17 +97,20 @@ class PytestSource(Source):
         suite = self._setup.plan.suite
         seconds = suite.timeout if "timeout" in suite.model_fields_set else INTERPRETED_SECONDS
         pending = {each: each.run_listed(seconds) for each in (*self._held.values(), *self._edited.values())}
-        total = len(pending)
+        total, halfway = len(pending), (time.monotonic() + deadline) / 2
         with suppress(OutOfTime), self._progress.until(deadline):
             self._sides.run_base_ahead([row for each in self._held.values() for row in each.rows])
             for is_whole in (False, True) if deadline < math.inf else (True,):
                 for trials, steps in list(pending.items()):
+                    if is_whole and trials.is_rationed and time.monotonic() > halfway:
+                        continue  # an interpreter finds more by the search than by further rows
                     self._progress(f"Running {trials.rows[0].op}", total - len(pending), total)
                     if all(is_whole or not trials.is_judged for _ in steps):
                         del pending[trials]
         unfinished = [each for each in pending if each.is_rationed or len(each.listed) < len(each.rows)]
         for trials in unfinished:
-            trials.gaps.append(f"the time was up after {len(trials.listed)} of its {counted(len(trials.rows), 'row')}")
+            done = len({each.row.test for each in trials.listed.values()})
+            trials.gaps.append(f"the time was up after {done} of its {counted(len(trials.rows), 'row')}")
         return unfinished
 
     def _cases(self, row: ParameterRow, seed: int | None = None) -> list[RecordedCase]:
