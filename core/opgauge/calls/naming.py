@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+UPSTREAM = "upstream_gradient"  # that a test's backward pass starts from; the search moves it as it does a parameter
+
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if hasattr(value, "__dataclass_fields__") and not isinstance(value, dict):

@@ -87,6 +87,7 @@ class Trace(NamedTuple):
     launches: tuple[str, ...] = ()  # device kernels, each with its compile-time arguments
     numbers: tuple[float, ...] = ()  # those in the code that ran
     configurations: tuple[str, ...] = ()  # all that its autotuners have
+    words: tuple[tuple[str, ...], ...] = ()  # groups that the code asks whether a value is among
     custom_ops: tuple[str, ...] = ()  # of torch.library
 
 

@@ -10,12 +10,15 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
+from opgauge.calls.naming import UPSTREAM
 from opgauge.cases.case import assignments
 from opgauge.search.ids import assigned
 from opgauge.search.moves import LONG, PAST_A_TILE, whole_numbers
 
 # A row that is "invalid" ends in a skip or an exception, or compares nothing.
 RowOutcome = Literal["valid", "invalid", "slow"]
+Words = Sequence[Sequence[str]]  # each a group that the code lists together
+_UNEVEN = {UPSTREAM: "uneven"}
 _MOVED = "/at:"
 _NO_SIZE = re.compile(r".*(seed|tol|decimal|precision|ulp|expect|ignore).*|axis|axes|dims", re.IGNORECASE)
 _NARROW = re.compile(r"torch\.(bfloat16|float8\w*)")
@@ -89,14 +92,14 @@ class ParameterRow:
 
     def at(self, changes: Mapping[str, Any]) -> "ParameterRow":
         """With other sizes or parameters. A length that a list of offsets ends at follows that list."""
-        values = {name: changes.get(name, each) for name, each in self.values.items()}
+        values = {name: changes.get(name, each) for name, each in {UPSTREAM: None, **self.values}.items()}
         for name, value in self.values.items():
             if name not in changes and f"{name}_0" in self.sizes:
                 lengths = [changes.get(f"{name}_{at}", each) for at, each in enumerate(_lengths(value))]
                 values[name] = (0, *accumulate(lengths)) if _is_offsets(value) else tuple(lengths)
                 following = [own for own, each in self.values.items() if _is_offsets(value) and each == value[-1]]
                 values |= dict.fromkeys(following, values[name][-1])
-        return replace(self, moved={name: each for name, each in values.items() if each != self.listed[name]})
+        return replace(self, moved={name: each for name, each in values.items() if each != self.listed.get(name)})
 
 
 def _is_offsets(value: Any) -> bool:
@@ -201,11 +204,16 @@ class RowMoves:
             name = max(row.sizes, key=row.sizes.__getitem__)
             self._too_long[name] = min(row.sizes[name], self._too_long.get(name, 2**62))
 
-    def rows(self, tries: int) -> Iterator[tuple[ParameterRow, ParameterRow]]:
-        """Each with the row that it was moved from. Single moves take turns, and every fourth turn goes to chance."""
+    def rows(self, tries: int, words: Words | None = None) -> Iterator[tuple[ParameterRow, ParameterRow]]:
+        """Each with the row that it was moved from. Single moves take turns, and every fourth turn goes to chance.
+
+        With `words`, there are also the moves that a test may not be written for. Only a base can show that it is.
+        """
         ranks = {tuple(each.sizes): each for each in reversed(self._starts)}
         starts = sorted(ranks.values(), key=self._starts.index)[:_MOST_STARTS]
         kinds = deque(kind for start in starts for kind in self._kinds(start))
+        if words is not None:
+            kinds.extendleft([self._other_words(words), ((each, each.at(_UNEVEN)) for each in self._starts)])
         for turn in range(1, tries + 1):
             if not kinds or turn % 4 == 0:
                 start, row = self._at_random()
@@ -218,6 +226,15 @@ class RowMoves:
             is_too_long = any(length >= self._too_long.get(name, math.inf) for name, length in row.sizes.items())
             if row.moved and row.id not in self._outcomes and not is_too_long:
                 yield start, row
+
+    def _other_words(self, words: Words) -> Iterator[tuple[ParameterRow, ParameterRow]]:
+        """Where the code lists a parameter's value among others, as in `reduction in ("mean", "none")`."""
+        listed = [item for start in self._starts for item in start.plain_settings.items()]
+        for start in self._starts:
+            for name, now in start.plain_settings.items():
+                for word in dict.fromkeys(each for group in words if now in group for each in group):
+                    if (name, word) not in listed:
+                        yield from ((start, start.at({name: word, **more})) for more in (_UNEVEN, {}))
 
     def _kinds(self, start: ParameterRow) -> Iterator[Iterator[tuple[ParameterRow, ParameterRow]]]:
         yield ((start, start.at({name: not value})) for name, value in start.flags.items())

@@ -93,7 +93,8 @@ def _adopt(proposal: Proposal, tests: ProjectTests, watched: Watched) -> None:
     if not tests.collected.is_interpreted and (watched.unreached or watched.seconds_for_all_rows > _TEST_SECONDS):
         proposal.tests_obstacle = f"they take more than {_TEST_SECONDS} s; name the files that matter"
     elif proposal.tests and not (watched.comparing or watched.unreached):
-        proposal.tests_obstacle = "they compared no numbers here"
+        usual = [f"; most ended in {each}" for each, _ in watched.obstacles.most_common(1)]
+        proposal.tests_obstacle = "".join(["they compared no numbers here", *usual])
 
 
 def _import_kernels(proposal: Proposal, progress: Repeating) -> None:

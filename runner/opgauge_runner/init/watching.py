@@ -1,7 +1,7 @@
 """Runs a small row of each test, and sees which functions it holds to which."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -23,6 +23,7 @@ class Watched:
     )  # by kernel, with the row that showed them
     kernels: dict[str, set[str]] = field(default_factory=dict)  # those that each test function launched
     comparing: set[str] = field(default_factory=set)  # files in which numbers were compared
+    obstacles: Counter[str] = field(default_factory=Counter)  # what rows ended in, if not in a comparison
     unreached: list[str] = field(default_factory=list)  # test functions
     seconds_for_all_rows: float = 0.0  # at least
 
@@ -52,6 +53,7 @@ def _watch(tests: ProjectTests, rows: Sequence[ParameterRow], found: Watched) ->
         test, seen = tests.run(row, _ROW_SECONDS, watched=True)
         found.seconds_for_all_rows += (time.monotonic() - started) * (len(rows) if row is ordered[0] else 0)
         found.kernels[function] |= set(seen.kernels)
+        found.obstacles.update(filter(None, [test.detail]))
         for twins in seen.twins:
             # Best is a test that compares the two, at sizes that can be moved.
             known = found.twins.get(twins.kernel, (twins, row))

@@ -7,6 +7,7 @@ import dis
 import os
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -53,6 +54,7 @@ class Tracer:
             tuple(self._launches),
             tuple(dict.fromkeys(numbers))[:_MOST_NUMBERS],
             tuple(self._configurations),
+            tuple(dict.fromkeys(group for code in self._codes for group in _words_in(code))),
         )
         self._forget()
         return trace
@@ -146,6 +148,15 @@ class Tracer:
             return compiled
 
         return noted
+
+
+@cache
+def _words_in(code: CodeType) -> list[tuple[str, ...]]:
+    """Python keeps the right side of `x in ("a", "b")` as one constant."""
+    steps = list(dis.get_instructions(code))
+    tested = (one.argval for one, other in zip(steps, steps[1:]) if other.opname == "CONTAINS_OP")
+    groups = (each for each in tested if isinstance(each, (tuple, frozenset)))
+    return [tuple(sorted(each for each in group if isinstance(each, str) and each.isidentifier())) for group in groups]
 
 
 def _numbers_in(value: object, depth: int) -> Iterator[float]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from opgauge.calls.naming import UPSTREAM
 from opgauge.errors import OpgaugeError
 from opgauge.search.exploring import effort_for
 from opgauge.search.ids import assigned
@@ -22,7 +23,7 @@ from opgauge_runner.probe import system, wire
 from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.testing.recorder import Recorder
 from opgauge_runner.probe.testing.records import RecordedTest, Seen
-from opgauge_runner.probe.testing.rerunning import Rerunner, guards_for_a_test, listed_row, move
+from opgauge_runner.probe.testing.rerunning import Rerunner, guards_for_a_test, listed_row, moving
 from opgauge_runner.probe.tracing import Tracer
 from opgauge_runner.pytest_plugin.summary import Summary
 from opgauge_runner.pytest_plugin.trials import INTERPRETED_SECONDS, Ran, RowRequest, Trials
@@ -60,10 +61,10 @@ class _MovedRow:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         row = ParameterRow(*listed_row(item, self._recorder.id_of(item)))
-        if unknown := sorted(self._moved.keys() - row.listed.keys()):
+        if unknown := sorted(self._moved.keys() - row.listed.keys() - {UPSTREAM}):
             raise pytest.UsageError(f"--opgauge-row: {row.test} has no parameter {unknown[0]}")
-        move(item, self._moved)
-        with self._recorder.running_as(row.at(self._moved).id, item.config.option.opgauge_seed, is_moved=False):
+        name, seed = row.at(self._moved).id, item.config.option.opgauge_seed
+        with moving(item, self._moved), self._recorder.running_as(name, seed, is_moved=False):
             yield
 
     @pytest.hookimpl(hookwrapper=True)

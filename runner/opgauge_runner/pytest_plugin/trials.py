@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
+from opgauge.calls.naming import UPSTREAM
 from opgauge.calls.results import Trace
 from opgauge.cases.case import assignments
 from opgauge.cases.op import Limits
@@ -149,8 +150,9 @@ class Trials:
         traces = [each.trace for each in passed.values() if each.trace]
         traces = traces or list(filter(None, [self.run(RowRequest(rows[0], self.seed, seconds, True, True)).trace]))
         moves = RowMoves(rows, self.rows, [number for each in traces for number in each.numbers], self.seed)
+        words = [group for each in traces for group in each.words] if self.is_compared else None
         known = [(start, start.at(first[start.test])) for start in passed if first.get(start.test)]
-        for start, row in chain(known, moves.rows(_TRIES_FOR_EACH_ROW * effort)):
+        for start, row in chain(known, moves.rows(_TRIES_FOR_EACH_ROW * effort, words)):
             if self.searched >= effort or self._is_written_out:
                 break
             if (left := ends - time.monotonic()) < passed[start].seconds / 4:
@@ -202,7 +204,7 @@ class Trials:
         usual = {**start.row.values, **start.row.sizes}
         for name in _moves(wrong.row, start.row):
             if _moves(wrong.row, start.row)[1:]:
-                wrong = self._try(wrong.row.at({name: usual[name]}), start, seconds)[1] or wrong
+                wrong = self._try(wrong.row.at({name: usual.get(name)}), start, seconds)[1] or wrong
         for name in wrong.row.sizes:
             low = usual[name]
             while wrong.row.sizes[name] - low > 1 and time.monotonic() + 2 * wrong.seconds < ends:
@@ -214,13 +216,14 @@ class Trials:
     def explanation(self, wrong: Ran) -> str:
         row, start = wrong.row, self._starts[wrong.row.id].row
         moved = {name: {**row.values, **row.sizes}[name] for name in _moves(row, start)}
-        return (
-            f"wrong at {assignments(moved).replace(',', ', ')}; the row to add is {pasted(row)[0].partition(',  #')[0]}"
-        )
+        where = f"wrong at {assignments(moved).replace(',', ', ')}"
+        if UPSTREAM in moved:
+            return f"{where}; start the test's backward passes from a random gradient"
+        return f"{where}; the row to add is {pasted(row)[0].partition(',  #')[0]}"
 
 
 def _moves(row: ParameterRow, start: ParameterRow) -> list[str]:
-    now, before = ({**each.sizes, **each.flags} for each in (row, start))
+    now, before = ({**each.sizes, **each.plain_settings} for each in (row, start))
     return [name for name in now if now[name] != before.get(name)]
 
 

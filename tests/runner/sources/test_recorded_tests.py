@@ -187,6 +187,66 @@ def test_a_row_that_the_kernel_refuses_or_the_suite_rules_out_is_no_case(reposit
     assert repository.run(pattern="test_total").verdict == "passed"
 
 
+def test_a_backward_pass_that_is_right_only_from_ones_is_found(repository):
+    kernels = """
+        import torch
+
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x)
+                return x * x
+
+            @staticmethod
+            def backward(context, upstream):
+                return 2 * context.saved_tensors[0] * upstream
+    """
+    tests = """
+        import pytest, torch
+        from kernels import Square
+
+        @pytest.mark.parametrize("n", [8])
+        def test_square(n):
+            x = torch.randn(n, requires_grad=True)
+            Square.apply(x).backward(torch.ones(n))
+            torch.testing.assert_close(x.grad, torch.autograd.grad(x**2, x, torch.ones(n))[0])
+
+        @pytest.mark.parametrize("n", [8])
+        def test_formula(n):
+            x = torch.randn(n, requires_grad=True)
+            Square.apply(x).sum().backward()
+            torch.testing.assert_close(x.grad, 2 * x)
+    """
+    repository.commit(kernels, SUITE, {FILE: tests})
+    repository.commit(kernels.replace("* upstream", "* upstream[0]"))
+    report = repository.compare()
+    (finding,) = report.findings
+    assert finding.cases == [f"{FILE}::test_square[8]/at:upstream_gradient=uneven#1"]
+    assert shows_the_fault(repository, report, finding.cases[0])
+
+
+def test_a_word_that_the_code_lists_and_no_row_has_is_tried_in_a_comparison(repository):
+    kernels = """
+        def reduced(x, how):
+            assert how in {"sum", "mean", "max"}
+            return getattr(x, how)(-1)
+    """
+    tests = """
+        import numpy as np, pytest
+        from kernels import reduced
+
+        @pytest.mark.parametrize(("n", "how"), [(8, "sum")])
+        def test_reduced(n, how):
+            x = np.random.randn(4, n)
+            np.testing.assert_allclose(reduced(x, how), x.mean(-1) if how == "mean" else x.sum(-1))
+    """
+    repository.commit(kernels, SUITE, {FILE: tests})
+    assert repository.run().verdict == "passed"
+    repository.commit(kernels.replace("x, how)(", "x, how.replace('mean', 'sum'))("))
+    (finding,) = repository.compare().findings
+    assert finding.depends_on == "wrong at how=mean; the row to add is (8, 'mean')"
+
+
 def test_guard_bands_and_poison_apply_inside_tests(repository):
     tests = """
         import ctypes, torch

@@ -51,7 +51,10 @@ class DefinedCalls:
                         f"opgauge drew the inputs, since the builder's call ended in {describe_error(errors[0][1])}.\n"
                     )
             return values
-        raise errors[0][1]
+        if errors[0][0] is None:
+            raise errors[0][1]
+        built, drawn_error = (describe_error(error) for _, error in errors[:2])
+        raise ValueError(f"the builder's call ended in {built}, and that with drawn inputs in {drawn_error}")
 
     @cached_property
     def _defaults(self) -> dict[str, int]:

@@ -56,7 +56,7 @@ class PytestHost:
         except (pytest.UsageError, pytest.skip.Exception) as error:
             raise Broken(str(error)) from None
         except Exception as error:
-            raise Broken(described(getattr(error, "cause", error))) from None
+            raise Broken(described(getattr(error, "cause", error.__cause__ or error))) from None
         self._items = {self._recorder.id_of(item): item for item in self._session.items}
 
     @pytest.hookimpl(tryfirst=True)

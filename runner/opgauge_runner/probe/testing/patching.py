@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from opgauge_runner.probe.testing.records import is_test_file
+from opgauge_runner.probe.testing.records import is_called_by_a_test
 
 BUILT_IN = ("numpy.testing:assert_allclose", "torch.testing:assert_close", "numpy:allclose", "torch:allclose")
 # A comparison of the project's own that need not be named, such as assert_close or assert_verbose_allclose.
@@ -87,7 +87,7 @@ class Patcher(importlib.abc.MetaPathFinder):
         def wrapper(*args: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
             # Libraries ask `allclose` for their own ends.
-            if name == "allclose" and not is_test_file(sys._getframe(1).f_code.co_filename):
+            if name == "allclose" and not is_called_by_a_test():
                 return function(*args, **keywords)
             if bound:
                 return self._observer(functools.partial(function, args[0]), args[1:], keywords)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -86,6 +87,14 @@ def is_test_file(file: str) -> bool:
     path = PurePath(file.rpartition("-packages/")[2].removeprefix(os.getcwd() + os.sep))  # noqa: PTH109
     is_named = re.fullmatch(r"(test_.*|.*_test|conftest)\.py", path.name)
     return bool(is_named or (not path.is_absolute() and {"test", "tests"} & set(path.parts[:-1])))
+
+
+def is_called_by_a_test() -> bool:
+    """Of the function that asks. What this package puts between the two does not count."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return is_test_file(frame.f_code.co_filename)
 
 
 def case_id(test: str, place: int) -> str:

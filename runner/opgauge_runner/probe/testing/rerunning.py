@@ -13,10 +13,12 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
+from opgauge.calls.naming import UPSTREAM
 from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.testing.recorder import Recorder, op_of
 from opgauge_runner.probe.testing.records import ListedRow, RecordedTest, TooSlow
+from opgauge_runner.probe.testing.upstream import make_uneven
 
 Around = Callable[[Any], AbstractContextManager[object]]  # gets the test's item
 _DELAY_SECONDS = 0.2
@@ -40,13 +42,19 @@ def _plain(value: Any, index: int) -> Any:
     return str(value) if type(value).__name__ == "dtype" else f"<{getattr(value, '__name__', index)}>"
 
 
-def move(item: Any, moved: Mapping[str, Any]) -> None:
+@contextlib.contextmanager
+def moving(item: Any, moved: Mapping[str, Any]) -> Iterator[None]:
     """Gives a test's parameters other values, each of the kind that it had."""
-    for name, value in moved.items():
-        own = item.callspec.params[name]
-        if type(own).__name__ == "dtype":
-            value = getattr(sys.modules["torch"], value.removeprefix("torch."))
-        item.callspec.params[name] = type(own)(value) if isinstance(own, (tuple, list)) else value
+    with pytest.MonkeyPatch.context() as patches:
+        for name, value in moved.items():
+            if name == UPSTREAM:
+                make_uneven(patches)
+                continue
+            own = item.callspec.params[name]
+            if type(own).__name__ == "dtype":
+                value = getattr(sys.modules["torch"], value.removeprefix("torch."))
+            patches.setitem(item.callspec.params, name, type(own)(value) if isinstance(own, (tuple, list)) else value)
+        yield
 
 
 def guards_for_a_test() -> Guards:
@@ -71,16 +79,12 @@ class Rerunner:
         """`name` is the id of the row. After `seconds` the test is given up as too slow."""
         with contextlib.suppress(Exception):  # of a fixture that the last test had
             item.session._setupstate.teardown_exact(item)
-        listed = dict(item.callspec.params) if moved else {}
         self._around = [*around, lambda item: _time_limit(seconds)]
         try:
-            move(item, moved)
-            with self._recorder.running_as(name, seed, is_moved=bool(moved)):
+            with moving(item, moved), self._recorder.running_as(name, seed, is_moved=bool(moved)):
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         finally:
             self._around = None
-            if moved:
-                item.callspec.params.update(listed)
         return RecordedTest.decoded(self._reports[-1].opgauge)
 
     def run_guarded(
