@@ -2,11 +2,16 @@
 
 Give a file for the results, and definitions or folders of them, such as tests/trace/fi_trace_out in a clone of
 flashinfer-ai/flashinfer. Definitions that the file has already are skipped, so a run can be stopped and resumed.
+They are taken in a seeded order, so that a part of them is a fair sample. A reference that uses a name which it does
+not define runs nowhere, and is counted apart.
 """
 
 import argparse
 import ast
+import builtins
 import json
+import random
+import symtable
 import tempfile
 import time
 from collections import Counter
@@ -29,10 +34,19 @@ def faulty(*arguments, **keywords):
 """
 
 
-def outcome(candidate: str, definition: Path) -> dict:
+def undefined_names(source: str) -> list[str]:
+    tables = [module := symtable.symtable(source, "reference", "exec")]
+    for table in tables:
+        tables += table.get_children()
+    used = {each.get_name() for table in tables for each in table.get_symbols() if each.is_global()}
+    defined = {each.get_name() for each in module.get_symbols() if each.is_local()}
+    return sorted(used - defined - vars(builtins).keys())
+
+
+def outcome(candidate: str, definition: Path, search: float | None) -> dict:
     started = time.monotonic()
     try:
-        report = check(candidate, definition, only="accuracy")
+        report = check(candidate, definition, only="accuracy", search=search)
         verdict, why, notes = (
             report.verdict,
             report.findings[0].summary if report.findings else report.reason,
@@ -48,11 +62,13 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("definitions", type=Path, nargs="+")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no further definition after these")
+    parser.add_argument("--search", type=float, help="seconds for each check")
     arguments = parser.parse_args()
     results = json.loads(arguments.results.read_text()) if arguments.results.exists() else {}
     paths = [
         path for each in arguments.definitions for path in (sorted(each.rglob("*.json")) if each.is_dir() else [each])
     ]
+    random.Random(0).shuffle(paths)
     ends = time.monotonic() + 60 * arguments.minutes
     with tempfile.TemporaryDirectory() as folder, many_checks():
         for path in paths:
@@ -63,8 +79,10 @@ def main() -> None:
             name, solution = "run" if "run" in names else names[-1], Path(folder, "solution.py")
             solution.write_text(source + FAULT.format(name=name))
             arguments.results.write_text(json.dumps(results | {path.stem: [{"verdict": "stopped"}]}, indent=1))
-            own = results[path.stem] = [outcome(f"{solution}:{name}", path)]
-            own += [outcome(f"{solution}:faulty", path)] if own[0]["verdict"] == "passed" else []
+            own = results[path.stem] = [outcome(f"{solution}:{name}", path, arguments.search)]
+            own += [outcome(f"{solution}:faulty", path, arguments.search)] if own[0]["verdict"] == "passed" else []
+            if own[0]["verdict"] == "error" and (undefined := undefined_names(source)):
+                own[0] |= {"verdict": "its reference cannot run", "why": f"it lacks {', '.join(undefined)}"}
             print(
                 path.stem,
                 *(f"{each['verdict']} {each['seconds']} s {each['why']}" for each in own),

@@ -1,6 +1,8 @@
 """What the benchmarks on other people's Triton libraries share. They take a clone, and commit none of its code."""
 
+import os
 import subprocess
+import time
 from pathlib import Path
 
 from opgauge_runner.init.proposal import propose
@@ -36,10 +38,22 @@ def export(clone, commit, names, folder):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
 
-def init(folder, budget=None, *, guesses=True):
-    """What `opgauge init` does. Its proposal also says which kernels each test launched."""
+def init(folder, budget=None, tests=None):
+    """What `opgauge init` does, with only those files of tests. Its proposal also says which kernels each launched."""
     proposal = propose(folder)
-    proposal.kernels = proposal.kernels if guesses else []
+    if tests is not None:
+        proposal.kernels, proposal.tests = [], [name for name in proposal.tests if name in tests]
+        proposal.test_files = [name for name in proposal.test_files if name in tests]
     try_out(proposal, silent, budget)
     (folder / "opgauge.yaml").write_text(suite_text(proposal))
     return proposal
+
+
+class Stopwatch:
+    """Wall time, and the CPU time of this process and its ended children, which other work leaves alone."""
+
+    def __init__(self):
+        self._wall, self._cpu = time.monotonic(), sum(os.times()[:4])
+
+    def read(self):
+        return {"wall": round(time.monotonic() - self._wall), "cpu": round(sum(os.times()[:4]) - self._cpu)}
