@@ -75,7 +75,7 @@ def replay_operations() -> None:
     builder, patch = semantic.builder, interpreter._patch_attr
     recordings: dict[Hashable, _Recording | None] = {}
 
-    def constant(value: Any) -> Hashable:
+    def constant(value: Any) -> object:
         kind = type(value)
         if value is None or kind in (int, bool, str):
             return kind, value
