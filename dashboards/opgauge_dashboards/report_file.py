@@ -12,6 +12,7 @@ from opgauge_dashboards.case_lines import ROWS_PER_PAGE, Table, lines_of
 from opgauge_dashboards.case_view import CaseView, showable
 from opgauge_dashboards.model_view import model_views
 from opgauge_dashboards.run_view import ReportView, RunView
+from opgauge_dashboards.table_view import TableView
 from opgauge_dashboards.templating import templates
 
 __all__ = ["report_html"]
@@ -34,9 +35,11 @@ def report_html(report: Report, evidence: Evidence, reproducers: Mapping[str, st
         shown = dict.fromkeys([finding.cases[0], *charted])
         explained[finding.op, finding.kind] = [view_of(case) for case in shown if case in results]
     lines = [line for result in report.cases for line in lines_of(result)]
-    view = RunView([ReportView(report, lines)], link=lambda line: None)
+    table = TableView.of(report, report.cases, lambda case: None)
+    view = RunView([ReportView(report, lines, table=table)], link=lambda line: None)
     models = [*model_views(report.cases, view.link)]
-    names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if view.charts or explained or models else [])]
+    has_charts = view.charts or explained or models or table.has_charts
+    names = ["page.js", "file.js", *([assets.PLOTLY, "charts.js"] if has_charts else [])]
     scripts = [_inlined(assets.content(name).decode()) for name in names]
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     allowed = " ".join(f"'sha256-{each}'" for each in hashes)

@@ -13,6 +13,7 @@ from opgauge.reporting.text import failing_findings
 from opgauge_dashboards.case_lines import CaseLine, LineFilter, choices, tally
 from opgauge_dashboards.charts.figures import Chart
 from opgauge_dashboards.charts.run import run_charts
+from opgauge_dashboards.table_view import TableView
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ReportView:
     workers: Sequence[str] = ()
     worker_by_case: Mapping[str, str] = field(default_factory=dict)  # where there were several
     tracked: Sequence[bodies.TrackedFinding] = ()
+    table: TableView | None = None
 
     def ops_of(self, worker: str) -> list[str]:
         return sorted({line.op for line in self.lines if self.worker_by_case.get(line.case) == worker})

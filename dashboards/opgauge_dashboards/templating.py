@@ -7,8 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opgauge import metrics, units
 from opgauge.layer_names import is_of_a_model
+from opgauge.reporting.changes import change_counts, changes_summary, diff_lines, ranges_text
 from opgauge.reporting.coverage import coverage_line, gap_lines
 from opgauge.reporting.text import revision_label
+from opgauge.verdicts.speedups import claim_text
 from opgauge_dashboards import addresses, assets, wording
 
 templates = Environment(
@@ -28,6 +30,11 @@ templates.filters |= {
     "finite": lambda value: value and min(value, 1e300),  # for JSON, which has no infinity
     "coverage_line": coverage_line,
     "gap_lines": gap_lines,
+    "changes_summary": changes_summary,
+    "change_counts": change_counts,
+    "diff_lines": diff_lines,
+    "ranges_text": ranges_text,
+    "claim_text": claim_text,
     "revision": revision_label,
     "shell": shlex.quote,
     "short": wording.short,

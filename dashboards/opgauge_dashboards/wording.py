@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from opgauge.records import Hardware
-from opgauge.units import counted, format_ratio
+from opgauge.units import counted, format_interval, format_ratio
 
 _TONES = {
     "bad": ("regressed", "failed", "slower", "costlier", "worse", "open", "rejected", "lost", "revoked"),
@@ -70,6 +70,15 @@ def times(ratio: float) -> str:
     if ratio == 0:
         return "fault gone"
     return f"{format_ratio(ratio)}×"
+
+
+def speed_change(ratio: float) -> str:
+    """From the head's time over the base's. In words, since it may stand beside a ratio of errors."""
+    return f"{times(ratio)} slower" if ratio > 1 else f"{times(1 / ratio)} faster" if 0 < ratio < 1 else times(ratio)
+
+
+def speed_interval(ratio: float, low: float, high: float) -> str:
+    return format_interval(low, high) if ratio >= 1 else format_interval(1 / high, 1 / low)
 
 
 def machine(hardware: Hardware) -> str:

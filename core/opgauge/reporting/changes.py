@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from opgauge.records import ChangedFile, Report
 from opgauge.units import counted, listed
@@ -14,9 +15,34 @@ def line_ranges(lines: Sequence[int]) -> list[tuple[int, int]]:
     return [(run[0], run[-1]) for run in runs]
 
 
+def ranges_text(lines: Sequence[int], most: int = 6) -> str:
+    return listed((str(first) if first == last else f"{first}-{last}" for first, last in line_ranges(lines)), most)
+
+
 def _places(change: ChangedFile, lines: Sequence[int]) -> str:
-    ranges = [str(first) if first == last else f"{first}-{last}" for first, last in line_ranges(lines)]
-    return f"{change.file}:{listed(ranges)}"
+    return f"{change.file}:{ranges_text(lines)}"
+
+
+class DiffLine(NamedTuple):
+    number: int
+    text: str
+    state: str  # the field of `ChangedFile` that lists it; empty for a neighbour
+    follows_gap: bool
+
+
+def diff_lines(change: ChangedFile) -> list[DiffLine]:
+    states = {line: state for state in ("run", "unknown", "not_run") for line in getattr(change, state)}
+    first = min(change.text, default=0)
+    return [
+        DiffLine(number, text, states.get(number, ""), number > first and number - 1 not in change.text)
+        for number, text in sorted(change.text.items())
+    ]
+
+
+def change_counts(change: ChangedFile) -> str:
+    counts = {"never ran or left a branch untaken": change.not_run, "not traced": change.unknown, "ran": change.run}
+    text = ", ".join(f"{len(lines):,} {words}" for words, lines in counts.items() if lines)
+    return f"{text} ({change.remark})" if change.remark else text
 
 
 def changes_summary(report: Report) -> str | None:

@@ -46,6 +46,12 @@ class TableRow:
     wrong: bool = False  # its output is, so it has no speed-up
     searched: bool = False  # nobody listed it, and it counts towards no mean
 
+    def variant(self, *, by_name: bool) -> tuple[str, ...]:
+        """What else makes the call. `by_name`, less the sizes that have names."""
+        said = {f"{name}={length}" for name, length in self.sizes.items()} if by_name else set()
+        parts = (each.removeprefix("at:").split(",") for each in self.call.variant)
+        return tuple(filter(None, (",".join(each for each in part if each not in said) for part in parts)))
+
     @property
     def before(self) -> float | None:
         return self.latency.base.seconds if self.latency and self.latency.base else None

@@ -83,7 +83,7 @@ def worded_tables(tables: Sequence[KernelTable], most_rows: int) -> tuple[list[W
         shown_tables += [_worded_table(table, _worst_rows(table, shown))] if shown else []
         most_rows, missing = most_rows - shown, missing + len(table.rows) - shown
     said += [f"Left out for length: {counted(missing, 'row')}."] * bool(missing)
-    return shown_tables, " ".join([*said, "The CSV file has every row."] if said else [])
+    return shown_tables, " ".join([*said, "The table's CSV has every row."] if said else [])
 
 
 def _worst_rows(table: KernelTable, count: int) -> list[TableRow]:
@@ -111,22 +111,15 @@ def _call_columns(table: KernelTable, rows: Sequence[TableRow]) -> Iterator[Colu
     def column(title: str, text: Callable[[TableRow], str], name: str = "") -> Column:
         return Column(title, [TableCell(text(row)) for row in rows], "call", name=name)
 
-    named = {(*row.sizes.items(), row.call._replace(shapes="", variant=_variant(row, True))) for row in rows}
+    named = {(*row.sizes.items(), row.call._replace(shapes="", variant=row.variant(by_name=True))) for row in rows}
     by_name = len(named) == len(rows) and all(row.sizes and row.sizes.keys() == rows[0].sizes.keys() for row in rows)
     for name in rows[0].sizes if by_name else ():
         yield Column("", [TableCell(str(row.sizes[name])) for row in rows], "call", name=name)
     if not by_name:
         yield column("shapes", lambda row: row.call.shapes)
-    yield column("with", lambda row: " ".join(_variant(row, by_name)))
+    yield column("with", lambda row: " ".join(row.variant(by_name=by_name)))
     yield column("dtype", lambda row: row.call.dtype)
     yield column("pass", lambda row: "backward" if row.call.backward else "forward")
-
-
-def _variant(row: TableRow, by_name: bool) -> tuple[str, ...]:
-    """Less the sizes that have columns of their own."""
-    said = {f"{name}={length}" for name, length in row.sizes.items()} if by_name else set()
-    parts = (",".join(x for x in each.removeprefix("at:").split(",") if x not in said) for each in row.call.variant)
-    return tuple(filter(None, parts))
 
 
 def _figure_columns(table: KernelTable, rows: Sequence[TableRow]) -> Iterator[Column]:

@@ -18,7 +18,7 @@ _HOST_SIZE = 2**18  # elements: enough for the work to outweigh the cost of the 
 _MOST_SIZE = 2**22
 _MOST_AXES, _THRESHOLDS_OF_AN_AXIS = 4, 3
 _RUNG = 4
-_SLOW_SECONDS = 0.1  # no longer length is tried after a call of this long, since its cost may be quadratic
+_SLOW_SECONDS = 0.2  # no longer length is tried after a call of this long, since its cost may be quadratic
 _NEW_LENGTHS = 5
 
 # A call's trace on one side, and its seconds. None where that side does not take it.
@@ -101,8 +101,13 @@ class _Ladder:
 
     def thresholds(self) -> list[tuple[int, int]]:
         rungs, length, own = [], 2 * self._step, self._axis.value(self._host)
-        while self._seconds < _SLOW_SECONDS and self._host.size * length <= max(_MOST_SIZE, self._host.size) * own:
+        while self._host.size * length <= max(_MOST_SIZE, self._host.size) * own:
             rungs += [length] * bool(self._path(length))
+            if self._seconds > _SLOW_SECONDS:  # it may have compiled, or been interrupted
+                del self._paths[length]
+                self._path(length)
+            if self._seconds > _SLOW_SECONDS:
+                break
             length *= _RUNG
         differing = [(low, high) for low, high in pairwise(rungs) if self._paths[low] != self._paths[high]]
         return [self._narrowed(*each) for each in differing[-_THRESHOLDS_OF_AN_AXIS:]]

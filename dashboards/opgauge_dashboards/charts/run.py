@@ -14,17 +14,23 @@ _MOST_LABELLED = 9
 _BAND_ROWS = 3
 _MOST_DRAWN = 600
 _MOST_NAMED = 12
-_TIME = "time, head over base"
+_SPEEDUP = "speed-up over the base"
 
 Link = Callable[[CaseLine], str | None]
 
 
 def run_charts(lines: Sequence[CaseLine], link: Link) -> list[Chart]:
-    timed = [line for line in lines if line.check == "latency" and line.change and line.change > 0]
+    timed = [_as_speedup(line) for line in lines if line.check == "latency" and line.change and line.change > 0]
     scored = [line for line in lines if line.check == "accuracy" and line.change is not None]
     charts = [_speed_change(timed, link)] if timed else []
     charts += [_speedups(raced, link)] if (raced := [line for line in lines if line.speedup]) else []
     return charts + ([_speed_against_error(timed, scored, link)] if timed or scored else [])
+
+
+def _as_speedup(line: CaseLine) -> CaseLine:
+    """So that in every chart higher is faster."""
+    change, low, high = (each and 1 / each for each in (line.change, line.high, line.low))
+    return line._replace(change=change, low=low, high=high)
 
 
 def _ratio(line: CaseLine) -> float:
@@ -38,7 +44,7 @@ def _timing_text(line: CaseLine) -> str:
 
 
 def _speed_change(timed: Sequence[CaseLine], link: Link) -> Chart:
-    return _ratios("Speed change", _TIME, timed, link)
+    return _ratios("Speed change", _SPEEDUP, timed, link)
 
 
 def _speedups(raced: Sequence[CaseLine], link: Link) -> Chart:
@@ -57,7 +63,7 @@ def _ratios(title: str, axis: str, timed: Sequence[CaseLine], link: Link) -> Cha
     shown = sorted(timed, key=urgency)[:_MOST_DRAWN]
     changed = sum(line.verdict != "same" for line in shown)
     count = len(shown) if len(shown) <= _MOST_LABELLED else min(changed, _MOST_LABELLED - _BAND_ROWS)
-    own, others = sorted(shown[:count], key=_ratio, reverse=True), sorted(shown[count:], key=_ratio, reverse=True)
+    own, others = sorted(shown[:count], key=_ratio), sorted(shown[count:], key=_ratio)
     rows = {-float(row): line for row, line in enumerate(own)}
     names = {row: " on ".join(filter(None, (line.case, line.hardware))) for row, line in rows.items()}
     band = {-count - (_BAND_ROWS - 1) * place / len(others): line for place, line in enumerate(others)}
@@ -120,7 +126,7 @@ def _speed_against_error(timed: Sequence[CaseLine], scored: Sequence[CaseLine], 
         ticks[edges[fault]] = times(fault)
 
     def hover(key: tuple[str, str, str]) -> str:
-        time = f"time: {times(x[key])}" if key in speeds else "not timed"
+        time = f"speed-up: {times(x[key])}" if key in speeds else "not timed"
         return text(" ".join(key), time, f"error: {times(y[key])}" if key in errors else "not scored")
 
     data = []
@@ -136,11 +142,11 @@ def _speed_against_error(timed: Sequence[CaseLine], scored: Sequence[CaseLine], 
             heights = (edges.get(y[key], y[key]) for key in keys)
             data.append(points(label(verdict), map(x.get, keys), heights, map(hover, keys), **style))
     layout = {
-        "xaxis": ratio_axis(_TIME, x.values(), span=1.3),
+        "xaxis": ratio_axis(_SPEEDUP, x.values(), span=1.3),
         "yaxis": y_axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())},
         "shapes": [rule("x", 1), rule("y", 1)],
         "legend": {"traceorder": "reversed"},
     }
-    summary = "A point for each op and dtype, at its most changed cases. Right is slower, and up is less accurate."
+    summary = "A point for each op and dtype, at its most changed cases. Right is faster, and up is less accurate."
     untimed = " What was not timed lies at 1×." if errors.keys() - speeds.keys() else ""
     return Chart("Speed against error", summary + untimed, data, layout, 280)

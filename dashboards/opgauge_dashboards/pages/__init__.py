@@ -14,7 +14,8 @@ from opgauge_dashboards.pages import (
     runs,
     settings,
     sign_in,
+    since,
 )
 
-_VIEWS = (projects, runs, models, findings, compare, history, matrix, hardware, settings, project_settings)
+_VIEWS = (projects, runs, models, findings, compare, since, history, matrix, hardware, settings, project_settings)
 ROUTERS = [module.router for module in (*_VIEWS, badge, sign_in, plotly_script)]

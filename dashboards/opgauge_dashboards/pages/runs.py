@@ -8,6 +8,8 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from sqlalchemy.orm import Session
 
 from opgauge.api.protocol import OPEN_STATUSES
+from opgauge.reporting.table import tables_of
+from opgauge.reporting.table_text import table_csv
 from opgauge_dashboards import addresses, stored_report
 from opgauge_dashboards.auth import TheForm, TheViewer, Viewer
 from opgauge_dashboards.case_lines import LineFilter, Table
@@ -67,6 +69,15 @@ def download_report(run_id: int, viewer: TheViewer, hardware: str = "") -> Respo
         report = runs.report_of(session, viewer.run(session, run_id), hardware)
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.json"'}
     return Response(report.model_dump_json(), headers=headers, media_type="application/json")
+
+
+@router.get("/table.csv")
+def download_table(run_id: int, viewer: TheViewer, hardware: str = "") -> Response:
+    with viewer.database.reading() as session:
+        stored = reports.choose(session, viewer.run(session, run_id), hardware)
+        tables = tables_of(reports.header(session, stored), results.table_cases(session, stored))
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="run-{run_id}.csv"'}
+    return Response(table_csv(tables), headers=headers, media_type="text/csv")
 
 
 @router.get("/report.html")

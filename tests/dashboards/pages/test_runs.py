@@ -40,7 +40,7 @@ def test_a_run_leads_with_what_regressed_and_pages_through_the_rest(client, http
     assert places == sorted(places)
     seen = case_ids(page)
     assert (seen[:2], len(seen)) == ([NAN, SLOW], 50)
-    assert "410 µs 460 µs 1.11× 1.09 to 1.13" in text_of(page)
+    assert "410 µs 460 µs 1.11× slower 1.09 to 1.13" in text_of(page)
     while following := re.search(r'href="([^"]*)">Next', page):
         page = http.get(html.unescape(following[1])).text
         seen += case_ids(page)
@@ -68,12 +68,12 @@ def test_the_charts_of_a_run_hold_its_intervals_and_a_fault_with_no_size(client,
     charts = figures(http.get(run.url).text)
     (slower,) = charts["Speed change"]["data"]
     assert slower["x"] + slower["error_x"]["arrayminus"] + slower["error_x"]["array"] == pytest.approx(
-        [1.11, 0.02, 0.02]
+        [1 / 1.11, 1 / 1.11 - 1 / 1.13, 1 / 1.09 - 1 / 1.11]
     )
     both = charts["Speed against error"]
     by_verdict = {trace["name"]: trace for trace in both["data"]}
     labels = dict(zip(*(both["layout"]["yaxis"][key] for key in ("tickvals", "ticktext")), strict=True))
-    assert (by_verdict["slower"]["x"], by_verdict["slower"]["y"]) == ([1.11], [1])
+    assert (by_verdict["slower"]["x"], by_verdict["slower"]["y"]) == ([1 / 1.11], [1])
     assert labels[by_verdict["regressed"]["y"][0]] == "new fault"
     assert "412 outputs are NaN" in http.get(by_verdict["regressed"]["customdata"][0]).text
 
@@ -141,8 +141,8 @@ def test_the_page_and_the_file_show_gaps_speedups_and_how_to_see_a_slowdown_agai
     page, file = http.get(run.url).text, http.get(f"{run.url}/report.html").text
     for text in map(text_of, (page, file)):
         assert "erf: 1 case unjudged (its reference raises)" in text
-        assert "erf ! nothing judged 0 0 0 1" in text
-        assert "1.11× 1.09 to 1.13 2.50× 2.40 to 2.70" in text
+        assert "erf ! nothing judged 1 case unjudged (its reference raises). 0 0 0 0 1" in text
+        assert "1.11× slower 1.09 to 1.13 2.50× 2.40 to 2.70" in text
     assert figures(page)["Speed-up over the baseline"]["data"][0]["x"] == [2.5]
     assert case_ids(http.get(link_to(page, "1 unjudged")).text) == [lost.id]
     assert "<title>Regressed: main (aaaaaaaa) → topic (bbbbbbbb) · opgauge</title>" in file

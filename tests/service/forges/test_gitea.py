@@ -1,7 +1,10 @@
 """The whole path with a real Gitea on loopback: its webhooks, its repository over HTTP, its API."""
 
+import re
+
 import httpx
 
+from opgauge.client import Client
 from opgauge_cli.serving import running_service
 from repositories import NAIVE_SOFTMAX, STABLE_SOFTMAX, suite_of
 from service.gitea import PASSWORD, gitea
@@ -72,3 +75,45 @@ def test_a_pull_request_gets_a_status_and_one_comment_and_a_merged_fault_its_cul
         eventually(lambda: states(foreign) == ["pending"])
         assert [each["head"] for each in api.get("/approvals").json()["items"]] == [foreign]
         assert "rejected" not in {each["outcome"] for each in api.get("/deliveries").json()["items"]}
+
+
+def test_gitea_draws_the_table_under_the_lines_that_never_ran(gitea, repository, tmp_path):
+    clone_url = gitea.post("/user/repos", json={"name": "tables", "default_branch": "main"}).json()["clone_url"]
+    token = gitea.post("/users/acme/tokens", json={"name": "tables", "scopes": ["write:repository", "write:issue"]})
+    forge = {
+        "kind": "gitea",
+        "api_url": str(gitea.base_url),
+        "repository": "acme/tables",
+        "token": token.json()["sha1"],
+    }
+    suite = """
+        framework: numpy
+        dtypes: [float32]
+        search: false
+        kernels:
+          scale: {call: "kernels:scale", baseline: "plain:scale", shapes: [[[rows, 64]]], sizes: {rows: [2, 32]}}
+    """
+    slow = "import time\n\ndef scale(x):\n    time.sleep(0.002)\n    return x * 0.1\n"
+    repository.commit(slow, suite, {"plain.py": "def scale(x):\n    return x * 0.1\n"})
+    repository.git("switch", "--create", "topic")
+    repository.commit("def scale(x):\n    if x.ndim > 9:\n        return x\n    return x / 10\n")
+    address = gitea.base_url.copy_with(path="/acme/tables.git", username="acme", password=PASSWORD)
+    repository.git("-c", "credential.helper=", "push", "--quiet", str(address), "main", "topic")
+    eventually(lambda: len(gitea.get("/repos/acme/tables/branches").json() or ()) == 2)
+
+    with running_service(data=tmp_path / "data", port=0, token=TOKEN) as service:
+        client = Client(service.url, TOKEN)
+        client.create_project("tables", clone_url)
+        client.change_project("tables", webhook_secret="a secret", forge=forge)
+        config = {"url": f"{service.url}/api/v1/hooks/gitea/tables", "content_type": "json", "secret": "a secret"}
+        hook = {"type": "gitea", "active": True, "events": ["pull_request"], "config": config}
+        gitea.post("/repos/acme/tables/hooks", json=hook)
+        gitea.post("/repos/acme/tables/pulls", json={"title": "Faster", "head": "topic", "base": "main"})
+        eventually(lambda: gitea.get("/repos/acme/tables/issues/1/comments").json())
+    page = gitea.get(gitea.base_url.copy_with(path="/acme/tables/pulls/1")).text
+    table = re.search(r"(?s)<table.*?</table>", page[page.index("not run: kernels.py:2-3") :])[0]
+    heading, *rows = (re.findall(r"(?s)<t[dh]\b.*?>(.*?)</t[dh]>", row) for row in table.split("</tr>")[:-1])
+    assert heading[1:5] == ["before", "after", "speed-up", "vs baseline"]
+    assert [re.sub("<.*?>", "", row[0]) for row in rows] == ["2", "32", "geomean"]
+    assert all(re.match(r"<strong>[\d,.]+×", row[3]) for row in rows)
+    assert (heading[-1], rows[1][-1][-1]) == ("bits changed", "%")

@@ -6,7 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from opgauge_service.store import commits
+from opgauge.records import CaseResult
+from opgauge_service.store import commits, reports
 from opgauge_service.store.models import CaseRow, FindingRow, ReportRow, RunRow, evidence, results
 from opgauge_service.store.views.findings import ListedFinding, listed
 
@@ -47,3 +48,9 @@ def figures(session: Session, report: ReportRow, *, op: str | None = None) -> Se
     query = sa.select(CaseRow.name, CaseRow.op, CaseRow.dtype, rest_text, *results.c[_COLUMNS]).join(CaseRow)
     query = query.where(results.c.report_id == report.id, sa.true() if op is None else CaseRow.op == op)
     return session.connection().execute(query.order_by(results.c.position)).all()
+
+
+def table_cases(session: Session, report: ReportRow) -> list[CaseResult]:
+    """The timed and the listed ones. As text, since PostgreSQL looks into no JSON that holds a NUL."""
+    is_listed = sa.cast(results.c.rest, sa.Text).contains('"listed"')
+    return reports.select_cases(session, report, results.c.latency_verdict.is_not(None) | is_listed)
