@@ -27,12 +27,12 @@ def test_the_page_and_the_file_show_the_table_its_plot_the_diff_and_each_gap(
     for address in (file.as_uri(), served.sign_in_url(f"/runs/{run.id}")):
         page.goto(address)
         table = page.get_by_role("region", name="The table of norm")
-        expect(table.get_by_role("row").nth(2)).to_contain_text("128 256 µs 128 µs 2.00× ±2% 3.00× ±4% 0.50× ±2%")
-        expect(table.get_by_role("row").last).to_contain_text("Geometric mean 2.00× ±2%")
+        expect(table.get_by_role("row", name="128 256 µs 128 µs 2.00× ±2% 3.00× ±4% 0.50× ±2%")).to_be_visible()
+        expect(table.get_by_role("row", name="Geometric mean 2.00× ±2%")).to_be_visible()
         plot = tab.chart("norm, float32")
         expect(plot.locator(".legendtext")).to_have_text(["before", "after", "baseline", "compiled"])
         expect(plot.locator(".scatterlayer .point")).to_have_count(12)
-        expect(page.locator(".diff .not_run")).to_contain_text(f"return {MARKUP!r}never ran")
+        expect(page.locator(".diff .not_run td")).to_have_text(["!", f"return {MARKUP!r}", "never ran"])
         expect(page.get_by_text("Never ran: 1-499.")).to_be_visible()
         page.get_by_text("Each op").click()
         for words in ("2 cases unsure (why of unsure).", "Timing not checked (why of timing).", "Why of search."):

@@ -122,7 +122,7 @@ def stands_out(unlisted: Latency, listed: Sequence[Latency]) -> bool:
     if unlisted.verdict == "same" or not (alike and unlisted.ratio):
         return unlisted.verdict != "same"
     (factor, seconds), factors, costs = _change(unlisted), *zip(*map(_change, alike), strict=True)
-    return factor > (1 + CLIFF_THRESHOLD) * max(factors) and seconds > 2 * min(costs)
+    return bool(factor > (1 + CLIFF_THRESHOLD) * max(factors) and seconds > 2 * min(costs))
 
 
 def _change(latency: Latency) -> tuple[float, float]:
