@@ -10,6 +10,7 @@ from functools import partial
 
 from opgauge.errors import OpgaugeError
 from opgauge.records import CaseResult, ChangedFile, Evidence, Finding, Report
+from opgauge.suite.fields import COMPILE
 from opgauge.suite.held import tolerance_notes
 from opgauge.suite.planning import Plan
 from opgauge.units import listed
@@ -163,6 +164,7 @@ def _changes(job: Job, setup: Setup) -> list[ChangedFile]:
         return []
     has_untraced = suite.modes != ["eager"] or not (suite.kernels or suite.pytest or suite.models)
     oracles = [path for each in suite.kernels.values() for path in each.oracle_paths]
+    oracles += (path for each in setup.head.suite.kernels.values() for path in each.rivals.values() if path != COMPILE)
     oracles += filter(None, (each.baseline for each in suite.models.values()))
     return setup.changed.changes(setup.head.loaded_files or (), oracles, has_untraced=has_untraced)
 

@@ -32,9 +32,11 @@ def test_the_page_and_the_file_show_the_table_its_plot_the_diff_and_each_gap(
         plot = tab.chart("norm, float32")
         expect(plot.locator(".legendtext")).to_have_text(["before", "after", "baseline", "compiled"])
         expect(plot.locator(".scatterlayer .point")).to_have_count(12)
-        expect(page.locator(".diff .not_run td")).to_have_text(["!", f"return {MARKUP!r}", "never ran"])
+        expect(page.locator(".diff .not_run td")).to_have_text(
+            ["!", f"return {MARKUP!r}", "never ran, or one way only"]
+        )
         expect(page.get_by_text("Never ran: 1-499.")).to_be_visible()
-        page.get_by_text("Each op").click()
+        page.get_by_text("Each op", exact=True).click()
         for words in ("2 cases unsure (why of unsure).", "Timing not checked (why of timing).", "Why of search."):
             expect(page.locator(".coverage td").get_by_text(words, exact=True)).to_be_visible()
         expect(page.locator("main img")).to_have_count(0)

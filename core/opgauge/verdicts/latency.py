@@ -29,6 +29,7 @@ _TRIMMED_SHARE = 0.2
 # No verdict rests on a speedup, so it is sampled only until it is known to within this share, for so many pairs.
 _SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.15, range(3, 7)
 _SPEEDUP_TAIL = 0.02
+_FIGURE_MARGIN, _MOST_PAIRS_FOR_A_FIGURE, _SECONDS_FOR_A_FIGURE = 0.06, 22, 0.5
 # At a size that nobody listed, or tuned for, a slowdown must be this large, and more than a line of Python costs.
 CLIFF_THRESHOLD, _LEAST_CLIFF_SECONDS = 0.25, 10e-6
 _PAIRS_TO_DISMISS, MOST_PAIRS_FOR_A_CLIFF = 2, 22
@@ -150,6 +151,13 @@ def is_speedup_open(observations: Sequence[float]) -> bool:
         return True
     bounds = interval(observations, _SPEEDUP_TAIL)
     return len(observations) in _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
+
+
+def is_too_wide(observations: Sequence[float], seconds_spent: float) -> bool:
+    """For a figure that people will quote, and so worth another pair."""
+    if len(observations) >= _MOST_PAIRS_FOR_A_FIGURE or seconds_spent > _SECONDS_FOR_A_FIGURE:
+        return False
+    return len(observations) < 2 or (bounds := interval(observations)).high / bounds.ratio > 1 + _FIGURE_MARGIN
 
 
 def is_metric_open(base: Sequence[float], head: Sequence[float], cost: MetricDefinition) -> bool:

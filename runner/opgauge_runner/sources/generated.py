@@ -290,6 +290,7 @@ class GeneratedSource(Source):
                         name: each if isinstance(each, str) else _contender(*each) for name, each in rivals.items()
                     },
                     judge_rival=partial(self._judge_rival, case),
+                    is_quoted=bool(case.op.listed) and not self.is_unchanged(case.op.name),
                 )
         yield from self._cliffs.workloads
 

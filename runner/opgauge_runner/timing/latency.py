@@ -118,7 +118,7 @@ class LatencyCheck:
             series.verdict = rules.decide(observations, confirming, threshold, self._total)
         in_doubt = series.verdict == "unsure" and not rules.is_hopeless(observations, threshold)
         slow_start = rules.is_metric_open(base.first_calls, head.first_calls, FIRST_CALL)
-        return in_doubt or series.wants_inspection or slow_start
+        return in_doubt or series.wants_inspection or slow_start or (series.verdict == "faster" and series.is_too_wide)
 
     def _check_calls(self, sampler: Sampler, group: Sequence[Series]) -> None:
         """Makes sure of what the timed calls did, on the head, and on the base where the head did anything odd."""
@@ -168,7 +168,7 @@ class LatencyCheck:
             if workload.baseline and not series.failure:
                 by_side.setdefault(workload.baseline.side, []).append(series.race_with(workload.baseline))
         for side, races in by_side.items():
-            self._sample([side, self.head], races, lambda race: rules.is_speedup_open(race.observations))
+            self._sample([side, self.head], races, lambda race: race.is_race_open)
             if self.base is None:
                 self._settle_claim([side, self.head], races)
         return {race.workload.id: race for races in by_side.values() for race in races}

@@ -69,4 +69,4 @@ def _update(races: dict[Series, RivalRace], series: Series) -> bool:
     series.is_judged = False
     for side in series.sides:
         side.seen = SeenOutputs()
-    return rules.is_speedup_open(series.observations)
+    return series.is_race_open

@@ -4,6 +4,7 @@ import math
 import os
 import random
 import statistics
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -161,7 +162,7 @@ class Sampler:
             reply.cost = max(reply.cost, (reply.clock_costs or {})["wall"])
 
     def _blocks(self, series: Series, probes: Probes) -> Blocks:
-        prepared = self._prepare(series, probes, clocked=True)
+        started, prepared = time.monotonic(), self._prepare(series, probes, clocked=True)
         self._settle_clock(series, prepared)
         for index, reply in prepared.items():
             series.sides[index].first_calls.append(reply.first_call)
@@ -192,6 +193,7 @@ class Sampler:
         for index, probe in probes.items():
             probe.send(messages.Conclude(series.wants_inspection))
             series.sides[index].conclude(self._reply(index, probe))
+        series.seconds_spent += time.monotonic() - started
         return blocks
 
     def _replay(self, series: Series, probes: Probes) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opgauge.calls.results import Results, Tensor
 from opgauge.records import LatencyVerdict
-from opgauge.verdicts.latency import cliff_threshold
+from opgauge.verdicts.latency import cliff_threshold, is_speedup_open, is_too_wide
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.seen_outputs import SeenOutputs
 from opgauge_runner.probe_client.processes import ProbeFailed
@@ -64,6 +64,7 @@ class Series:
     sides: list[Samples] = field(init=False)
     observations: list[float] = field(default_factory=list)
     verdict: LatencyVerdict = "unsure"
+    seconds_spent: float = 0.0  # on its blocks and their setting up
     confirming_from: int | None = None
     on_wall: bool | None = None  # on a device with two clocks, the one that the first round chose
 
@@ -74,6 +75,14 @@ class Series:
     def threshold(self) -> float:
         own, base = self.workload.threshold, self.sides[0]
         return cliff_threshold(own, base.seconds) if self.workload.is_searched and base.blocks else own
+
+    @property
+    def is_too_wide(self) -> bool:
+        return self.workload.is_quoted and is_too_wide(self.observations, self.seconds_spent)
+
+    @property
+    def is_race_open(self) -> bool:
+        return is_speedup_open(self.observations) or self.is_too_wide
 
     def race_with(self, other: Contender) -> "Series":
         return Series(self.workload, [other.subject, self.workload.subject], self.tensors, is_race=True)

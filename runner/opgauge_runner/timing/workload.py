@@ -48,6 +48,7 @@ class Workload:
     judge_rival: Callable[[list[Results]], str | None] | None = None  # says what is wrong with its outcomes
     is_searched: bool = False  # nobody listed it, so only a cliff counts
     found: CaseInfo | None = None  # of a case that the accuracy engine has not had
+    is_quoted: bool = False  # a listed call of a changed kernel, whose speed-ups should be narrow
     is_claimed: bool = False  # its speed-up counts towards the job's claim
     base_subject: Timeable | None = None  # where it differs from the head's
     # In place of the profilers, whatever the verdict: adds what its source knows of where the time goes.
