@@ -38,13 +38,13 @@ def export(clone, commit, names, folder):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
 
-def init(folder, budget=None, tests=None):
+def init(folder, tests=None):
     """What `opgauge init` does, with only those files of tests. Its proposal also says which kernels each launched."""
     proposal = propose(folder)
     if tests is not None:
         proposal.kernels, proposal.tests = [], [name for name in proposal.tests if name in tests]
         proposal.test_files = [name for name in proposal.test_files if name in tests]
-    try_out(proposal, silent, budget)
+    try_out(proposal, silent)
     (folder / "opgauge.yaml").write_text(suite_text(proposal))
     return proposal
 
@@ -57,3 +57,6 @@ class Stopwatch:
 
     def read(self):
         return {"wall": round(time.monotonic() - self._wall), "cpu": round(sum(os.times()[:4]) - self._cpu)}
+
+    def __str__(self):
+        return "{wall} s, {cpu} s of CPU".format(**self.read())

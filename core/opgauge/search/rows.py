@@ -60,6 +60,10 @@ class ParameterRow:
                 found |= {f"{name}_{at}": each for at, each in enumerate(_lengths(value))}
         return found
 
+    @property
+    def longest(self) -> str:
+        return max(self.sizes, key=self.sizes.__getitem__, default="")
+
     @cached_property
     def cost(self) -> int:
         totals = [value[-1] for value in self.values.values() if _is_offsets(value)]
@@ -194,15 +198,24 @@ class RowMoves:
         self._listed = {item for row in listed for item in row.sizes.items()}
         self._outcomes: dict[str, RowOutcome] = {each.id: "valid" for each in starts}
         self._valid: dict[str, set[int]] = {}  # the lengths of each size
-        self._too_long: dict[str, int] = {}
+        self._timed: dict[str, tuple[int, float]] = {}
+        self.too_long: dict[str, int] = {}
 
-    def note(self, row: ParameterRow, outcome: RowOutcome) -> None:
+    def seconds_for(self, row: ParameterRow) -> float:
+        """A guess, from the last long row that had the same size as its longest. 0 where there was none."""
+        name = row.longest
+        length, seconds = self._timed.get(name, (1, 0.0))
+        return seconds * row.sizes.get(name, 0) / length
+
+    def note(self, row: ParameterRow, outcome: RowOutcome, seconds: float = 0) -> None:
         self._outcomes[row.id] = outcome
+        if outcome == "valid" and row.sizes.get(row.longest, 0) >= PAST_A_TILE[-1]:
+            self._timed[row.longest] = row.sizes[row.longest], seconds
         for name, length in row.sizes.items() if outcome == "valid" else ():
             self._valid.setdefault(name, set()).add(length)
         if outcome == "slow" and row.sizes:
-            name = max(row.sizes, key=row.sizes.__getitem__)
-            self._too_long[name] = min(row.sizes[name], self._too_long.get(name, 2**62))
+            name = row.longest
+            self.too_long[name] = min(row.sizes[name], self.too_long.get(name, 2**62))
 
     def rows(self, tries: int, words: Words | None = None) -> Iterator[tuple[ParameterRow, ParameterRow]]:
         """Each with the row that it was moved from. Single moves take turns, and every fourth turn goes to chance.
@@ -223,7 +236,7 @@ class RowMoves:
             else:
                 kinds.popleft()
                 continue
-            is_too_long = any(length >= self._too_long.get(name, math.inf) for name, length in row.sizes.items())
+            is_too_long = any(length >= self.too_long.get(name, math.inf) for name, length in row.sizes.items())
             if row.moved and row.id not in self._outcomes and not is_too_long:
                 yield start, row
 

@@ -74,6 +74,7 @@ class CallsOfATest(Builder):
             raise OpgaugeError(f"'examples': {unknown_name('test', name, valid)}")
         self._calls: dict[str, list[messages.Example]] = {}  # by row
         self._counts: dict[str, int] = {}  # of the calls that each listed row makes
+        self._refused: set[str] = set()  # rows
         self._obstacle = ""
         self._first = first = next(iter(self._listed.values()))
         # The values of one `parametrize` may depend on each other, so only one that stands alone is a flag.
@@ -89,13 +90,17 @@ class CallsOfATest(Builder):
     def _listed(self) -> dict[int, ParameterRow]:
         """The cheapest rows that call the kernel, by their places. An interpreter gets one, and that one small."""
         found: dict[int, ParameterRow] = {}
+        refused: dict[int, ParameterRow] = {}  # shrunk to a size that the kernel does not take, unless it takes none
         is_interpreted = self._tests.collected.is_interpreted
 
         def run(row: ParameterRow) -> RowOutcome:
             outcome = self._run(row)
             if outcome == "valid":
-                found[[each.test for each in self._rows].index(row.test)] = row
-                self._counts[row.test] = len(self._calls[row.id])
+                place = [each.test for each in self._rows].index(row.test)
+                if row.moved and row.id in self._refused:
+                    refused.setdefault(place, row)
+                    return "invalid"
+                found[place], self._counts[row.test] = row, len(self._calls[row.id])
             return outcome
 
         for row in by_promise(self._named)[:_MOST_TRIED_ROWS]:
@@ -105,9 +110,9 @@ class CallsOfATest(Builder):
                 run(row)
             if len(found) == (1 if is_interpreted else _MOST_ROWS):
                 break
-        if not found:
+        if not (found or refused):
             raise OpgaugeError(f"{self.what} gives no call of {self._kernel.call}: {self._obstacle}")
-        return found
+        return found or dict([next(iter(refused.items()))])
 
     def _run(self, row: ParameterRow) -> RowOutcome:
         kernel = self._kernel
@@ -117,6 +122,7 @@ class CallsOfATest(Builder):
         )
         test, seen = self._tests.run(row, self._seconds, wanted=wanted)
         self._calls[row.id] = list(seen.examples)
+        self._refused |= {row.id} if test.is_refusal and len(seen.examples) < wanted.most else set()
         if not seen.examples and (test.detail or not self._obstacle):
             self._obstacle = test.detail or "it ends without one"
         return "valid" if seen.examples else "slow" if test.outcome == "slow" else "invalid"

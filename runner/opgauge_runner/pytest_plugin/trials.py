@@ -164,13 +164,14 @@ class Trials:
             if row.id in self.listed or not self._admits(row):
                 continue
             limit = max(left * 2 / 3, min(left, 2 * passed[start].seconds))
-            outcome, wrong = self._try(row, passed[start], limit)
-            moves.note(row, outcome)
+            outcome, wrong = ("slow", None) if moves.seconds_for(row) > limit else self._try(row, passed[start], limit)
+            moves.note(row, outcome, time.monotonic() - (ends - left))
             self.searched += outcome == "valid"
             if wrong:
                 wrong = self._smallest(wrong, passed[start], limit, max(ends, time.monotonic() + seconds / 3))
                 if not self._is_written_out:
                     return self.wrong.setdefault(wrong.row.id, wrong)
+        self.gaps += [f"the search left out {each:,} for {name}, as too slow" for name, each in moves.too_long.items()]
         self.gaps += ["it was not searched, since its expected values do not follow its rows"] * self._is_written_out
         return None
 

@@ -81,3 +81,12 @@ def test_a_file_without_a_test_is_refused(repository):
     repository.write(KERNELS, SUITE.replace("::test_total", ""), FILES)
     with pytest.raises(OpgaugeError, match=r"test_file\.py::test_name"):
         repository.run()
+
+
+def test_an_interpreter_shrinks_a_row_only_to_a_size_that_the_kernel_takes(repository):
+    pytest.importorskip("triton")
+    kernels = KERNELS.replace("x = x * x", "assert x.shape[1] % 256 == 0; x = x * x")
+    files = {name: text.replace("(4, 64), (2, 16)", "(64, 256)") for name, text in FILES.items()}
+    repository.write(kernels, SUITE + "    variables: {TRITON_INTERPRET: 1}\n", files)
+    report = repository.run(pattern="/given")
+    assert (report.verdict, [case.id for case in report.cases]) == ("passed", ["total/float32/64x256/given/scale=0.5"])
