@@ -18,7 +18,7 @@ from opgauge.search.moves import LONG, PAST_A_TILE, whole_numbers
 # A row that is "invalid" ends in a skip or an exception, or compares nothing.
 RowOutcome = Literal["valid", "invalid", "slow"]
 Words = Sequence[Sequence[str]]  # each a group that the code lists together
-_UNEVEN = {UPSTREAM: "uneven"}
+_UNEVEN, _STRIDED = {UPSTREAM: "uneven"}, {UPSTREAM: "strided"}
 _MOVED = "/at:"
 _NO_SIZE = re.compile(r".*(seed|tol|decimal|precision|ulp|expect|ignore).*|axis|axes|dims", re.IGNORECASE)
 _NARROW = re.compile(r"torch\.(bfloat16|float8\w*)")
@@ -226,7 +226,8 @@ class RowMoves:
         starts = sorted(ranks.values(), key=self._starts.index)[:_MOST_STARTS]
         kinds = deque(kind for start in starts for kind in self._kinds(start))
         if words is not None:
-            kinds.extendleft([self._other_words(words), ((each, each.at(_UNEVEN)) for each in self._starts)])
+            upstream = ((each, each.at(how)) for each in self._starts for how in (_UNEVEN, _STRIDED))
+            kinds.extendleft([self._other_words(words), upstream])
         for turn in range(1, tries + 1):
             if not kinds or turn % 4 == 0:
                 start, row = self._at_random()

@@ -81,7 +81,8 @@ def _watch(proposal: Proposal, progress: Repeating, seconds: float) -> None:
 
 def _adopt(proposal: Proposal, tests: ProjectTests, watched: Watched) -> None:
     shown = Counter(row.function for _, row in watched.twins.values())
-    for twins, row in watched.twins.values():
+    baselines = {twins.baseline for twins, _ in watched.twins.values()}  # tests also hold these to each other
+    for twins, row in (each for each in watched.twins.values() if each[0].kernel not in baselines):
         # A test whose rows name several kernels gives each the row that calls it.
         is_first = shown[row.function] == 1 and row.test == by_promise(tests.functions[row.function])[0].test
         proposal.add_twins(twins, row.function if is_first else row.test)

@@ -219,7 +219,7 @@ class Trials:
         moved = {name: {**row.values, **row.sizes}[name] for name in _moves(row, start)}
         where = f"wrong at {assignments(moved).replace(',', ', ')}"
         if UPSTREAM in moved:
-            return f"{where}; start the test's backward passes from a random gradient"
+            return f"{where}; no row of the test has such a gradient"
         return f"{where}; the row to add is {pasted(row)[0].partition(',  #')[0]}"
 
 

@@ -187,7 +187,8 @@ def test_a_row_that_the_kernel_refuses_or_the_suite_rules_out_is_no_case(reposit
     assert repository.run(pattern="test_total").verdict == "passed"
 
 
-def test_a_backward_pass_that_is_right_only_from_ones_is_found(repository):
+@pytest.mark.parametrize(("slip", "how"), [("upstream[0]", "uneven"), ("upstream.as_strided([8], [1])", "strided")])
+def test_a_backward_pass_that_is_right_only_for_the_tests_upstream_gradient_is_found(repository, slip, how):
     kernels = """
         import torch
 
@@ -218,11 +219,11 @@ def test_a_backward_pass_that_is_right_only_from_ones_is_found(repository):
             torch.testing.assert_close(x.grad, 2 * x)
     """
     repository.commit(kernels, SUITE, {FILE: tests})
-    repository.commit(kernels.replace("* upstream", "* upstream[0]"))
+    repository.commit(kernels.replace("* upstream", f"* {slip}"))
     report = repository.compare()
-    (finding,) = report.findings
-    assert finding.cases == [f"{FILE}::test_square[8]/at:upstream_gradient=uneven#1"]
-    assert shows_the_fault(repository, report, finding.cases[0])
+    case = f"{FILE}::test_square[8]/at:upstream_gradient={how}#1"
+    assert [case] in [finding.cases for finding in report.findings]
+    assert how == "strided" or (len(report.findings) == 1 and shows_the_fault(repository, report, case))
 
 
 def test_a_word_that_the_code_lists_and_no_row_has_is_tried_in_a_comparison(repository):

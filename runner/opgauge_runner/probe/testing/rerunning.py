@@ -18,7 +18,7 @@ from opgauge_runner.probe.backends import triton_interpreter
 from opgauge_runner.probe.guards import Guards
 from opgauge_runner.probe.testing.recorder import Recorder, op_of
 from opgauge_runner.probe.testing.records import ListedRow, RecordedTest, TooSlow
-from opgauge_runner.probe.testing.upstream import make_uneven
+from opgauge_runner.probe.testing.upstream import change_upstream
 
 Around = Callable[[Any], AbstractContextManager[object]]  # gets the test's item
 _DELAY_SECONDS = 0.2
@@ -48,7 +48,7 @@ def moving(item: Any, moved: Mapping[str, Any]) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patches:
         for name, value in moved.items():
             if name == UPSTREAM:
-                make_uneven(patches)
+                change_upstream(value, patches)
                 continue
             own = item.callspec.params[name]
             if type(own).__name__ == "dtype":

@@ -1,4 +1,4 @@
-"""Another upstream gradient for the backward passes of a test. Ones hide a kernel that ignores its own."""
+"""Another upstream gradient for the backward passes of a test. Most are contiguous, and many are all ones."""
 
 from __future__ import annotations
 
@@ -11,10 +11,26 @@ import pytest
 from opgauge_runner.probe.testing.records import is_called_by_a_test
 
 
-def make_uneven(patches: pytest.MonkeyPatch) -> None:
+def change_upstream(how: str, patches: pytest.MonkeyPatch) -> None:
+    if torch := sys.modules.get("torch"):
+        {"uneven": _make_uneven, "strided": _make_strided}[how](torch, patches)
+
+
+def _make_strided(torch: Any, patches: pytest.MonkeyPatch) -> None:
+    """Each hand-written backward pass gets its usual values, with a NaN between every two."""
+    node = torch.autograd.function.BackwardCFunction
+    apply = node.apply
+
+    def strided(given: Any) -> Any:
+        if not (isinstance(given, torch.Tensor) and given.ndim and given.is_floating_point()):
+            return given
+        return torch.stack([given, torch.full_like(given, torch.nan)], -1)[..., 0]
+
+    patches.setattr(node, "apply", lambda context, *given: apply(context, *map(strided, given)))
+
+
+def _make_uneven(torch: Any, patches: pytest.MonkeyPatch) -> None:
     """The weights follow from the shape alone, so the kernel and its baseline get the same ones."""
-    if (torch := sys.modules.get("torch")) is None:
-        return
 
     def weighted(outputs: Any, given: Any) -> Any:
         if not isinstance(outputs, torch.Tensor):
