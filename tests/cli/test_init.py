@@ -179,15 +179,21 @@ LAYERS = """
             self.slope = slope
 
         def forward(self, x): return x.maximum(x * self.slope)
+
+    class Rectifier(nn.Module):
+        def forward(self, x):
+            assert x.dtype == torch.float16
+            return x.clamp(min=0)
 """
 LAYER_TESTS = """
     import pytest, torch, kernels
 
-    @pytest.mark.parametrize("shape", [(3, 16)])
-    def test_layers(shape):
-        x = torch.randn(shape)
-        assert kernels.Norm(shape[-1])(x).shape == shape
+    @pytest.mark.parametrize(("shape", "dtype"), [((3, 16), torch.float16)])
+    def test_layers(shape, dtype):
+        x = torch.randn(shape, dtype=dtype)
+        assert kernels.Norm(shape[-1])(x.float()).shape == shape
         torch.testing.assert_close(kernels.Gate(0.25)(x), torch.nn.LeakyReLU(0.25)(x))
+        torch.testing.assert_close(kernels.Rectifier()(x), torch.nn.ReLU()(x))
 """
 
 
@@ -199,7 +205,9 @@ def test_modules_are_paired_by_their_tests_or_with_their_parents_and_then_judged
         "Soft": ("torch.nn:Softmax", False),
         "Norm": ("torch.nn:LayerNorm", True),
         "Gate": ("torch.nn:LeakyReLU", True),
+        "Rectifier": ("torch.nn:ReLU", True),
     }
+    assert [each.name for each in proposal.kept if each.is_half] == ["Rectifier"]
     repository.write(suite=suite_text(proposal))
     report = repository.run(pattern="/given", checks=("accuracy",))
     assert [(each.op, each.kind) for each in report.findings] == [("Norm", "accuracy")]  # it forgets its bias

@@ -46,6 +46,7 @@ class KernelProposal:
     arguments: list[SeenArguments] = field(default_factory=list)  # guesses, until one has run
     obstacle: str | None = None  # why it is left out
     gradients: bool = True
+    is_half: bool = False  # it was seen to run only in float16
     remark: str = ""  # on how it did when it was tried
 
     @property
@@ -101,10 +102,9 @@ class Proposal:
         names = (name.removesuffix(".apply"), re.sub(r"\W", "_", twins.kernel))
         function = DefinedFunction(module, name, frozenset())
         remark = "its parent" if twins.is_parent else f"as in {test.partition('[')[0]}"
+        name = next(each for each in names if each not in taken)
         self.kernels.append(
-            KernelProposal(
-                next(each for each in names if each not in taken), function, None, twins.baseline, test, remark=remark
-            )
+            KernelProposal(name, function, None, twins.baseline, test, is_half=twins.is_half, remark=remark)
         )
         folders = {*self.python_path, *twins.folders} - {".", "src"}
         self.python_path = sorted(folders)

@@ -31,6 +31,8 @@ def entry_of(kernel: KernelProposal) -> dict[str, Any]:
         entry["baseline"] = kernel.baseline
     if kernel.test:
         entry["examples"] = inline(kernel.test)
+    if kernel.is_half:
+        entry["dtypes"] = ["float16"]
     for shapes, keywords, init in kernel.arguments[:1]:
         entry |= {"init": init} if init is not None else {}
         entry |= {"shapes": [shapes]} | ({"keywords": keywords} if keywords else {})

@@ -58,11 +58,14 @@ def _watch(tests: ProjectTests, rows: Sequence[ParameterRow], found: Watched) ->
             # Best is a test that compares the two, at sizes that can be moved.
             known = found.twins.get(twins.kernel, (twins, row))
             found.twins[twins.kernel] = min(
-                known, (twins, row), key=lambda each: (each[0].is_parent, not each[1].sizes)
+                known, (twins, row), key=lambda each: (each[0].is_parent, each[0].is_half, not each[1].sizes)
             )
         found.comparing |= (
             {function.partition("::")[0]} if test.assertions or (seen.twins and is_interpreted) else set()
         )
+        halves = [name for name, each in row.values.items() if each == "torch.float16"]
+        if halves and any(found.twins[each.kernel][0].is_half for each in seen.twins):
+            run(row.at(dict.fromkeys(halves, "torch.float32")))  # a sharper check, if the kernel takes it
         return "valid" if test.assertions or seen.twins else "slow" if test.outcome == "slow" else "invalid"
 
     def is_valid(row: ParameterRow) -> bool:

@@ -162,6 +162,17 @@ ROWS = """
     def test_vanishing(n):
         x = np.random.rand(9, n).astype("float32")
         np.testing.assert_allclose(x + 1 - x.mean(-1, keepdims=True) - 1, x - x.mean(-1, keepdims=True), rtol=0.1)
+
+    @pytest.mark.parametrize("n", [64])
+    def test_ill_conditioned(n):
+        x, g = np.random.randn(2, 257, n).astype("float32")
+
+        def norm_gradient(x, g):
+            x, g = x - x.mean(-1, keepdims=True), g - g.mean(-1, keepdims=True)
+            square = (x * x).mean(-1, keepdims=True) + 1e-6
+            return (g - x * (g * x).mean(-1, keepdims=True) / square) / square**0.5
+
+        np.testing.assert_allclose(norm_gradient(x, g), norm_gradient(x.astype(float), g), rtol=1e-5, atol=1e-5)
 """
 NO_TAIL = KERNELS.replace("x.sum(-1)", "x[:, : x.shape[1] // 8 * 8].sum(-1)")
 
@@ -187,7 +198,7 @@ def test_a_row_that_the_kernel_refuses_or_the_suite_rules_out_is_no_case(reposit
     assert repository.run(pattern="test_total").verdict == "passed"
 
 
-@pytest.mark.parametrize(("slip", "how"), [("upstream[0]", "uneven"), ("upstream.as_strided([8], [1])", "strided")])
+@pytest.mark.parametrize(("slip", "how"), [("upstream[0]", "uneven"), ("upstream.as_strided(upstream.shape, [min(upstream.stride(0), 1)])", "strided")])
 def test_a_backward_pass_that_is_right_only_for_the_tests_upstream_gradient_is_found(repository, slip, how):
     kernels = """
         import torch

@@ -14,7 +14,7 @@ import numpy as np
 from opgauge.numerics.distances import Distance, distance, gaps, pooled
 from opgauge.numerics.errors import Expected
 from opgauge.numerics.formats import FORMATS, TORCH_TOLERANCES, Array, narrowest, spacing
-from opgauge.numerics.sizes import usual_size
+from opgauge.numerics.sizes import median_size
 from opgauge_runner.probe.testing.operands import ComparedValue, like, operand_pairs
 
 _EXPECTED_NAMES = ("expect", "desired", "ref", "want", "golden", "truth")
@@ -100,7 +100,7 @@ class AssertionCall:
             sketch=finite[:: max(finite.size // _SKETCHED, 1)].tolist(),
             shape=actual.values.shape,
             actual_digest=_digest(*(pair[0].values for pair in pairs)),
-            size=usual_size(expected),
+            size=median_size(expected),
             is_finite=finite.size == expected.size,
         )
 

@@ -43,6 +43,7 @@ class _Sample:
 
     shape: Shape
     values: Array
+    dtype: str
 
     def __eq__(self, other: object) -> bool:
         is_alike = isinstance(other, _Sample) and self.shape == other.shape
@@ -57,7 +58,7 @@ def _sampled(value: Any) -> Any:
     if _is_array(value):
         flat = value.reshape(-1)
         found = operand(flat[:: len(flat) // _SAMPLED + 1])
-        return found and _Sample(tuple(value.shape), found.values)
+        return found and _Sample(tuple(value.shape), found.values, found.dtype)
     if isinstance(value, Mapping):
         return {name: _sampled(each) for name, each in value.items()}
     return tuple(map(_sampled, value)) if isinstance(value, (tuple, list)) else value
@@ -75,6 +76,7 @@ class _Made:
     state: Any  # of a module
     results: list[_Sample]
     launches: bool
+    is_half: bool
 
 
 class PairWatcher:
@@ -123,7 +125,8 @@ class PairWatcher:
             result = call()
         finally:
             self._is_inside = False
-        self._made.append(_Made(callee, sampled, state, _samples_in(result), self._launches > launches))
+        is_half = arrays[0].dtype == "float16"
+        self._made.append(_Made(callee, sampled, state, _samples_in(result), self._launches > launches, is_half))
         return result
 
     def twins(self) -> list[Twins]:
@@ -135,10 +138,9 @@ class PairWatcher:
             same = [each for each in reversed(plain) if _got_the_same(kernel, each)]
             twin = next((each for each in same if self._were_compared(kernel, each) or _agree(kernel, each)), None)
             if baseline := twin.callee.path if twin else _parent_of(kernel, plain):
-                folders = [_folder_of(each) for each in (kernel.callee.path, baseline)]
-                found.setdefault(
-                    kernel.callee.path, Twins(kernel.callee.path, baseline, twin is None, tuple(filter(None, folders)))
-                )
+                path = kernel.callee.path
+                folders = tuple(filter(None, map(_folder_of, (path, baseline))))
+                found.setdefault(path, Twins(path, baseline, twin is None, folders, kernel.is_half))
         return list(found.values())
 
     def kernels(self) -> list[str]:
@@ -176,7 +178,10 @@ def _got_the_same(kernel: _Made, plain: _Made) -> bool:
         if first is None or second is None or first.keys() != second.keys():
             return False
         defaults, free = other_floats(own, signature) if own and signature else {}, PLACEMENT * (method == "__init__")
-        return all(name in free or each in (second[name], defaults.get(name, ...)) for name, each in first.items())
+        return all(
+            name in free or _is_equal(each, second[name]) or each == defaults.get(name, ...)
+            for name, each in first.items()
+        )
 
     if one.module is None:
         return are_alike(None, fitted_call(one, other.function, kernel.given), plain.given)
@@ -184,6 +189,11 @@ def _got_the_same(kernel: _Made, plain: _Made) -> bool:
     return are_alike("forward", fitted_call(one, other.function, kernel.given), plain.given) and are_alike(
         "__init__", None if init is None else Arguments(*by_place(init)), Arguments(*map(_sampled, other.built_with))
     )
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """`reverse=True` is not `dim=1`."""
+    return bool(one is other or (one == other and isinstance(one, bool) == isinstance(other, bool)))
 
 
 def _agree(one: _Made, other: _Made) -> bool:

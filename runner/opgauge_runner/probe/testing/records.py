@@ -70,6 +70,7 @@ class Twins(NamedTuple):
     baseline: str
     is_parent: bool  # the test does not compare the two, but the kernel is a subclass
     folders: Sequence[str]  # that they are imported from
+    is_half: bool  # the kernel's first array was in float16
 
 
 @sendable
