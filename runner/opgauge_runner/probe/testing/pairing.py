@@ -43,7 +43,7 @@ class _Sample:
 
     shape: Shape
     values: Array
-    dtype: str
+    precision: str  # with a `dtype` it would pass for an array
 
     def __eq__(self, other: object) -> bool:
         is_alike = isinstance(other, _Sample) and self.shape == other.shape
@@ -125,7 +125,7 @@ class PairWatcher:
             result = call()
         finally:
             self._is_inside = False
-        is_half = arrays[0].dtype == "float16"
+        is_half = arrays[0].precision == "float16"
         self._made.append(_Made(callee, sampled, state, _samples_in(result), self._launches > launches, is_half))
         return result
 
