@@ -134,9 +134,9 @@ class OwnOps:
             in_eval=bool(settings.get(EVAL)),
             constants=tuple(sorted(set(alike.values()))),
         )
+        signature = op.signature._replace(module=module if facts.is_module else None)
         if not shares and (unvaried := [name for name in facts.constants if name not in alike]):
             op = replace(op, unchecked=(*op.unchecked, _UNVARIED.format(units.listed(unvaried))))
-        signature = op.signature._replace(module=module if facts.is_module else None)
         op = replace(
             op, inputs=tuple(inputs), signature=signature, settings=settings, space=self._space(op, values, built, init)
         )
