@@ -50,6 +50,13 @@ def loses_a_row(x):
 
 def product(x, w): return x * w
 def right_product(x, w): return w * x
+def masked(x, mask, scale): return (x * mask).sum(-1) * scale
+def ignores_mask(x, mask, scale): return x.sum(-1) * scale
+def ignores_one(x, mask, scale): return (x * mask).sum(-1)
+def neutral(): yield (torch.randn(8, 16), torch.ones(8, 16, dtype=torch.bool), 1.0), {}
+def gather(x, order): return x[order]
+def needs_a_permutation(x, order): return torch.zeros_like(x).index_copy(0, order.argsort(), x)
+def permuted(rows=8): yield (torch.randn(rows, 16), torch.randperm(rows)), {}
 def marks_x(): yield (torch.randn(8, 16, requires_grad=True), torch.randn(16)), {}
 """
 OWN = {"share_parameters": False, "search": False}
@@ -68,6 +75,9 @@ KERNELS = {
     "Stateless": ("Layer", OWN, None),
     "right_drop": ("drop", RANDOM, None),
     "loses_a_row": ("drop", RANDOM, "another distribution"),
+    "ignores_mask": ("masked", {"examples": "all:neutral", "shapes": None}, "masked"),
+    "ignores_one": ("masked", {"examples": "all:neutral", "shapes": None}, "scale=0.5"),
+    "needs_a_permutation": ("gather", {"examples": "all:permuted", "shapes": None}, None),
     "right_product": ("product", {"examples": "all:marks_x", "shapes": None, "gradients": True, "search": False}, None),
 }
 COMMON = {"framework": "torch", "dtypes": ["float32"], "checks": ["accuracy"], "gradients": False}

@@ -16,6 +16,7 @@ from opgauge.numerics.formats import Array, Shape
 
 INDEX_DTYPES = ("int32", "int64")
 INDEX_MOVES = ("shuffled", "uneven", "at_the_ends", "other_width")
+HIDDEN_TAILS = "hidden_tails"  # the move of a mask that hides nothing
 
 
 def is_offsets(values: Array, shapes: Shapes) -> bool:
@@ -29,7 +30,7 @@ def _is_identity(values: Array) -> bool:
 
 
 def _is_segment_lengths(values: Array, shapes: Shapes) -> bool:
-    if values.ndim != 1 or values.size < 2 or values.min() < 0 or _is_identity(values):
+    if values.ndim != 1 or values.size < 2 or values.min() < 0 or _is_identity(np.sort(values)):
         return False
     return bool(_ends(values.sum(), shapes))
 
@@ -114,16 +115,27 @@ def index_operands(case: Case) -> list[int]:
     return [index for index, (operand, role) in pairs if operand.dtype in INDEX_DTYPES and role.draw]
 
 
+def moved_by(case: Case, move: str) -> list[int]:
+    """The operands that the move applies to."""
+    if move != HIDDEN_TAILS:
+        return index_operands(case)
+    masks = {at: role.example for at, role in enumerate(case.op.arguments) if role.dtype == "bool" and case.shapes[at]}
+    return [at for at, each in masks.items() if each is not None and each.size > 1 and each.all() == each.any()]
+
+
 def with_other_indices(case: Case, arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
     """As the case's option `indices` has them."""
     arrays, move = list(arrays), case.options.get("indices", "")
-    for index in index_operands(case) if move else ():
+    for index in moved_by(case, move) if move else ():
         moved = [_moved(each, move, case.argument_shapes, rng) if each.size else each for each in arrays[index]]
         arrays[index] = np.stack(moved).astype(arrays[index].dtype)
     return arrays
 
 
 def _moved(values: Array, move: str, shapes: Shapes, rng: np.random.Generator) -> Array:
+    if move == HIDDEN_TAILS:
+        length = values.shape[-1]
+        return np.asarray(values ^ (np.arange(length) >= rng.integers(1, max(length, 2), (*values.shape[:-1], 1))))
     offsets = is_offsets(values, shapes)
     if offsets or _is_segment_lengths(values, shapes):
         if move != "uneven":

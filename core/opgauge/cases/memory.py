@@ -14,6 +14,10 @@ _BYTES = {False: 24, True: 40}
 _limit: ContextVar[tuple[float, str]] = ContextVar("limit", default=(math.inf, ""))
 
 
+class DoesNotFit(OpgaugeError):
+    pass
+
+
 @contextmanager
 def memory_limit(limit: float, source: str) -> Iterator[None]:
     """`source` says whose it is, as in "the suite allows"."""
@@ -27,6 +31,6 @@ def memory_limit(limit: float, source: str) -> Iterator[None]:
 def refuse_if_too_large(case: Case) -> None:
     needed, (limit, source) = case.size * _BYTES[bool(case.gradient)], _limit.get()
     if needed > limit:
-        raise OpgaugeError(
+        raise DoesNotFit(
             f"it needs {format_quantity(needed, 'B')} of memory, and {source} {format_quantity(limit, 'B')}"
         )

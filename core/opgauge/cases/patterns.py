@@ -19,7 +19,7 @@ _LEVEL = 1.25
 
 
 def arranged(case: Case, arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
-    if case.values not in PATTERNS or not (_free(case) or _alike(case) or (case.values == "unread" and _floats(case))):
+    if case.values not in PATTERNS or not _NEEDS.get(case.values, _free)(case):
         return list(arrays)
     wide = [
         array.astype(float) if each.dtype in dtypes.FLOATS + dtypes.FLOAT8 else array.copy()
@@ -36,8 +36,7 @@ def applies(case: Case) -> bool:
         return False  # the rows would be alike, and their labels not
     if case.values == "confident":
         return has_labels
-    needs = {"zero_blocks": _free, "equal": _alike, "unread": _floats}.get(case.values, _scores)
-    return case.values not in PATTERNS or bool(needs(case))
+    return case.values not in PATTERNS or bool(_NEEDS.get(case.values, _scores)(case))
 
 
 def least_unit(case: Case, inputs: Sequence[Array]) -> float:
@@ -202,6 +201,7 @@ def _unread(case: Case, arrays: list[Array], rng: np.random.Generator) -> None:
         arrays[index][unread_elements(case, arrays, index)] = np.nan
 
 
+_NEEDS = {"zero_blocks": _free, "equal": _alike, "unread": _floats}
 PATTERNS: dict[str, Callable[[Case, list[Array], np.random.Generator], None]] = {
     "masked": _masked,
     "far_below": _far_below,

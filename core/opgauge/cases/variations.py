@@ -11,7 +11,7 @@ from opgauge.calls import layouts
 from opgauge.calls.call import Keywords, Shapes
 from opgauge.calls.layouts import CONTIGUOUS
 from opgauge.cases.case import GIVEN, Case, make_case
-from opgauge.cases.indices import INDEX_DTYPES, index_operands
+from opgauge.cases.indices import INDEX_DTYPES, moved_by
 from opgauge.cases.inputs import NUDGES
 from opgauge.catalogue.definition import Setting
 
@@ -67,8 +67,8 @@ def with_shapes(case: Case, shapes: Shapes) -> Case:
 
 
 def with_indices(case: Case, move: str) -> Case:
-    """One of INDEX_MOVES."""
-    if not (chosen := index_operands(case)):
+    """One of INDEX_MOVES, or HIDDEN_TAILS."""
+    if not (chosen := moved_by(case, move)):
         return case
     operands = tuple(
         each._replace(dtype=INDEX_DTYPES[each.dtype == "int32"]) if move == "other_width" and index in chosen else each

@@ -130,6 +130,7 @@ def _circumstances(case: Case, start: Case) -> list[str]:
             "shuffled": "its indices are in another order",
             "uneven": "its lengths are uneven",
             "at_the_ends": "an index is at the end of its range",
+            "hidden_tails": "its mask hides something",
         }
         found.append(kinds.get(move) or f"its indices are {case.operands[index_operands(case)[0]].dtype}")
     return found + [f"its inputs are of the class {case.values}"] * (case.values != "normal")

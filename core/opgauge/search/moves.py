@@ -13,7 +13,7 @@ from opgauge.calls.call import Keywords
 from opgauge.cases import patterns
 from opgauge.cases.axes import Axis, is_accepted
 from opgauge.cases.case import Case, make_case
-from opgauge.cases.indices import INDEX_MOVES, index_operands
+from opgauge.cases.indices import HIDDEN_TAILS, INDEX_MOVES, index_operands, moved_by
 from opgauge.cases.input_classes import around, classes_for
 from opgauge.cases.inputs import make_inputs
 from opgauge.cases.variations import with_gradient, with_indices, with_settings, with_shapes, with_values
@@ -121,9 +121,9 @@ class Moves:
         return case
 
     def _indices(self) -> Iterator[Case | None]:
-        if index_operands(self.sizing.small):
+        if moves := [each for each in (*INDEX_MOVES, HIDDEN_TAILS) if moved_by(self.sizing.small, each)]:
             for start in (self.sizing.small, self._odd()):
-                yield from (self.directed(with_indices(start, move)) for move in INDEX_MOVES)
+                yield from (self.directed(with_indices(start, move)) for move in moves)
 
     def classes(self) -> list[str]:
         case = self.sizing.small

@@ -43,6 +43,7 @@ _INDICES = {
     "shuffled": "with its indices in another order",
     "uneven": "with uneven lengths",
     "at_the_ends": "with indices at the ends of their range",
+    "hidden_tails": "with the end of each row masked",
 }
 _FORMS = {
     "out": "with out=",

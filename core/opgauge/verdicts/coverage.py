@@ -43,12 +43,16 @@ def coverage_of(
 
 
 def _lacking(results: Sequence[CaseResult], cases: Mapping[str, CaseInfo], *, required: bool) -> str | None:
-    """What was asked for and has no judged case: a dtype, a direction, or with no words the whole op.
+    """What was asked for and has no judged case: a size, a dtype, a direction, or with no words the whole op.
 
     A budget may cut the depth of any op, and the breadth of none.
     """
     if required and not _shows_anything(results, cases):
         return ""
+    for result in results:
+        accuracy = result.accuracy
+        if accuracy and accuracy.excused_by == "does_not_fit" and cases[result.id].is_row and not accuracy.known:
+            return f"at the listed size {result.id.split('/')[2]}"
     groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
     for result in results:
         if result.accuracy and cases[result.id].kind != "timed":

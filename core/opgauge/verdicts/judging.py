@@ -112,7 +112,8 @@ def _judge(case: CaseInfo, seeds: Sequence[Scores], compared: bool, known: str |
     base, head = scores.base, scores.head
     if scores.unjudged or (head and head.unscored and not head.outputs and not head.fault):
         reason = scores.unjudged or "none of its outputs has a right value to be held to"
-        return Accuracy(verdict="unjudged", reason=reason, known=known)
+        excuse = "does_not_fit" if scores.does_not_fit else None
+        return Accuracy(verdict="unjudged", reason=reason, known=known, excused_by=excuse)
     if head is None or (head.fault == "exception" and case.if_refused):
         return _refused(case, scores)
     if base is None and scores.bar:

@@ -254,7 +254,9 @@ def worsening(base: Score, head: Score, facts: Facts, *, first_run: bool = False
 
 def rule_broken_by(head: Score) -> str:
     """Of a head that is held to its tolerance alone."""
-    found = worsening(Score(within_tolerance=True, max_error=0, rms_error=0, outputs=1), head, Facts(stated=True))
+    ideal = Score(within_tolerance=True, max_error=0, rms_error=0, outputs=1)
+    # How it returns its result, and by which way, is a fault only as a change.
+    found = worsening(ideal, head.model_copy(update={"wrapped": False, "fallback": None}), Facts(stated=True))
     return found.rule if found else "tolerance"
 
 

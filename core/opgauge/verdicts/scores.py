@@ -56,6 +56,7 @@ class Scores(NamedTuple):
     head: Score | None
     unsupported: str = ""  # why the head has no score
     unjudged: str = ""  # why the run says nothing of the head, as when no right value is known
+    does_not_fit: bool = False  # in memory, which is why it is unjudged
     remark: str = ""
     digests: tuple[str, ...] = ()  # of all results, the head's last, from a source that is cheap to run again
     evidence: Callable[[], dict[str, Any]] | None = None

@@ -245,5 +245,7 @@ def _within_memory(
         row for row, total in zip(rows, accumulate(map(size, rows)), strict=True) if total <= _MOST_OF_ALL_WORKLOADS
     ]
     if rows and not kept:
-        raise OpgaugeError(f"every workload has more than {_MOST_OF_ALL_WORKLOADS:,} elements")
+        raise OpgaugeError(
+            f"every workload has more than {_MOST_OF_ALL_WORKLOADS:,} elements; shorten an axis with --set"
+        )
     return kept

@@ -11,6 +11,7 @@ from opgauge_runner.oracles.signatures import listed_family
 from opgauge_runner.probe import messages
 from opgauge_runner.probe.functions import literal
 
+_NEUTRAL: dict[type, tuple[float, ...]] = {float: (0, 1), int: (0,)}  # a whole 1 may be the length of an axis
 EVAL = "eval"  # the setting that puts a module in that mode
 _PRESENT = "given"  # the setting of an optional array that the example leaves out
 # Optional arrays whose shape their name tells: that of a row of the first operand, or that of the whole.
@@ -23,11 +24,11 @@ def flags_of(
     """`values` are the example's plain arguments, and `built` the keywords of the function that made it."""
     assert op.signature is not None
     now, given = {**facts.defaults, **op.keywords, **values}, {each.name for each in op.signature.arguments}
-    # A kernel that ignores a number is right for as long as that is the default.
+    # A kernel that ignores a number is right for as long as that is the default, or changes nothing.
     numbers = {
-        name: (_other_number(name, default),)
-        for name, default in facts.defaults.items()
-        if type(default) in (int, float) and now[name] == default and name not in built
+        name: (_other_number(name, value),)
+        for name, value in now.items()
+        if type(value) in _NEUTRAL and value in (*_NEUTRAL[type(value)], facts.defaults.get(name)) and name not in built
     }
     choices = numbers | {name: each for name, each in facts.choices.items() if name in now} | dict(of_builder)
     flags = {

@@ -10,6 +10,7 @@ import numpy as np
 from opgauge.calls.results import Results, Trace
 from opgauge.cases.axes import has_split_axes
 from opgauge.cases.case import GIVEN, Case
+from opgauge.cases.memory import DoesNotFit
 from opgauge.cases.tolerances import Sqnr, Tolerance, Ulp, is_stated
 from opgauge.cases.trial import Trial
 from opgauge.errors import OpgaugeError
@@ -69,7 +70,8 @@ class Measurer:
         runs: list[tuple[Run, Trial | None, Tolerance]] = []
         for trial, (_, tolerance) in zip(made, cases, strict=True):
             if isinstance(trial, OpgaugeError):
-                runs.append((whole(Scores(None, None, unjudged=str(trial))), None, tolerance))
+                refusal = Scores(None, None, unjudged=str(trial), does_not_fit=isinstance(trial, DoesNotFit))
+                runs.append((whole(refusal), None, tolerance))
             else:
                 first = _first_draws(trial)
                 run = self.run_of(first, next(results), tolerance, by_bits=by_bits)

@@ -10,7 +10,7 @@ from opgauge.suite.planning import plan_suite
 from opgauge.suite.reading import parse_suite
 
 # Add a line for a new version. Never change one that was released.
-DIGESTS = {3: "DIGEST"}
+DIGESTS = {3: "d5267dc69754ece0"}
 # In 16 bits, so that the last bits of a machine's own exp and log are rounded away.
 SUITE = "framework: torch\nops: [softmax, add, cross_entropy, matmul]\ndtypes: [bfloat16, int32]"
 

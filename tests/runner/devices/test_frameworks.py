@@ -27,7 +27,8 @@ def test_sound_ops_pass_in_every_dtype_and_form_and_do_not_regress_against_thems
     )
     report = repository.run()
     # Where the processor has bfloat16 dot products, they take subnormal factors for zero.
-    failed = set(failures(report)) - {"matmul/bfloat16/33x67,67x35/spread"}
+    # Some pad an odd inner length with a zero, which they multiply by the last factor, be that infinite.
+    failed = set(failures(report)) - {f"matmul/bfloat16/33x67,67x35/{each}" for each in ("spread", "special")}
     # Both take a square root for a power of a half, which is NaN at -inf.
     assert "pow/float32/16x67,scalar/special/with:scalar=0.5" in failed
     assert all(case_id.startswith("pow/") and case_id.endswith(("=0.5", "=-0.5")) for case_id in failed)

@@ -54,10 +54,9 @@ def test_a_body_of_unknown_length_is_refused_at_the_limit(http):
         (LAUGHS, "200,000 values, aliases expanded"),
         ("framework: " + "[" * 50 + "]" * 50, "nest 20 deep"),
         (json.loads('{"a":' * 400 + "1" + "}" * 400), "nest"),
-        ({"framework": "numpy", "latency": {"shapes": [[2**20, 2**20]]}}, "at most 67,108,864 elements"),
         ({"framework": "numpy", "opps": []}, "did you mean 'ops'"),
     ],
-    ids=["aliases", "nesting", "nested object", "tensor", "misspelt"],
+    ids=["aliases", "nesting", "nested object", "misspelt"],
 )
 def test_a_suite_past_a_limit_is_refused_when_it_is_registered(http, suite, saying):
     assert_problem(http.post("/api/v1/projects", json={"name": "a", "repository": "/r", "suite": suite}), 422, saying)

@@ -115,17 +115,17 @@ def test_cancelling_or_killing_leaves_no_process_behind(client, repository, proj
 def test_a_cancelled_job_keeps_what_it_has_judged(client, repository, project, worker, tmp_path):
     calls = tmp_path / "calls"
     stalls = f"""
-    import time
+    import numpy as np, time
     def exp(x):
         with open({str(calls)!r}, "a") as file:
             file.write(".")
-            time.sleep(600 * (file.tell() > 12))
+            time.sleep(600 * (file.tell() > 300))
         return np.exp(x)
     """
     repository.commit(stalls, suite_of("exp"))
     with worker("lab"):
         run = client.submit(project, "main")
-        eventually(lambda: calls.exists() and len(calls.read_text()) > 12)
+        eventually(lambda: calls.exists() and len(calls.read_text()) > 300)
         client.cancel(run.id)
         report = eventually(lambda: report_if_any(client, run))
     assert report.verdict == "error"

@@ -106,17 +106,23 @@ def test_examples_keep_what_a_kernel_may_rely_on(repository):
         def plain(a, mask, rng=None): return a.sum(-1) + np.exp(mask).sum(-1)
         def fast(a, mask): return np.triu(a).sum(-1) + (mask == 0).sum(-1).astype(a.dtype)
         def positive(a, mask): return fast(abs(a), mask)
+        def floored(a, mask): return fast(a if a.max() > 0.1 else a + 0.1, mask)
         def examples():
             a = np.triu(np.random.rand(20, 20).astype("f4"))
             yield (a, np.where(a > 0.5, 0, -np.inf).astype("f4")), {}
     """
     entry = "baseline: 'kernels:plain', examples: 'kernels:examples', layouts: false"
-    kernels = {"fast": "fast'", "positive": "positive'", "as_given": "positive', input_classes: []"}
+    kernels = {
+        "fast": "fast'",
+        "positive": "positive'",
+        "floored": "floored'",
+        "as_given": "floored', input_classes: []",
+    }
     suite = "framework: numpy\nchecks: accuracy\nkernels:\n"
     repository.commit(source, suite + "".join(f"  {k}: {{{entry}, call: 'kernels:{v}}}\n" for k, v in kernels.items()))
     report = repository.run()
-    assert [finding.op for finding in report.findings] == ["positive"]
-    assert [case.id for case in report.cases if case.op == "as_given"] == ["as_given/float32/20x20/given"]
+    assert [finding.op for finding in report.findings] == ["floored"]
+    assert {tuple(case.id.split("/")[2:4]) for case in report.cases if case.op == "as_given"} == {("20x20", "given")}
 
 
 def test_jax_has_an_oracle_gradients_and_keys(repository):
