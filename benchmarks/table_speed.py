@@ -14,8 +14,8 @@ from opgauge.reporting.table import tables_of
 from support import commit, opgauge
 
 ROWS, WIDTHS = (1, 16, 128, 1024), (512, 1024, 4096)
-SUITE = f"""
-framework: {{framework}}
+SUITE = """
+framework: {framework}
 dtypes: [float32]
 search: false
 checks: [latency]
@@ -23,9 +23,9 @@ kernels:
   op:
     call: kernels:op
     baseline: plain:op
-    rivals: {{rivals}}
-    shapes: {{shapes}}
-    sizes: {{{{rows: {list(ROWS)}, width: {{widths}}}}}}
+    rivals: {rivals}
+    shapes: {shapes}
+    sizes: {{rows: {rows}, width: {widths}}}
 """
 NORMS = {
     "kernels.py": """
@@ -47,7 +47,8 @@ def by_norm(x, weight):
     return x * torch.rsqrt(torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / x.shape[-1] + 1e-6) * weight
 """,
 }
-# Each repeats one op, so a true ratio is that of two counts, but for the cost of one call of a function.
+# Each repeats one op, so a true ratio is that of two counts. That holds only where the half microsecond that any call
+# costs is lost in the work, so the calls take 0.1 ms and more.
 REPEATED = "import numpy\n\ndef op(x):\n    for _ in range({}):\n        y = numpy.exp(x)\n    return y\n"
 COUNTS = {"base": 50, "head": 40, "plain": 80, "near": 44, "quick": 30}
 
@@ -74,7 +75,9 @@ def with_torch_timer(folder, *, compiles):
 
 def speed(folder, cache, runs, *, compiles):
     rivals = f"{{native: 'plain:native', second: {'compile' if compiles else repr('plain:by_norm')}}}"
-    suite = SUITE.format(framework="torch", rivals=rivals, shapes="[[[rows, width], [width]]]", widths=list(WIDTHS))
+    suite = SUITE.format(
+        framework="torch", rivals=rivals, shapes="[[[rows, width], [width]]]", rows=list(ROWS), widths=list(WIDTHS)
+    )
     commit(folder, NORMS | {"opgauge.yaml": suite}, "head")
     opgauge("run", "head", "--repo", folder, cache=cache)  # fills the compiler's cache, and measures the device's best
     results = [opgauge("run", "head", "--repo", folder, cache=cache) for _ in range(runs)]
@@ -93,7 +96,9 @@ def speed(folder, cache, runs, *, compiles):
 
 def coverage(folder, cache, runs, conditions):
     rivals = "{near: 'near:op', quick: 'quick:op'}"
-    suite = SUITE.format(framework="numpy", rivals=rivals, shapes="[[[rows, width]]]", widths=[16, 32, 64])
+    suite = SUITE.format(
+        framework="numpy", rivals=rivals, shapes="[[[rows, width]]]", rows=[128, 256, 512, 2048], widths=[32, 48, 64]
+    )
     files = {f"{name}.py": REPEATED.format(COUNTS[name]) for name in ("plain", "near", "quick")}
     for tag in ("base", "head"):
         commit(folder, files | {"opgauge.yaml": suite, "kernels.py": REPEATED.format(COUNTS[tag])}, tag)

@@ -25,7 +25,7 @@ _FEWEST_BLOCKS = 3
 _STEADY_BLOCKS = 6
 _SHARE_OF_THRESHOLD, _PRECISION_OF_A_RACE = 0.2, 0.02  # to which one pair of processes is measured
 _SECONDS_FOR_EACH_SIDE = 0.007  # slow calls get fewer blocks
-_WARMED_BELOW_SECONDS = 0.0003
+_WARMED_BELOW_SECONDS = 0.003
 _LONGEST_WARMING_SECONDS = 0.002
 _CHECKING_SHARE = 0.25  # of a block's time, that checking its last output may take
 
