@@ -84,12 +84,20 @@ def speed(folder, cache, runs, *, compiles):
     timings = [case["latency"] for report, _ in results for case in report["cases"]]
     figures = [each for timing in timings for each in (timing["speedup"], *timing["rivals"].values())]
     assert len(figures) == 36 * runs and all(each["ratio"] and not each.get("wrong") for each in figures)
-    ours, theirs = statistics.median(seconds for _, seconds in results), with_torch_timer(folder, compiles=compiles)
+
+    def compiling(report):
+        """Each fresh process loads the compiled code again."""
+        rivals = (case["latency"]["rivals"]["second"] for case in report["cases"])
+        return compiles * sum(each["first_call"] * each["processes"] for each in rivals)
+
+    whole = statistics.median(seconds for _, seconds in results)
+    ours = statistics.median(seconds - compiling(report) for report, seconds in results)
+    theirs = with_torch_timer(folder, compiles=compiles)
     margin = statistics.median(each["high"] / each["ratio"] - 1 for each in figures)
     print(
-        f"{'one rival compiled' if compiles else 'two plain rivals'}: the whole command took {ours:.1f} s, and "
-        f"torch.utils.benchmark's timing alone {theirs:.1f} s: {ours / theirs:.2f} of it; the median interval is "
-        f"±{margin:.1%}",
+        f"{'one rival compiled' if compiles else 'two plain rivals'}: the command took {whole:.1f} s, or {ours:.1f} s "
+        f"without compiling; torch.utils.benchmark's timing alone took {theirs:.1f} s; that is {ours / theirs:.2f} of "
+        f"it; the median interval is ±{margin:.1%}",
         flush=True,
     )
 

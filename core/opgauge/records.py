@@ -130,6 +130,8 @@ class Rival(Record):
     low: float | None = None
     high: float | None = None
     wrong: bool = False
+    processes: int = 0
+    first_call: float | None = None  # its mean seconds in those, which include any compiling
     reason: Annotated[str, _OMITTED_IF_FALSE] = ""  # why it is wrong, or has no figures
 
 

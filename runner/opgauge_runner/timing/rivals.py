@@ -1,5 +1,6 @@
 """The head against its rivals, in paired blocks. Whatever a rival does costs nothing but its own figures."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,9 +27,16 @@ class RivalRace:
     def result(self, head_seconds: float) -> Rival:
         """Its time is the head's times their paired ratio, so that a row's figures agree."""
         series = self.series
-        if speedup := series and not series.sides[0].failure and rules.speedup(series.observations):
+        if series and not series.sides[0].failure and (speedup := rules.speedup(series.observations)):
             figures = {"seconds": head_seconds * speedup.ratio, **speedup.model_dump()}
-            return Rival(**figures, wrong=self.wrong, reason=self.reason)
+            firsts = series.sides[0].first_calls
+            return Rival(
+                **figures,
+                processes=len(firsts),
+                first_call=statistics.fmean(firsts),
+                wrong=self.wrong,
+                reason=self.reason,
+            )
         failure = series and series.failure
         return Rival(
             wrong=self.wrong, reason=self.reason or f"not timed: {failure.detail if failure else BUDGET_SPENT}"
