@@ -39,6 +39,11 @@ def whole_numbers(numbers: Sequence[float]) -> list[int]:
     return list(dict.fromkeys([*sorted(own, reverse=True), *products]))
 
 
+def long_numbers(numbers: Sequence[int]) -> list[int]:
+    """The first that no usual length passes, and that is cheap to pass twice. A quotient by it changes only there."""
+    return [each for each in numbers if PAST_A_TILE[-1] < each < LONG[1]][:1]
+
+
 class Moves:
     def __init__(self, plan: OpPlan, sizing: Sizing, *, gradients: bool, avoided: Collection[str]) -> None:
         """`avoided` are the input classes that the kernel is known to fail."""
@@ -69,6 +74,7 @@ class Moves:
         def pending() -> Iterator[tuple[int, bool]]:
             own = whole_numbers(self.numbers)
             yield from ((each, False) for each in (now + step, step, now - step))
+            yield from ((around(2 * each), True) for each in long_numbers(own))
             yield from ((around(each), True) for each in own)
             yield from ((each * step, False) for each in _BELOW_A_TILE)
             yield from ((around(2 * each), True) for each in own)

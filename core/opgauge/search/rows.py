@@ -13,7 +13,7 @@ from typing import Any, Literal
 from opgauge.calls.naming import UPSTREAM
 from opgauge.cases.case import assignments
 from opgauge.search.ids import assigned
-from opgauge.search.moves import LONG, PAST_A_TILE, whole_numbers
+from opgauge.search.moves import LONG, PAST_A_TILE, long_numbers, whole_numbers
 
 # A row that is "invalid" ends in a skip or an exception, or compares nothing.
 RowOutcome = Literal["valid", "invalid", "slow"]
@@ -259,6 +259,7 @@ class RowMoves:
         own = [each + 1 for each in self._numbers]
         tiles = sorted({*PAST_A_TILE, *own})
         near = [1, now + 1, 2, *[each for each in tiles if now < each][:1], 2 * now, 3, now - 1, now // 2]
+        near[2:2] = [length for each in long_numbers(self._numbers) for length in (PAST_A_TILE[-1], 2 * each + 1)]
         listed = sorted(length for axis, length in self._listed if axis == name and length <= PAST_A_TILE[-1])
         short = [each for each in tiles if each <= PAST_A_TILE[-1]]
         long = sorted({*LONG[1:3], *tiles} - {*short})

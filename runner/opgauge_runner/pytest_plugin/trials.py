@@ -164,7 +164,8 @@ class Trials:
             if row.id in self.listed or not self._admits(row):
                 continue
             limit = max(left * 2 / 3, min(left, 2 * passed[start].seconds))
-            outcome, wrong = ("slow", None) if moves.seconds_for(row) > limit else self._try(row, passed[start], limit)
+            is_dear = moves.seconds_for(row) > min(limit, seconds / 3)
+            outcome, wrong = ("slow", None) if is_dear else self._try(row, passed[start], limit)
             moves.note(row, outcome, time.monotonic() - (ends - left))
             self.searched += outcome == "valid"
             if wrong:
