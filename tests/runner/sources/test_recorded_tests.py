@@ -198,7 +198,10 @@ def test_a_row_that_the_kernel_refuses_or_the_suite_rules_out_is_no_case(reposit
     assert repository.run(pattern="test_total").verdict == "passed"
 
 
-@pytest.mark.parametrize(("slip", "how"), [("upstream[0]", "uneven"), ("upstream.as_strided(upstream.shape, [min(upstream.stride(0), 1)])", "strided")])
+@pytest.mark.parametrize(
+    ("slip", "how"),
+    [("upstream[0]", "uneven"), ("upstream.as_strided(upstream.shape, [min(upstream.stride(0), 1)])", "strided")],
+)
 def test_a_backward_pass_that_is_right_only_for_the_tests_upstream_gradient_is_found(repository, slip, how):
     kernels = """
         import torch
@@ -252,7 +255,8 @@ def test_a_word_that_the_code_lists_and_no_row_has_is_tried_in_a_comparison(repo
             x = np.random.randn(4, n)
             np.testing.assert_allclose(reduced(x, how), x.mean(-1) if how == "mean" else x.sum(-1))
     """
-    repository.commit(kernels, SUITE, {FILE: tests})
+    settings = "[pytest]\naddopts = --cov kernels --cov-report=html --cov-branch"  # which need no plugin here
+    repository.commit(kernels, SUITE, {FILE: tests, "pytest.ini": settings})
     assert repository.run().verdict == "passed"
     repository.commit(kernels.replace("x, how)(", "x, how.replace('mean', 'sum'))("))
     (finding,) = repository.compare().findings

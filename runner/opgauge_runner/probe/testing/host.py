@@ -48,7 +48,7 @@ class PytestHost:
         triton_interpreter.amend_if_on()
         try:
             with _as_without_a_probe():
-                config = _prepareconfig(list(request.arguments), [self])
+                config = _prepareconfig(["-p", "no:pytest_cov", *request.arguments], [self])
                 config._do_configure()
                 self._session = pytest.Session.from_config(config)
                 config.hook.pytest_sessionstart(session=self._session)
@@ -58,6 +58,13 @@ class PytestHost:
         except Exception as error:
             raise Broken(described(getattr(error, "cause", error.__cause__ or error))) from None
         self._items = {self._recorder.id_of(item): item for item in self._session.items}
+
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        """A project's settings may ask for pytest-cov, which would take the place of the tracer."""
+        for name in ("cov", "cov-report", "cov-config", "cov-fail-under", "cov-context", "cov-precision"):
+            parser.addoption(f"--{name}", nargs="?")
+        for name in ("cov-branch", "cov-append", "cov-reset", "no-cov", "no-cov-on-fail"):
+            parser.addoption(f"--{name}", action="store_true")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
