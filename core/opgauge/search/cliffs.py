@@ -54,9 +54,10 @@ def untimed(case: Case) -> Case:
 
 
 def moving_axes(sizing: Sizing) -> list[tuple[Axis, int]]:
-    """With the step of each. The last come first, since the length of a row picks a kernel's path."""
-    whole = [axis for axis in reversed(sizing.axes) if not axis.is_split][:_MOST_AXES]
-    return [(axis, step) for axis in whole if (step := sizing.step(axis))]
+    """With the step of each. A builder's come first; then the last, since a row's length picks a kernel's path."""
+    whole = [axis for axis in sizing.axes if not axis.is_split]
+    ordered = [*(each for each in whole if not each.places), *(each for each in reversed(whole) if each.places)]
+    return [(axis, step) for axis in ordered[:_MOST_AXES] if (step := sizing.step(axis))]
 
 
 class Cliffs:

@@ -64,7 +64,8 @@ def case_info(case: Case, tolerance: Tolerance = "default") -> CaseInfo:
     op, circumstances = case.op, _circumstances(case)
     other_shapes = case.shapes != op.family.settings[0].shapes
     if case.timed:
-        place = f"at {'x'.join(map(str, case.shapes[0])) or '0d'}"
+        shown = case.argument_shapes if case.origin == "searched" else case.shapes[:1]  # any may have moved
+        place = "at " + " and ".join(dict.fromkeys("x".join(map(str, shape)) or "0d" for shape in shown))
     else:
         place = f"on {_INPUTS.get(case.values, f'{case.values} inputs')}"
         if (

@@ -123,6 +123,7 @@ def stands_out(unlisted: Latency, listed: Sequence[Latency]) -> bool:
     if unlisted.verdict == "same" or not (alike and unlisted.ratio):
         return unlisted.verdict != "same"
     (factor, seconds), factors, costs = _change(unlisted), *zip(*map(_change, alike), strict=True)
+    factor = 1 / (unlisted.high or 1) if unlisted.verdict == "faster" else factor  # from few pairs, so its least
     return bool(factor > (1 + CLIFF_THRESHOLD) * max(factors) and seconds > 2 * min(costs))
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from opgauge.calls.results import Trace
 from opgauge.cases.case import Case
 from opgauge.cases.tolerances import Tolerance, searched_tolerance
-from opgauge.cases.variations import is_strided
 from opgauge.errors import OpgaugeError
 from opgauge.records import Gap
 from opgauge.search.cliffs import Candidate, Cliffs, start_among, untimed
@@ -60,16 +59,16 @@ class CliffFinder:
         assert changed is not None and start is not None
         plan = self._setup.plan.ops[name][0]
         seen, ends = (
-            {untimed(case).id for case in timed if not is_strided(case)},
+            {case.operands for case in timed},
             time.monotonic() + plan.search_seconds,
         )
         count = 0
         try:
             for case, why in self._candidates(Cliffs(self.sizing_of(start)), ends):
                 own = as_searched(replace(case, timed=True))
-                if case.id in seen or not (plan.admits(own) and self._job.wants(own.id)):
+                if case.operands in seen or not (plan.admits(own) and self._job.wants(own.id)):
                     continue
-                seen.add(case.id)
+                seen.add(case.operands)
                 if time.monotonic() > ends:
                     raise _TimeIsUp
                 if count == _MOST_CALLS:
