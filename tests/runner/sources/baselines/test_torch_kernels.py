@@ -169,7 +169,10 @@ def test_a_broken_baseline_costs_only_its_own_kernel(repository):
     repository.commit(source, suite)
     report = repository.run()
     assert "shape [4, 8], expected [4, 1]" in with_verdict(report, "failed")[0].accuracy.reason
-    assert ops_with(report, "failed") == {"column"}
+    assert ops_with(report, "failed") == {"column", "module"}
+    assert (
+        "it lacks bias" in next(each for each in with_verdict(report, "failed") if each.op == "module").accuracy.reason
+    )
     assert ops_with(report, "passed") == {"double"}
     reasons = {each.op: each.reason for each in report.coverage}
     causes = {
@@ -177,7 +180,6 @@ def test_a_broken_baseline_costs_only_its_own_kernel(repository):
         "narrow": "cannot run in float64",
         "absent": "has no attribute 'absent'",
         "constant": "cannot tell a right kernel from a stub",
-        "module": "it lacks bias",
     }
     assert {name: reasons[name] for name, cause in causes.items() if cause not in reasons[name]} == {}
 
@@ -215,5 +217,5 @@ def test_a_catalogue_kernel_is_held_to_the_frameworks_own_op(repository):
     repository.commit(MODEL_CODE, suite)
     report = repository.run()
     assert {finding.op for finding in report.findings} == set(others)
-    known = {case.accuracy.known for case in report.cases if case.op == "gelu" and case.accuracy.known}
-    assert known and all(each.startswith("shared with torch's own gelu") for each in known)
+    tail = next(case.accuracy for case in report.cases if case.id == "gelu/float32/16x67/negative")
+    assert (tail.excused_by, tail.head.max_error > 1000) == ("as_good_as_plain", True)  # 1 + erf cancels in torch too
