@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from opgauge_runner.check import check, many_checks
+from opgauge_runner.check import check
 from repositories import Repository
 
 PLAIN = """
@@ -68,12 +68,6 @@ CHECKED = {
 def module(expression):
     kernel = "class Kernel(torch.nn.Module):\n    def forward(self, x): return kernel(x)\n"
     return f"{PLAIN}\ndef kernel(x): return {expression}\n{kernel}"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_import():
-    with many_checks():
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ def directions(shape: tuple[int, ...]) -> Iterator[Array]:
         yield direction
 
 
+@np.errstate(all="ignore")
 def projected(gradient: Array) -> Array:
     wide = gradient.real.astype(float)
     return np.array([np.sum(wide * each) for each in directions(gradient.shape)])

@@ -91,4 +91,6 @@ def least_jump(expected: Expected) -> Array | float:
     if not is_inexact(expected.dtype):
         return 0
     dtype = "float32" if real_part(expected.dtype) == "float64" else expected.dtype  # a nudge is no step there
-    return _JUMP_ULP * spacing(np.maximum(np.abs(expected.values), usual_size(expected.values)), dtype)
+    least = _JUMP_ULP * spacing(np.maximum(np.abs(expected.values), usual_size(expected.values)), dtype)
+    # Where terms cancel throughout, the values are only the oracle's own rounding, which any nudge changes.
+    return np.asarray(np.fmax(least, expected.unit / 1024))

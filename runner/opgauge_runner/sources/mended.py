@@ -73,6 +73,7 @@ class MendedSource(GeneratedSource):
             if earlier and earlier.base and any(each.base and is_garbage(each.base) for each in run.values()):
                 yield whole(Scores(None, None, unjudged=earlier.reason))
                 continue
-            if any(each.head and each.head.outputs for each in run.values()):
+            heads = [each.head for each in run.values() if each.head and (each.head.outputs or each.head.unscored)]
+            if heads and all(each.outputs for each in heads):
                 self.judged.add(case.op)
             yield run

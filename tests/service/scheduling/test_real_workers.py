@@ -264,4 +264,4 @@ def test_a_models_finding_gets_its_layer_its_culprit_and_its_reproducer(client, 
     with worker("lab"):
         (found,) = eventually(lambda: [each for each in client.findings(project) if not each.bisecting], pause=0.3)
     assert (found.culprit, found.layers) == (culprit, ["conv"])
-    assert "get_submodule('conv')" in client.finding(found.id).reproducer
+    assert "[0], 'conv')" in client.finding(found.id).reproducer
