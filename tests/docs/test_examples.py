@@ -2,7 +2,9 @@
 
 A block after the words "Save this as `name`" is written to that file, a `diff` block after "In `name`," is applied,
 and each command of a `console` block is run. A line `...` stands for lines that the page leaves out, and ` ...` for the
-rest of a line. With OPGAUGE_TEST_REWRITE_DOCS=1, output that differs is rewritten in the pages.
+rest of a line.
+
+With OPGAUGE_TEST_REWRITE_DOCS=1, output that differs is rewritten in the pages; with `all`, times too.
 """
 
 import difflib
@@ -27,6 +29,7 @@ STEP = re.compile(
     r"|```console\n(?P<session>.*?)```",
     re.DOTALL,
 )
+REWRITE = os.environ.get("OPGAUGE_TEST_REWRITE_DOCS")
 CUT, FOLDER = "...", "/home/me/mylib"
 NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]?\d+)?"
 TIMED = re.compile(
@@ -51,8 +54,8 @@ def run(command, folder, status):
 
 
 def parts(line):
-    """Its words, and its figures that do not come from a clock."""
-    line = " ".join(TIMED.sub("TIME", line).split())
+    """Its words, and its figures that are not of time or memory."""
+    line = " ".join(TIMED.sub("TIME", line).replace("TIME → TIME", "TIME").split())
     # An error has a unit, or in a table two decimals.
     found = FIGURE.findall(line)
     figures = [(float(each.replace(",", "")), bool(unit) or each[-3:-2] == ".") for each, unit in found]
@@ -97,7 +100,9 @@ def rewritten(shown, printed):
             lines += [CUT] * (start > end)
             end = len(printed) if is_last else nearest(piece[-1], start) + 1
             lines += printed[start:end]
-    return [shortened(line) for line in lines] + [CUT] * (end < len(printed))
+    cut_short = [each for each in shown if each.endswith(f" {CUT}") and each.strip() != CUT]
+    lines = [next((each for each in cut_short if is_same_line(each, line)), shortened(line)) for line in lines]
+    return lines + [CUT] * (end < len(printed))
 
 
 def shortened(line):
@@ -115,7 +120,7 @@ def follow(page, folder, answers):
         if page != README:
             answers[command] = run(command.removeprefix("$ "), folder, status)
         status, printed = answers[command]
-        lines = shown if is_same(shown, printed) else rewritten(shown, printed)
+        lines = shown if is_same(shown, printed) and REWRITE != "all" else rewritten(shown, printed)
         return "".join(f"{line}\n" for line in [command, *lines])
 
     def step(match):
@@ -141,7 +146,7 @@ def test_the_pages_show_what_is_printed(name, tmp_path):
     answers = {}
     for page in READINGS[name]:
         real = follow(page, folder, answers)
-        if os.environ.get("OPGAUGE_TEST_REWRITE_DOCS"):
+        if REWRITE:
             page.write_text(real)
         changes = difflib.unified_diff(page.read_text().splitlines(), real.splitlines(), page.name, "real", lineterm="")
         assert not (text := "\n".join(changes)), text
