@@ -28,7 +28,6 @@ _PAIRS_FOR_FASTER = 12
 _TRIMMED_SHARE = 0.2
 # No verdict rests on a speedup, so it is sampled only until it is known to within this share, for so many pairs.
 _SPEEDUP_MARGIN, _PAIRS_FOR_SPEEDUP = 0.15, range(3, 7)
-_SPEEDUP_TAIL = 0.02
 _FIGURE_MARGIN, _MOST_PAIRS_FOR_A_FIGURE, _SECONDS_FOR_A_FIGURE = 0.06, 22, 0.5
 # At a size that nobody listed, or tuned for, a slowdown must be this large, and more than a line of Python costs.
 CLIFF_THRESHOLD, _LEAST_CLIFF_SECONDS = 0.25, 10e-6
@@ -139,18 +138,17 @@ def agreeing_times(base: float, head: float, ratio: float) -> tuple[float, float
     return level / math.sqrt(ratio), level * math.sqrt(ratio)
 
 
-def speedup(observations: Sequence[float], *, is_claimed: bool = False) -> Speedup | None:
-    """From observations of the head over another function. One that a claim rests on is looked at several times."""
+def speedup(observations: Sequence[float]) -> Speedup | None:
+    """From observations of the head over another function."""
     if len(observations) < 2:
         return None
-    tail = (1 - _LOOK_COVERAGE) / 2 if is_claimed else _SPEEDUP_TAIL
-    return Speedup(**interval([-each for each in observations], tail)._asdict())
+    return Speedup(**interval([-each for each in observations])._asdict())
 
 
 def is_speedup_open(observations: Sequence[float]) -> bool:
     if len(observations) < _PAIRS_FOR_SPEEDUP.start:
         return True
-    bounds = interval(observations, _SPEEDUP_TAIL)
+    bounds = interval(observations)
     return len(observations) in _PAIRS_FOR_SPEEDUP and bounds.high / bounds.ratio > 1 + _SPEEDUP_MARGIN
 
 

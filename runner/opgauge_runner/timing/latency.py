@@ -93,7 +93,7 @@ class LatencyCheck:
         counted = [each for each in group if each.workload.is_claimed]
         self._claimed += [each.observations for each in counted]
         for pairs in rules.CLAIM_LOOKS if counted and self.least_speedup else ():
-            speedups = [rules.speedup(each, is_claimed=True) for each in self._claimed]
+            speedups = [rules.speedup(each) for each in self._claimed]
             if not is_claim_open(claim_of(self.least_speedup or 0, speedups)):
                 return
             short = [each for each in counted if len(each.observations) < pairs and not each.failure]

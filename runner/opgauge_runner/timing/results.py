@@ -45,7 +45,6 @@ def result_of(series: Series, race: Series | None, rivals: Mapping[str, RivalRac
     gaps = [*(_gaps(series) if verdict != "unsure" else ()), *(_race_gaps(race, is_wrong) if race else ())]
     if series.is_judged and head.blocks:
         head.details["outputs checked"] = f"{counted(head.checked_in_a_row, 'call')} in a row, and each process's last"
-    is_claimed = workload.is_claimed and not compared
     latency = Latency(
         verdict=verdict,
         reason="; ".join(filter(None, [reason, *gaps])),
@@ -55,7 +54,7 @@ def result_of(series: Series, race: Series | None, rivals: Mapping[str, RivalRac
         head=timing_of(workload.arithmetic, head, head_seconds, peak),
         first_call=None if workload.is_searched else rules.metric(base.first_calls, head.first_calls, FIRST_CALL),
         peak_memory=rules.metric(base.memory, head.memory, PEAK_MEMORY),
-        speedup=rules.speedup(race.observations, is_claimed=is_claimed) if race and not is_wrong else None,
+        speedup=rules.speedup(race.observations) if race and not is_wrong else None,
         rivals={} if is_wrong else {name: each.result(head_seconds) for name, each in rivals.items()},
     )
     blocks = {name: samples.blocks for name, samples in (("base", base), ("head", head)) if samples.blocks}
