@@ -47,6 +47,7 @@ class AccuracyCheck:
         self._verdicts: dict[str, Accuracy] = {}
         self._earlier: list[Batch] = []  # all that the present processes have run
         self._sequences: dict[str, str] = {}  # by case, the ops after which alone it goes wrong
+        self._wrong: set[tuple[str, str, str]] = set()  # the groups that have a precedent
         self._evidence_kept: Counter[str] = Counter()
 
     def begin(self) -> None:
@@ -132,6 +133,7 @@ class AccuracyCheck:
         runs: Runs = {}
         seeds: Runs = {}  # the further ones
         earlier = list(self._earlier)
+        batch = [case._replace(has_precedent=True) if _group(case) in self._wrong else case for case in batch]
         try:
             self._run(batch, runs)
             self._repeat(batch, runs, earlier)
@@ -147,6 +149,7 @@ class AccuracyCheck:
         finally:
             verdicts = {case.id: self._verdict(case, _seeds(case, runs, seeds)) for case in batch if case.id in runs}
             self._verdicts |= verdicts
+            self._wrong |= {_group(case) for case in batch if _sets_precedent(case, verdicts.get(case.id))}
             self.on_judged(batch, verdicts)
         if any(verdict.verdict == "regressed" for verdict in verdicts.values()) and self._is_cheap(runs):
             self._restart()  # what a broken kernel leaves behind must not be blamed on the next
@@ -173,6 +176,7 @@ class AccuracyCheck:
             case
             for case in batch
             if _can_be_repeated(lead(first[case.id]))
+            and not case.has_precedent
             and (
                 (is_cheap and (case.size <= _MOST_REPEATED or _has_fault(first[case.id])))
                 or is_suspect(case, first[case.id])
@@ -244,11 +248,21 @@ def breadth_first(checks: Sequence[AccuracyCheck]) -> Iterator[AccuracyCheck]:
             yield check
 
 
+def _group(case: CaseInfo) -> tuple[str, str, str]:
+    return case.op, case.dtype, case.kind
+
+
+def _sets_precedent(case: CaseInfo, accuracy: Accuracy | None) -> bool:
+    """After such a fault, repeats and further seeds of the op's other cases would change no verdict."""
+    head = accuracy and accuracy.head
+    is_steady = head and head.fault == "tolerance" and head.gross and head.deterministic and not head.intermittent
+    return bool(accuracy and is_wrong(accuracy) and case.facts.usual and is_steady)
+
+
 def _first_of_each(cases: Batch) -> Batch:
-    """Op, dtype and direction."""
     first: dict[object, CaseInfo] = {}
     for case in (each for each in cases if not each.settled):
-        first.setdefault((case.op, case.dtype, case.kind), case)
+        first.setdefault(_group(case), case)
     return list(first.values())
 
 

@@ -45,7 +45,7 @@ def _standing(case: CaseInfo, seeds: Sequence[Scores]) -> Standing:
     found = base and head and not seeds[0].agrees and worsening(base, head, case.facts)
     if not (base and head and found):
         return "clear"
-    is_plain = head.intermittent or (case.facts.costly and head.outputs >= T.statistical_outputs)
+    is_plain = head.intermittent or case.has_precedent or (case.facts.costly and head.outputs >= T.statistical_outputs)
     if not found.by_chance or (is_plain and is_far_worse(base, head)):
         return "confirmed"
     state = confirmation([(each.base, each.head) for each in seeds if each.base and each.head], case.facts)
@@ -68,7 +68,7 @@ def _standing_at_bar(case: CaseInfo, seeds: Sequence[Scores]) -> Standing:
     pairs = [_at_bar(case, each.bar) for each in seeds if each.bar]
     own, head, facts = pairs[0]
     found = worsening(own, head, facts, first_run=True)
-    if not found or not found.by_chance:
+    if not found or not found.by_chance or (case.has_precedent and is_far_worse(own, head)):
         return "confirmed" if found else "clear"
     others = [(own, _PERFECT)] * (len(seeds) - len(pairs))
     state = confirmation([*(each[:2] for each in pairs), *others], facts, first_run=True)

@@ -42,6 +42,7 @@ class CaseInfo(NamedTuple):
     is_row: bool = False  # of the table: a listed call in any dtype and direction
     sizes: Mapping[str, int] = {}  # of its named axes, if it is such a call or a timed one
     is_searched: bool = False
+    has_precedent: bool = False  # its op is confirmed wrong on ordinary inputs, in this dtype and direction
     is_found: bool = False  # while the run went on, and not planned
     depends_on: str = ""  # of the smallest wrong case that a search found
     limit: str = ""
