@@ -198,6 +198,7 @@ class RowMoves:
         self._listed = {item for row in listed for item in row.sizes.items()}
         self._outcomes: dict[str, RowOutcome] = {each.id: "valid" for each in starts}
         self._valid: dict[str, set[int]] = {}  # the lengths of each size
+        self.aimed: Mapping[str, bool] = {}  # flags that a size is moved with
         self._timed: dict[str, tuple[int, float]] = {}
         self.too_long: dict[str, int] = {}
 
@@ -275,7 +276,7 @@ class RowMoves:
             }
             others = {other: min(least[other], each) for other, each in start.sizes.items()}
             is_long = length > max(PAST_A_TILE[-2], 2 * now)
-            row = start.at({**(others if is_long else {}), name: length})
+            row = start.at({**self.aimed, **(others if is_long else {}), name: length})
             yield start, row
             if self._outcomes.get(row.id) == "invalid" and equal[1:] and equal[0] == name and not is_long:
                 yield start, start.at(dict.fromkeys(equal, length))

@@ -83,8 +83,9 @@ def _is_as_many(now: int, before: int) -> bool:
 def _shares_garbage(pair: Pair) -> bool:
     """What an unwritten output or a stray load holds differs from call to call, and from one side to the other."""
     base, head, facts = pair
-    is_garbage = (base.scaled_error or 0) > 1 / 16 and not (base.deterministic and head.deterministic)
-    return bool(base.gross and not facts.literal and _is_as_many(head.gross, base.gross) and is_garbage)
+    varies = (base.scaled_error or 0) > 1 / 16 and not (base.deterministic and head.deterministic)
+    is_as_wrong = _is_as_many(head.gross, base.gross) or (is_garbage(base) and not base.deterministic)
+    return bool(base.gross and not facts.literal and is_as_wrong and varies)
 
 
 def _more_of(figure: str) -> Callable[[Pair], Ruling | None]:

@@ -63,6 +63,7 @@ class Trials:
     is_rationed: bool = False  # an interpreter would take hours for all of its rows
     is_compared: bool = False
     limits: Mapping[str, Limits] = field(default_factory=dict)
+    changed_lines_in: Callable[[Trace], int] = lambda trace: 0
     listed: dict[str, Ran] = field(default_factory=dict)  # or their stand-ins, in an interpreter
     wrong: dict[str, Ran] = field(default_factory=dict)  # what the search found
     gaps: list[str] = field(default_factory=list)
@@ -151,6 +152,7 @@ class Trials:
         traces = traces or list(filter(None, [self.run(RowRequest(rows[0], self.seed, seconds, True, True)).trace]))
         moves = RowMoves(rows, self.rows, [number for each in traces for number in each.numbers], self.seed)
         words = [group for each in traces for group in each.words] if self.is_compared else None
+        moves.aimed = self._flags_to_reach(list(passed.values()))
         known = [(start, start.at(first[start.test])) for start in passed if first.get(start.test)]
         for start, row in chain(known, moves.rows(_TRIES_FOR_EACH_ROW * effort, words)):
             if self.searched >= effort or self._is_written_out:
@@ -175,6 +177,13 @@ class Trials:
         self.gaps += [f"the search left out {each:,} for {name}, as too slow" for name, each in moves.too_long.items()]
         self.gaps += ["it was not searched, since its expected values do not follow its rows"] * self._is_written_out
         return None
+
+    def _flags_to_reach(self, runs: Sequence[Ran]) -> dict[str, bool]:
+        """Those that all rows have which ran a changed line."""
+        flags = [each.row.flags for each in runs if each.trace and self.changed_lines_in(each.trace)]
+        return {
+            name: own for each in flags[:1] for name, own in each.items() if all(own is one.get(name) for one in flags)
+        }
 
     def _try(self, row: ParameterRow, start: Ran, seconds: float) -> tuple[RowOutcome, Ran | None]:
         """And the run, if it is wrong on two seeds."""

@@ -83,6 +83,8 @@ class PytestSource(Source):
                     found[name] = Trials(
                         wanted, run, job.seed, pairing.is_interpreted, rationed, bool(pairing.base), limits
                     )
+                    if self._setup.changed:
+                        found[name].changed_lines_in = self._setup.changed.changed_lines_in
         return found
 
     def _run(self, pairing: Pairing, request: RowRequest) -> Ran:
