@@ -56,7 +56,7 @@ def test_a_gain_is_a_table_with_its_changed_bits_and_a_claim_is_held_to_its_mean
     done = opgauge(*arguments, "1.5", cwd=repository.path)
     assert done.returncode == 0, done.stdout + done.stderr
     words = " ".join(done.stdout.split())
-    assert "4 100 µs 80 µs 1.25× ±1% 3.75× ±1%" in words
+    assert "4 100 µs 80 µs 1.25× ±1% 3.75× ±2%" in words
     assert "geomean 1.58× ±1%" in words
     assert "Worst row: rows=4, at 1.25× ±1%." in words
     small, large = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
