@@ -90,7 +90,9 @@ class AccuracyCheck:
         # Searched cases differ from run to run, and would flood a history.
         for case_id in [name for name, case in self.cases.items() if case.is_searched and case.is_found]:
             own = verdicts[case_id]
-            if not (is_wrong(own) or own.known or (own.base and own.verdict == "unjudged")):
+            if not (
+                is_wrong(own) or own.verdict == "improved" or own.known or (own.base and own.verdict == "unjudged")
+            ):
                 del self.cases[case_id], verdicts[case_id]
         return verdicts
 

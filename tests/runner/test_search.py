@@ -129,6 +129,13 @@ def test_its_id_and_its_reproducer_show_the_smallest_case(library, comparison):
     assert done.returncode == 1
 
 
+def test_a_finding_s_case_is_reported_once_it_is_mended(library, comparison):
+    (case_id, *_) = next(each.cases for each in comparison.findings if each.op == "tail")
+    suite = suite_of({"tail": entry_of("tail")})
+    report = library.measure("HEAD~1", "HEAD", suite_text=suite, first_cases=(case_id,)).report
+    assert [(case.id, case.accuracy.verdict) for case in report.cases if case.searched] == [(case_id, "improved")]
+
+
 def test_a_cap_that_cuts_it_short_is_said(library):
     (coverage,) = library.run(suite_text=suite_of({"tail": entry_of("tail")}, search=1e-9)).coverage
     assert "cut short" in coverage.reason

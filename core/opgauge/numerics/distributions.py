@@ -15,6 +15,7 @@ from opgauge.numerics.formats import Array
 # In standard deviations, which chance passes once in 25 million. With 14 statistics, each tested both ways, a run of
 # 1,000 cases has a false alarm about once in 1,000.
 _SIGNIFICANT = 5.37
+_CHANCE = 4e-7
 _QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
 _ROUNDINGS = 4  # by which two right ways to compute the same draw may differ
 
@@ -38,7 +39,21 @@ def difference(calls: Array, baseline: Array, eps: float) -> tuple[str, str] | N
         if max(_lead(own - slack, other), _lead(other - slack, own)) > _SIGNIFICANT:
             figures = f"{own.mean():.4g} over {len(calls) - 2} calls; the baseline's is {other.mean():.4g}"
             return "another distribution", f"its {name} is {figures}"
-    return None
+    return _misplaced(calls[1:-1].reshape(len(calls) - 2, -1), baseline[1:-1].reshape(len(calls) - 2, -1))
+
+
+def _misplaced(calls: Array, baseline: Array) -> tuple[str, str] | None:
+    """Of whole numbers, such as sampled tokens: a place that never has a value which the baseline draws there."""
+    if (baseline != np.round(baseline)).any():
+        return None
+    half = len(baseline) // 2
+    ours, theirs = ((np.round(each[-half:, None]) == baseline[:half]).any(1).sum(0) for each in (calls, baseline))
+    hits = np.where(ours == 0, theirs, 0)
+    # Were both of one distribution, this is the chance that all those hits fall on the baseline's side.
+    chance = np.prod([(half - count) / (2 * half - count) for count in range(hits.max())])
+    if chance * hits.size > _CHANCE:
+        return None
+    return "another distribution", f"its element {hits.argmax()} never has a value that the baseline draws there"
 
 
 def _repeats(calls: Array) -> bool:

@@ -172,7 +172,8 @@ class Searcher:
                 and is_within_limits(found[0], start_of(found[1]))
                 and found[0].values not in search.avoided
             ):
-                search.try_case(found[1], found[0])
+                if search.try_case(found[1], found[0]).was_taken and case_id in self._job.first_cases:
+                    yield [self._handed(found[0])]  # a finding waits to hear that its case has got better
         suspects, has_shown_shared = 0, False
         for case, plan, observation in search.run():
             if observation.status == "shared":

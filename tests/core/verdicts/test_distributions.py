@@ -43,3 +43,14 @@ def test_other_draws_of_one_distribution_pass(op):
 )
 def test_another_distribution_is_told_apart(op, said):
     assert said in difference(calls(op, 1), calls(dropout, 0), EPS)[1]
+
+
+def test_one_row_that_samples_from_another_row_s_tokens_is_told():
+    tokens = np.random.default_rng(0).permutation(100_000)[:150].reshape(3, 50)
+
+    def sampled(rng, rows=(0, 1, 2)):
+        return tokens[rows, np.minimum(rng.geometric(0.1, 3), 49)].astype(float)
+
+    baseline = calls(sampled, 0)
+    assert [difference(calls(sampled, salt), baseline, 0) for salt in range(1, 21)] == [None] * 20
+    assert "element 2 never" in difference(calls(lambda rng: sampled(rng, (0, 1, 1)), 1), baseline, 0)[1]
