@@ -14,6 +14,7 @@ from corpus import FAULTS, REWRITES
 from opgauge.cases.case import make_case
 from opgauge.cases.inputs import make_inputs
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge.oracles.catalogue import CatalogueOracle, op_of
 from support import HERE, commit, opgauge
 
 
@@ -33,7 +34,7 @@ def build_repository(folder, entries):
 
 def fails_assert_close(entry, seed):
     """The usual test: normal inputs, default keywords, head against base."""
-    op = CATALOGUE[entry.op]
+    op = op_of(CatalogueOracle(CATALOGUE[entry.op]))
     setting = op.family.settings[0]
     case = make_case(op, entry.dtype, setting, "normal")
     arrays = [array[0].astype(np.float32) if array.dtype.kind == "V" else array[0] for array in make_inputs(case, seed)]

@@ -12,7 +12,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from latency_kernels import REPEATS, build_repository
+from opgauge.cases.trial import Trial
 from opgauge.catalogue.ops import CATALOGUE
+from opgauge.oracles.catalogue import CatalogueOracle, op_of
 from opgauge.suite.generation import timed_cases
 from opgauge.units import format_seconds
 from opgauge.verdicts.latency import STATED_COVERAGE
@@ -20,7 +22,6 @@ from opgauge_runner.probe.backends.numpy_backend import NumpyBackend
 from opgauge_runner.probe.functions import Functions
 from opgauge_runner.probe.system import die_with_parent
 from opgauge_runner.probe.timed import CaseSubject
-from opgauge_runner.timing.workload import case_workload
 from support import opgauge
 
 # What each of the other processes does. There is one for each core.
@@ -86,10 +87,9 @@ def measure_asv(repository, head):
 def harness_cost():
     """Of one call of a kernel that does nothing, through the wrapper and the loop that time every kernel."""
     backend = NumpyBackend("cpu", 1)
-    case, *_ = timed_cases(CATALOGUE["exp"], "float32", [(1,)], gradients=False, own_shapes=False)
-    workload = case_workload(case, 0)
-    function = Functions(backend, {"exp": "builtins:id"}, []).resolve(workload.request)
-    clock = backend.clock(CaseSubject(backend, function, workload.request, workload.tensors()).start(), None, "warm")
+    case, *_ = timed_cases(op_of(CatalogueOracle(CATALOGUE["exp"])), "float32", [(1,)], gradients=False)
+    function = Functions(backend, {"exp": "builtins:id"}, []).resolve(case.call)
+    clock = backend.clock(CaseSubject(backend, function, case.call, Trial.of(case, 0).tensors).start(), None, "warm")
     return min(clock.seconds(10_000) for _ in range(20)) / 10_000
 
 
