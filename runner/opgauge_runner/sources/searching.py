@@ -166,14 +166,11 @@ class Searcher:
     ) -> Iterator[list[CaseInfo]]:
         memory = _Memory(self._setup.repository, name)
         for case_id in dict.fromkeys([*self._job.first_cases, *memory.read()]):
-            if (
-                case_id.startswith(f"{name}/")
-                and (found := rebuilt_case(plans, case_id))
-                and is_within_limits(found[0], start_of(found[1]))
-                and found[0].values not in search.avoided
-            ):
-                if search.try_case(found[1], found[0]).was_taken and case_id in self._job.first_cases:
-                    yield [self._handed(found[0])]  # a finding waits to hear that its case has got better
+            found = rebuilt_case(plans, case_id) if case_id.startswith(f"{name}/") else None
+            if not found or found[0].values in search.avoided or not is_within_limits(found[0], start_of(found[1])):
+                continue
+            if search.try_case(found[1], found[0]).was_taken and case_id in self._job.first_cases:
+                yield [self._handed(found[0])]  # a finding waits to hear that its case has got better
         suspects, has_shown_shared = 0, False
         for case, plan, observation in search.run():
             if observation.status == "shared":

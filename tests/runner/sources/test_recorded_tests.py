@@ -85,6 +85,15 @@ def test_drift_in_a_passing_test_is_flagged_and_a_reordering_is_not(project, tmp
     assert subprocess.run([sys.executable, "-B", script], cwd=project.path, capture_output=True).returncode == 0
 
 
+def test_a_loosened_helper_inside_the_package_hides_nothing(repository):
+    helper = "def check(one, other):\n    assert abs(one - other) < {}\n"
+    test = "from kernels import half\nfrom lib.testing import check\ndef test_half(): check(half(1), 0.5)\n"
+    for divisor, tolerance in ((2, 1e-4), (2.02, 0.1)):
+        files = {"lib/testing.py": helper.format(tolerance), "tests/test_half.py": test}
+        repository.commit(f"def half(x): return x / {divisor}", SUITE, files)
+    assert repository.compare().verdict == "regressed"
+
+
 def test_a_loosened_tolerance_and_a_moved_assertion_hide_nothing(project):
     edited = TESTS.replace("rtol=1e-3", "rtol=0.1").replace(
         "        assert_allclose(kernels.exp",

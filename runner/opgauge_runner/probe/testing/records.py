@@ -15,6 +15,8 @@ from opgauge_runner.probe import messages
 from opgauge_runner.probe.testing.assertions import Assertion
 from opgauge_runner.probe.wire import sendable
 
+# As in mylib/testing.py. A framework's own are what gets recorded, and no part of a test.
+_SHIPPED_HELPER = re.compile(r"(?!(numpy|scipy|torch|jax|paddle|triton|tvm)/)(.*/)?_?testing(_?utils)?(\.py$|/)")
 MOST_ASSERTIONS = 1000  # of one test; a loop may make millions
 
 
@@ -87,7 +89,8 @@ def is_test_file(file: str) -> bool:
     """Or a helper of tests. The path is absolute, or else from the current folder."""
     path = PurePath(file.rpartition("-packages/")[2].removeprefix(os.getcwd() + os.sep))  # noqa: PTH109
     is_named = re.fullmatch(r"(test_.*|.*_test|conftest)\.py", path.name)
-    return bool(is_named or (not path.is_absolute() and {"test", "tests"} & set(path.parts[:-1])))
+    is_helper = {"test", "tests"} & set(path.parts[:-1]) or _SHIPPED_HELPER.match(path.as_posix())
+    return bool(is_named or (is_helper and not path.is_absolute()))
 
 
 def is_called_by_a_test() -> bool:
