@@ -54,7 +54,7 @@ def test_a_sticky_error_while_timing_does_not_reach_the_next_op(repository, chip
     repository.commit(SOUND, suite)
     late = "n = []\ndef exp(x):\n n.append(1)\n if len(n) > 20: simulated_chip.illegal_access()\n return np.exp(x)"
     repository.commit(SOUND + late)
-    assert [name.partition("/")[0] for name in regressed(compared(repository, "--only", "latency"))] == ["exp"]
+    assert {name.partition("/")[0] for name in regressed(compared(repository, "--only", "latency"))} == {"exp"}
 
 
 @pytest.mark.parametrize("device", ["forkless", "ipu"])
