@@ -68,7 +68,7 @@ def test_a_budget_cuts_depth_and_never_breadth(repository):
 def test_a_stopped_run_keeps_its_finding_and_leaves_no_files(repository, tmp_path, monkeypatch, stop):
     repository.commit(STABLE_SOFTMAX + "    from numpy import sin\n", suite_of("softmax", "sin"))
     repository.write(
-        NAIVE_SOFTMAX.replace("return e", "return 2 * e") + "    def sin(x): __import__('time').sleep(25)\n"
+        NAIVE_SOFTMAX.replace("return e", "return 2 * e") + "    def sin(x): __import__('time').sleep(1)\n"
     )
     (tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
@@ -89,6 +89,7 @@ def test_a_stopped_run_keeps_its_finding_and_leaves_no_files(repository, tmp_pat
         process.send_signal(stop)
         report = json.loads(process.communicate()[0])
     assert (process.returncode, report["verdict"]) == (1, "regressed")
+    assert any(case["accuracy"].get("excused_by") == "out_of_time" for case in report["cases"])
     assert ((tmp_path / "j.xml").exists(), list((tmp_path / "temporary").iterdir())) == (True, [])
 
 
