@@ -54,6 +54,7 @@ class OwnOps:
         self.entered: set[tuple[str, int]] = set()
         self._inspect = lru_cache(_MOST_KEPT)(self._inspected)
         self._examples = lru_cache(_MOST_KEPT)(self._read_examples)
+        self._constants = lru_cache(_MOST_KEPT)(self._read_constants)
         self._builder = builder_of(kernel, probe)
         init = self._examples(())[0].init if kernel.test and kernel.init is None else kernel.init
         self._facts = self._inspect(None if init is None else tuple(init.items()))
@@ -126,7 +127,9 @@ class OwnOps:
             ),
         ]
         shares = kernel.share_parameters and kernel.baseline is not None
-        alike = {} if shares else self._constants_of_both(facts, init if facts.is_built else None)
+        built_with = tuple(init.items()) if facts.is_built else None
+        own = self._constants(built_with) if facts.constants and not shares else []
+        alike = {name: each for name, each in facts.constants.items() if each in own}
         module = ModuleSetup(
             init if facts.is_built else None,
             tuple(trained) if shares else None,
@@ -144,16 +147,13 @@ class OwnOps:
             op = with_argument(op, name, settings[name])
         return op
 
-    def _constants_of_both(self, facts: messages.Inspection, init: Keywords | None) -> dict[str, tuple[int, float]]:
-        """The baseline's constant parameters that the kernel's module has too, under any name."""
-        if not facts.constants:
-            return {}
-        request = messages.Inspect(self._kernel.call, init, builds=True)
+    def _read_constants(self, init: tuple[tuple[str, Any], ...] | None) -> list[tuple[int, float]]:
+        """Those of the kernel's own module, under whatever names."""
+        request = messages.Inspect(self._kernel.call, None if init is None else dict(init), builds=True)
         # In a probe apart, since the oracle's never imports a kernel. If it fails, its own cases will say so.
         with suppress(OpgaugeError), closing(OracleProbe(self._probe.side)) as probe:
-            own = probe.inspect(self._name, request).constants.values()
-            return {name: each for name, each in facts.constants.items() if each in own}
-        return {}
+            return list(probe.inspect(self._name, request).constants.values())
+        return []
 
     def _op(
         self, inputs: Sequence[Input], arguments: Sequence[Argument], listed: Sequence[Shapes], kinds: Sequence[str]

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.check import check, many_checks
+from opgauge_runner.check import check
 from repositories import opgauge, strict_json
 
 PLAIN = """
@@ -84,12 +84,6 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / name).write_text("\ufeff" + textwrap.dedent(text), newline="\r\n")
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_import():
-    with many_checks():
-        yield
 
 
 def checked(name):

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from opgauge.errors import OpgaugeError
-from opgauge_runner.check import check, many_checks
+from opgauge_runner.check import check
 from repositories import opgauge
 
 
@@ -87,12 +87,6 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / name).write_text("\ufeff" + text, newline="\r\n")
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_import():
-    with many_checks():
-        yield
 
 
 @pytest.mark.parametrize(

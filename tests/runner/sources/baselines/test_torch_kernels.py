@@ -3,7 +3,6 @@
 import pytest
 
 from opgauge_runner.audit.auditing import audit_suite
-from opgauge_runner.check import many_checks
 from opgauge_runner.job import Job
 from opgauge_runner.progress import silent
 from opgauge_runner.repro.reproduce import reproduce
@@ -84,12 +83,6 @@ kernels:
   dropout: {call: "kernels:dropout", baseline: "plain:dropout", random: true, shapes: [[[32, 64]]], layouts: false}
 """
 KERNELS = ["norm", "rotate", "block", "dropout"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_import():
-    with many_checks():
-        yield
 
 
 @pytest.fixture(scope="module")
